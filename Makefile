@@ -1,0 +1,69 @@
+# make        build build/snag
+# make test   unit tests under ASan and UBSan, then system tests on the running kernel
+# make lint   formatting, static analysis, the include order, and warnings under gcc and clang
+
+VERSION := 0.1.0
+BUILD ?= build
+GENERATED := $(BUILD)/generated
+
+CLANG ?= clang
+BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
+# Debian's own interpreter is the one that sees Debian's Python packages.
+PYTHON ?= /usr/bin/python3
+
+PACKAGES := glib-2.0 libbpf libdw libelf zlib liblzma jansson libedit
+CFLAGS ?= -O2 -g
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+INCLUDES := -iquote . -iquote user -iquote $(GENERATED)
+SNAG_FLAGS := -std=gnu11 -D_GNU_SOURCE -DSNAG_VERSION='"$(VERSION)"' -pthread $(WARNINGS) $(INCLUDES) \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(PACKAGES)))
+LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lZydis -liberty -lm -pthread
+BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_x86 -Wall -Wextra -Werror -iquote . \
+	-idirafter /usr/include/x86_64-linux-gnu
+
+SOURCES := $(filter-out user/cli/main.c,$(wildcard registry/*.c schemas/*.c user/*/*.c))
+BPF_SOURCES := $(wildcard bpf/*.bpf.c)
+GENERATED_HEADERS := $(BPF_SOURCES:bpf/%.bpf.c=$(GENERATED)/%.skel.h)
+GENERATED_SOURCES :=
+
+.PHONY: all clean
+.SECONDARY:
+.DELETE_ON_ERROR:
+all: $(BUILD)/snag
+
+-include schemas/rules.mk registry/publish/rules.mk
+
+$(GENERATED)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -c $< -o $@.dwarf
+	$(BPFTOOL) gen object $@ $@.dwarf
+
+$(GENERATED)/%.skel.h: $(GENERATED)/%.bpf.o
+	$(BPFTOOL) gen skeleton $< name $*_bpf > $@
+
+# $(call variant,FOLDER,COMPILER,FLAGS): the objects, the library and the program, built one way.
+define variant
+$(1)/obj/%.o: %.c | $$(GENERATED_HEADERS)
+	@mkdir -p $$(@D)
+	@echo "  cc $$@"
+	@$(2) $$(SNAG_FLAGS) $$(CPPFLAGS) $(3) -MMD -MP -c $$< -o $$@
+
+$(1)/libsnag.a: $$(patsubst %.c,$(1)/obj/%.o,$$(SOURCES) $$(GENERATED_SOURCES))
+	@rm -f $$@
+	@$$(AR) rcsT $$@ $$^
+
+$(1)/snag: $(1)/obj/user/cli/main.o $(1)/libsnag.a
+	@echo "  ld $$@"
+	@$(2) $(3) $$(LDFLAGS) $$^ $$(LIBS) -o $$@
+endef
+
+$(eval $(call variant,$(BUILD),$$(CC),$$(CFLAGS)))
+$(eval $(call variant,$(BUILD)/sanitized,$$(CC),$$(SANITIZE)))
+
+include tests/rules.mk
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD) -name '*.d' -path '*/obj/*' 2>/dev/null)

@@ -1,0 +1,36 @@
+/* The general registers in DWARF's numbering, then the flags. Shared by BPF and user space. */
+#pragma once
+
+enum cpu_register {
+    REGISTER_RAX,
+    REGISTER_RDX,
+    REGISTER_RCX,
+    REGISTER_RBX,
+    REGISTER_RSI,
+    REGISTER_RDI,
+    REGISTER_RBP,
+    REGISTER_RSP,
+    REGISTER_R8,
+    REGISTER_R9,
+    REGISTER_R10,
+    REGISTER_R11,
+    REGISTER_R12,
+    REGISTER_R13,
+    REGISTER_R14,
+    REGISTER_R15,
+    REGISTER_RIP,
+    REGISTER_FLAGS,
+    REGISTER_COUNT,
+
+    REGISTER_PC = REGISTER_RIP,
+    REGISTER_SP = REGISTER_RSP,
+    REGISTER_FP = REGISTER_RBP,
+    REGISTER_GOROUTINE = REGISTER_R14,
+};
+
+enum {
+    VECTOR_REGISTER_COUNT = 16,
+    VECTOR_REGISTER_SIZE = 16,
+    STACK_RED_ZONE = 128,
+    CPU_PAGE_SIZE = 4096,
+};

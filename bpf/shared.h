@@ -1,0 +1,156 @@
+/* The maps' values and the rings' records: all that the BPF programs and the engine share. */
+#pragma once
+
+#include "bpf/interpreter.h"
+
+enum {
+    MAX_PROBES = 4096,
+    MAX_SITES = 1 << 17,
+    MAX_CODE_OPS = 1 << 18,
+    MAX_TARGETS = 1 << 16,
+    MAX_CGROUPS = 8,
+    MAX_OPEN_CALLS = 1 << 16,
+    MAX_HISTOGRAM_CELLS = 1 << 16,
+    MAX_KERNEL_FRAMES = 127,
+    MAX_STACK_BYTES = 1 << 20,
+};
+
+/* Keys of the `targets` map are process ids, or thread ids with this bit. All ids are of snag's PID namespace. */
+#define TARGET_THREAD_KEY 0x80000000U
+
+enum target_flags {
+    TARGET_WHOLE = 1 << 0,  /* every thread; otherwise those that have keys of their own */
+    TARGET_FOLLOW = 1 << 1, /* its children become targets as they are forked */
+};
+
+/*
+ * A cookie's low half is a site's index; index 0 is never a site. The high half is 0, or ranks the several perf
+ * events that serve one site of a process whose main thread has exited.
+ */
+#define COOKIE_RANK_SHIFT 32
+
+enum site_role {
+    SITE_ENTRY,
+    SITE_EXIT,        /* a return instruction, or a uretprobe */
+    SITE_TAIL_CALL,   /* a jump out of the function that is not followed */
+    SITE_TAIL_FOLLOW, /* a jump to a function whose exits are sites of this one */
+};
+
+enum site_flags {
+    SITE_TRACKS_CALL = 1 << 0,  /* an entry that its exits look for */
+    SITE_DEFERS_CALL = 1 << 1,  /* the exit's condition decides whether the call is reported */
+    SITE_AFTER_FOLLOW = 1 << 2, /* an exit of another function: it counts only after SITE_TAIL_FOLLOW */
+    SITE_GO_STACK = 1 << 3,     /* the stack moves, so a frame is a goroutine and a depth */
+    SITE_AFTER_RETURN = 1 << 4, /* a uretprobe: the thread is already back in the caller */
+};
+
+enum probe_action {
+    ACTION_NONE, /* a probe that has been removed, or is not active yet */
+    ACTION_COUNT,
+    ACTION_HISTOGRAM,
+    ACTION_REPORT,
+    ACTION_STOP,
+};
+
+/* A range of the `code` map. */
+struct code_range {
+    __u32 start, length;
+};
+
+struct site_entry {
+    __u64 hits;
+    __u32 probe;
+    __u32 function; /* the same for an entry and its exits */
+    __u16 role, flags;
+    __s32 frame_distance; /* from the stack pointer here to the function's canonical frame address */
+    struct code_range guard, condition, weight, fetch;
+};
+
+struct probe_entry {
+    __u64 fired;   /* kept only while settings.measures_rates is set */
+    __u64 matched; /* kept only when `every` is above 1 */
+    __u32 every;
+    __u32 only_tid;
+    __u16 action;
+    __u8 wants_stack;
+    __u8 is_internal; /* the loader gate: it serves every thread of a process, whichever are targets */
+    __u32 padding;
+};
+
+struct call_key {
+    __u64 frame;
+    __u64 goroutine;
+    __u32 pid;
+    __u32 function;
+};
+
+/* Sixteen buckets for each power of two. The cell HISTOGRAM_SUM holds the total of the durations. */
+enum {
+    HISTOGRAM_STEP_BITS = 4,
+    HISTOGRAM_SUM = 0xffff,
+};
+
+struct histogram_key {
+    __u32 function;
+    __u32 bucket;
+};
+
+enum record_kind {
+    RECORD_CALL,
+    RECORD_RETURN,
+    RECORD_TAIL_CALL,
+    RECORD_TIMER,
+    RECORD_SWITCH_OUT,
+    RECORD_SWITCH_IN,
+    RECORD_HOLD, /* on the control ring: the thread waits in BPF for the tracer */
+    RECORD_FORK, /* on the control ring: `thread` has only the ids of a followed child */
+};
+
+enum record_flags {
+    RECORD_HAS_USER_STACK = 1 << 0,
+    RECORD_STACK_CUT = 1 << 1,       /* the stack is larger than what was copied */
+    RECORD_ON_THREAD_STACK = 1 << 2, /* not on a coroutine's or a signal's */
+    RECORD_MAYBE_IN_TRAP = 1 << 3,   /* the pc may be one past a uprobe whose instruction has not run */
+    RECORD_IN_SYSTEM_CALL = 1 << 4,
+};
+
+struct stack_piece {
+    __u64 address;
+    __u64 size;
+};
+
+/* Followed by `fetched_size` bytes of vm_copy, `kernel_depth` addresses, and the bytes of each stack piece. */
+struct record {
+    __u64 time_ns;
+    __u16 kind, flags;
+    __u32 site;
+    struct vm_thread thread;
+    __u64 cgroup;
+    __u64 amount; /* a weight; a duration; or for RECORD_HOLD, the ticket of the hold */
+    __u64 frame;  /* as in call_key */
+    __u64 goroutine;
+    __u32 fetched_size, kernel_depth;
+    struct stack_piece stack[2]; /* the second is the interrupted stack, under a handler on an alternate one */
+};
+
+enum counter {
+    COUNTER_RING_FULL,
+    COUNTER_NO_MEMORY,
+    COUNTER_CALLS_UNTRACKED,
+    COUNTER_CONDITION_BAD_READ,
+    COUNTER_CONDITION_DIVISION,
+    COUNTER_CONDITION_UNAVAILABLE,
+    COUNTER_TARGETS_FULL,
+    COUNTER_HOLDS_MISSED,
+    COUNTER_COUNT,
+};
+
+/* Written by the engine while the programs run. */
+struct settings {
+    __u32 active;
+    __u32 all_processes;
+    __u32 cgroup_count;
+    __u32 own_pid;
+    __u32 measures_rates;
+    __u32 reports_forks;
+};

@@ -1,0 +1,36 @@
+/* A probe with a condition and an action. It is pending until it resolves, which it does in each context anew. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum breakpoint_action {
+    BREAKPOINT_COUNT,
+    BREAKPOINT_HISTOGRAM,
+    BREAKPOINT_LOG,
+    BREAKPOINT_SAMPLE,
+    BREAKPOINT_STOP,
+};
+
+struct breakpoint {
+    uint64_t id;
+    char *text;
+    enum breakpoint_action action;
+    GHashTable *contexts; /* the set of struct context in which it is resolved now */
+    bool ever_resolved;
+    uint64_t hit_count;
+    uint64_t ignore_count; /* how many more hits pass without a stop */
+    bool one_shot;
+};
+
+void breakpoint_init(struct breakpoint *breakpoint, uint64_t id, const char *text, enum breakpoint_action action);
+void breakpoint_deinit(struct breakpoint *breakpoint);
+
+struct context;
+void breakpoint_resolve(struct breakpoint *breakpoint, struct context *context);
+void breakpoint_unresolve(struct breakpoint *breakpoint, struct context *context);
+bool breakpoint_is_pending(const struct breakpoint *breakpoint);
+
+/* Counts a hit whose condition held, and says whether it stops the thread. A one-shot stops once only. */
+bool breakpoint_take_hit(struct breakpoint *breakpoint);

@@ -1,0 +1,64 @@
+import hashlib
+import os
+
+import pytest
+from harness import FIXTURES, SNAG, Process, run, snag
+
+
+@pytest.fixture(scope="session")
+def bpf():
+    """For tests that need the kernel: skips them, with the reason, where snag cannot load BPF."""
+    result = snag("check", status=None)
+    if result.returncode != 0:
+        pytest.skip(f"BPF is not allowed here: {result.stderr.strip()}")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure under CI: {report.longrepr}"
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """build("calls.c", "-O2", compiler="clang") compiles a file of tests/fixtures once, and gives the result."""
+    root = tmp_path_factory.mktemp("built")
+
+    def build_fixture(source, *flags, compiler=None, name=None):
+        source = FIXTURES / source
+        compiler = compiler or ("g++" if source.suffix == ".cc" else "gcc")
+        key = hashlib.sha256(repr((source, flags, compiler)).encode()).hexdigest()[:12]
+        output = root / key / (name or source.stem)
+        if not output.exists():
+            output.parent.mkdir(exist_ok=True)
+            run(compiler, "-D_GNU_SOURCE", "-pthread", source, *flags, "-o", output)
+        return output
+
+    return build_fixture
+
+
+@pytest.fixture
+def start():
+    """start(COMMAND...) gives a Process, whose group is killed when the test ends."""
+    started = []
+
+    def start_process(*command, **options):
+        started.append(Process(*command, **options))
+        return started[-1]
+
+    yield start_process
+    for process in reversed(started):
+        process.kill()
+
+
+@pytest.fixture
+def attach(start, bpf):
+    """attach(ARGUMENTS...) starts snag on a running target, and waits until it says that it has attached."""
+    return lambda *arguments, **options: start(SNAG, *arguments, **options).wait_for_error_text("attached")
+
+
+@pytest.fixture(autouse=True)
+def in_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,59 @@
+#include "base/log.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+#define ERASE_LINE "\r\033[K"
+
+static int progress_is_showing;
+
+static void print_line(const char *prefix, const char *message, bool is_progress)
+{
+    bool erase = __atomic_exchange_n(&progress_is_showing, is_progress, __ATOMIC_RELAXED);
+    g_autoptr(GString) line = g_string_new(erase ? ERASE_LINE : "");
+    g_string_append(line, prefix);
+    text_append_printable(line, message, -1);
+    fprintf(stderr, "%s%s", line->str, is_progress ? "" : "\n");
+}
+
+static G_GNUC_PRINTF(3, 0) void print_formatted(const char *prefix, bool is_progress, const char *format, va_list list)
+{
+    g_autofree char *message = g_strdup_vprintf(format, list);
+    print_line(prefix, message, is_progress);
+}
+
+void log_note(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_formatted("snag: ", false, format, arguments);
+    va_end(arguments);
+}
+
+void log_warning(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_formatted("snag: warning: ", false, format, arguments);
+    va_end(arguments);
+}
+
+void log_error(const GError *error)
+{
+    /* A continuation is indented, so a newline inside a name cannot pass for a message of its own. */
+    g_auto(GStrv) lines = g_strsplit(error->message, "\n  ", -1);
+    for (size_t i = 0; lines[i]; i++)
+        print_line(i ? "  " : "snag: ", lines[i], false);
+}
+
+void log_progress(const char *format, ...)
+{
+    if (!isatty(STDERR_FILENO))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    print_formatted("snag: ", true, format, arguments);
+    va_end(arguments);
+}

@@ -1,0 +1,21 @@
+/* The registers of one frame. Outer frames, and frames seen from BPF, know only some of them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "bpf/registers_x86_64.h"
+
+#define REGISTERS_ALL ((UINT32_C(1) << REGISTER_COUNT) - 1)
+
+struct registers {
+    uint64_t value[REGISTER_COUNT];
+    uint32_t known; /* a bit for each value */
+    /* Only the innermost frame of a stopped thread has these; otherwise NULL. */
+    const uint8_t (*vectors)[VECTOR_REGISTER_SIZE];
+};
+
+static inline bool registers_know(const struct registers *registers, unsigned number)
+{
+    return number < REGISTER_COUNT && (registers->known >> number & 1);
+}

@@ -1,0 +1,44 @@
+/* The TARGET of a command line, and running an engine on it until it ends. */
+#pragma once
+
+#include "cli/command.h"
+#include "engine/engine.h"
+
+struct target {
+    GArray *pids, *tids; /* pid_t; NULL if none were given */
+    GPtrArray *cgroups;  /* the same */
+    bool all;
+    bool follow;
+    uint64_t duration_ns;
+    const char *user;
+    char **command; /* set from the operands by target_check() */
+};
+
+// clang-format off
+#define TARGET_OPTIONS(target) \
+    {"pid", 'p', "PID[,PID]", option_ids, &(target).pids, "live processes, with all their threads"}, \
+    {"tid", 't', "TID", option_ids, &(target).tids, "one thread"}, \
+    {"cgroup", 0, "PATH", option_strings, &(target).cgroups, "a cgroup v2 and all below it"}, \
+    {"all", 'a', NULL, option_flag, &(target).all, "every process in this PID namespace and below"}, \
+    {"follow", 'f', NULL, option_flag, &(target).follow, "also the children"}, \
+    {"duration", 'd', "SECONDS", option_seconds, &(target).duration_ns, "stop after this long"}, \
+    {"user", 0, "NAME", option_string, &(target).user, "run the launched command as this user"}
+// clang-format on
+
+void target_deinit(struct target *target);
+#define auto_target __attribute__((cleanup(target_deinit))) struct target
+
+bool target_is_given(const struct target *target, const struct operands *operands);
+
+/* A usage error if there is no target, or there are some that exclude each other. */
+bool target_check(struct target *target, const struct operands *operands, GError **error);
+
+/* An engine with these targets added. `follow` and `wide` in the options come from the target. */
+struct engine *target_open(const struct target *target, struct engine_options options, GError **error);
+
+/*
+ * Starts the engine, says "attached", runs until SIGINT, SIGTERM, the duration or the targets' end, and finishes.
+ * The sink gets `start` first and the summary last. Returns the exit status.
+ */
+int target_run(const struct target *target, struct engine *engine, struct event_sink *sink, struct start_event start,
+               GError **error);

@@ -1,0 +1,24 @@
+/* The reading end of a BPF ring buffer. Unlike libbpf's, it can look at a record and leave it for later. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct ring {
+    int fd; /* borrowed; readable when BPF asks for a wake-up */
+    size_t size, mapped_size;
+    uint64_t *consumer;
+    const uint64_t *producer;
+    const uint8_t *data;
+    uint64_t position, limit, next;
+};
+
+bool ring_init(struct ring *ring, int map_fd, size_t size, size_t largest_record, GError **error);
+void ring_deinit(struct ring *ring);
+
+/* The oldest record, or NULL if there is none or it is still being written. */
+const void *ring_peek(struct ring *ring, size_t *size);
+
+/* Gives up the record that ring_peek() returned. */
+void ring_consume(struct ring *ring);

@@ -1,0 +1,154 @@
+/*
+ * The one stream that sources (the engine, a capture) produce and writers consume. An event and what it points to
+ * are borrowed for the call, except stacks (see stack.h). A stream is EVENT_START, any others, then EVENT_SUMMARY.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+#include "events/stack.h"
+#include "events/value.h"
+
+enum event_kind {
+    EVENT_START,
+    EVENT_CALL,
+    EVENT_RETURN,
+    EVENT_COUNT,
+    EVENT_HISTOGRAM,
+    EVENT_SAMPLE,
+    EVENT_JIT,
+    EVENT_FORGET_STACKS, /* the stacks, frames and modules so far are about to be freed, and their ids reused */
+    EVENT_SUMMARY,
+};
+
+/* What the weight of a sample measures. */
+enum profile_kind {
+    PROFILE_NONE,    /* a trace */
+    PROFILE_CPU,     /* each sample weighs 1, and stands for `period_ns` */
+    PROFILE_OFF_CPU, /* nanoseconds */
+    PROFILE_CALLS,   /* each sample weighs 1 */
+    PROFILE_WEIGHT,  /* the value of `weight_label` */
+};
+
+struct start_event {
+    uint64_t wall_time_ns; /* the Unix time at the event's time_ns */
+    const char *command_line;
+    enum profile_kind profile;
+    uint64_t period_ns;
+    const char *weight_label; /* NULL unless PROFILE_WEIGHT */
+    bool has_returns;
+};
+
+struct event_thread {
+    pid_t pid, tid;
+    const char *comm;         /* the thread's name */
+    const char *process_comm; /* its process's */
+    const char *cgroup;       /* the path in the v2 hierarchy; empty if unknown */
+};
+
+enum return_kind {
+    RETURN_RETURNED,
+    RETURN_TAIL_CALL,
+    RETURN_UNWOUND,
+};
+
+/* EVENT_CALL and EVENT_RETURN. A return repeats its call's arguments. */
+struct call_event {
+    const char *module;
+    const char *function;
+    const struct value *arguments;
+    size_t argument_count;
+    unsigned depth;   /* how many traced calls enclose it on its thread */
+    uint64_t call_id; /* the same in a call and its return; 0 if no return will come */
+    enum return_kind how;
+    const struct value *result; /* NULL unless it returned, and for void */
+    uint64_t duration_ns;       /* only if it returned */
+};
+
+struct histogram_bucket {
+    uint64_t low_ns, high_ns; /* [low, high) */
+    uint64_t count;
+};
+
+/* EVENT_COUNT and EVENT_HISTOGRAM. */
+struct count_event {
+    const char *module;
+    const char *function;
+    uint64_t count;
+    unsigned inlined_sites;
+    const struct histogram_bucket *buckets; /* rising; only those that are not empty */
+    size_t bucket_count;
+    uint64_t total_ns;
+};
+
+enum jit_action {
+    JIT_PRESENT,
+    JIT_ADDED,
+    JIT_REMOVED,
+};
+
+enum jit_source {
+    JIT_SOURCE_GDB,
+    JIT_SOURCE_ART,
+    JIT_SOURCE_PANDA,
+    JIT_SOURCE_PERF_MAP,
+    JIT_SOURCE_JITDUMP,
+};
+
+enum jit_flags {
+    JIT_CALLABLE = 1 << 0, /* otherwise data */
+    JIT_WEAK = 1 << 1,
+    JIT_COMMON = 1 << 2, /* with neither this nor JIT_WEAK, strong */
+    JIT_HIDDEN = 1 << 3, /* otherwise exported */
+};
+
+/* One symbol of generated code, or one bytecode file. Of the thread, only `pid` is set. */
+struct jit_event {
+    enum jit_action action;
+    enum jit_source source;
+    bool is_bytecode;
+    const char *name;
+    uint64_t address, size;
+    unsigned flags;
+};
+
+/* Something that was dropped, cut or unreadable, and how often. */
+struct tally {
+    const char *what;
+    uint64_t count;
+};
+
+struct summary_event {
+    uint64_t events; /* calls, returns and samples delivered, or calls counted */
+    uint64_t lost;
+    uint64_t stacks;
+    const struct tally *incomplete; /* stacks that do not reach their root, by reason */
+    size_t incomplete_count;
+    const struct tally *troubles;
+    size_t trouble_count;
+};
+
+struct event {
+    enum event_kind kind;
+    uint64_t time_ns;
+    struct event_thread thread; /* calls, returns and samples */
+    const struct stack *stack;  /* samples; calls and returns if asked for */
+    union {
+        struct start_event start;
+        struct call_event call;
+        struct count_event count;
+        uint64_t weight;
+        struct jit_event jit;
+        struct summary_event summary;
+    };
+};
+
+/* After a failure, only `destroy` is called. A sink ignores the kinds that mean nothing in its format. */
+struct event_sink {
+    /* EVENT_SUMMARY completes the output. */
+    bool (*write)(struct event_sink *sink, const struct event *event, GError **error);
+    /* All events before `time_ns` have been written: a streaming sink hands them on now. May be NULL. */
+    bool (*flush)(struct event_sink *sink, uint64_t time_ns, GError **error);
+    void (*destroy)(struct event_sink *sink);
+};

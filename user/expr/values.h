@@ -1,0 +1,43 @@
+/*
+ * Reading variables. At a probe, BPF runs the fetch program, which copies the memory that values_read() will ask
+ * for; at a stop, the same reader has the live process. What it cannot get is unavailable, never guessed.
+ */
+#pragma once
+
+#include "base/memory.h"
+#include "base/registers.h"
+#include "events/value.h"
+#include "expr/expr.h"
+
+struct program values_compile_fetch(struct variables variables, struct arena *arena);
+
+/* The general registers that showing these variables needs, and whether it needs memory. */
+struct program_inputs values_inputs(struct variables variables);
+
+struct value_source {
+    const struct registers *registers;
+    const struct memory *memory;
+};
+
+/* One value for each variable. */
+struct value *values_read(struct variables variables, const struct value_source *source, struct arena *arena);
+
+/* The value of an expression in a frame of a stopped thread: any type, floating point and structs included. */
+bool values_evaluate(const struct expr *expr, const struct expr_scope *scope, const struct value_source *source,
+                     struct arena *arena, struct value *out, GError **error);
+
+/* Part of an assignment: bytes for memory, or for the start of a register. */
+struct value_write {
+    enum {
+        WRITE_MEMORY,
+        WRITE_REGISTER,
+        WRITE_VECTOR_REGISTER
+    } kind;
+    uint64_t where; /* an address, or a register's number */
+    const uint8_t *bytes;
+    size_t size;
+};
+
+/* A new array of struct value_write that makes `place` equal `value`, converted as C would. It writes nothing. */
+GArray *values_plan_assignment(const struct expr *place, const struct expr *value, const struct expr_scope *scope,
+                               const struct value_source *source, struct arena *arena, GError **error);

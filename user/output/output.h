@@ -1,0 +1,40 @@
+/* One writer for each format, each an event_sink. */
+#pragma once
+
+#include "events/event.h"
+
+enum output_format {
+    FORMAT_TEXT, /* calls, returns, counts, histograms and JIT symbols, as they come */
+    FORMAT_JSON,
+    FORMAT_TOP,
+    FORMAT_FOLDED,
+    FORMAT_SVG,
+    FORMAT_PERF,
+    FORMAT_SCRIPT,
+    FORMAT_PPROF,
+    FORMAT_TRACE,
+    FORMAT_CAPTURE,
+};
+
+struct output_options {
+    enum output_format format;
+    const char *path; /* NULL or "-": stdout */
+    bool by_thread;
+    uint64_t rotate_ns; /* start a new self-contained file this often; 0: never */
+    unsigned keep;      /* how many of those files to keep; 0: all */
+};
+
+/* The format that a file's name asks for, or `otherwise`. */
+enum output_format output_format_of_path(const char *path, enum output_format otherwise);
+
+/*
+ * Fails at once if the output cannot be written. An existing file is left as it is until EVENT_START,
+ * so a run that fails before it begins loses nothing.
+ */
+struct event_sink *output_open(const struct output_options *options, GError **error);
+
+/* A sink that writes to both, and owns them. */
+struct event_sink *output_tee(struct event_sink *first, struct event_sink *second);
+
+/* The closing lines on stderr: events, losses, incomplete stacks with the reasons. `path` may be NULL. */
+void output_log_summary(const struct summary_event *summary, const char *noun, const char *path);

@@ -1,0 +1,69 @@
+/*
+ * The planner: from a probe and a binary to sites. It is pure, and its plan holds for every process that maps the
+ * binary. Each site has passed one gate, which refuses any instruction on which a uprobe could harm the target.
+ */
+#pragma once
+
+#include "bpf/shared.h"
+#include "probe/spec.h"
+
+struct plan_options {
+    bool values;  /* arguments and results are shown, so they must be intact at the site */
+    bool returns; /* plan exits too; a condition that needs the return turns this on by itself */
+    bool stops;   /* the thread stops here: the site may move only past an endbr64 */
+    bool no_inlines;
+    bool no_placement;
+    bool fast_returns;      /* uretprobes wherever they are possible at all */
+    bool forbid_uretprobes; /* the kernel's trampoline could kill this target */
+    bool hardware;          /* generated code: sites are hardware breakpoints, on any instruction, at entries only */
+    const struct expr *weight;
+};
+
+/* What is counted and named as one: a function with its clones and inlined copies, a line, or a USDT probe. */
+struct plan_function {
+    const char *name;
+    unsigned index; /* in plan.functions */
+    unsigned inlined_sites;
+    bool lacks_debug_info; /* so a count of 0 may be due to inlining */
+};
+
+struct site {
+    const struct plan_function *function;
+    enum site_role role;
+    unsigned flags;            /* enum site_flags; SITE_AFTER_RETURN asks for a uretprobe */
+    uint64_t address;          /* of the probed instruction */
+    uint64_t origin;           /* what the user asked for; the address differs if the probe was moved */
+    uint64_t offset;           /* in the file */
+    uint64_t semaphore_offset; /* of a USDT probe, or 0 */
+    int32_t frame_distance;    /* see site_entry; needed only with returns */
+    bool is_inlined;
+    bool is_cheap;        /* the kernel emulates the instruction instead of single-stepping it */
+    struct program guard; /* zero: this pass is no entry or exit at all, such as a branch not taken */
+    struct program condition;
+    struct program weight;
+    struct program fetch;
+    struct variables variables; /* the arguments at an entry; the result, or nothing, at an exit */
+};
+
+/* Sites of one function at one address stand once. No sites and no refusals: nothing matched. */
+struct plan {
+    struct binary *binary;
+    GPtrArray *functions; /* struct plan_function, each with at least one site */
+    GArray *sites;        /* struct site */
+    GPtrArray *refusals;  /* lines: what matched but cannot be probed, and why */
+    GPtrArray *notices;   /* lines: what the user should know about the sites */
+    struct arena arena;
+};
+
+/* Fails for a condition or weight that cannot be compiled for what matched. Does not look at the spec's module. */
+struct plan *plan_probe(const struct probe_spec *spec, struct binary *binary, const struct plan_options *options,
+                        GError **error);
+
+/* One entry site exactly at an address, without values, for snag's own probes. Fails if the gate refuses it. */
+struct plan *plan_address(struct binary *binary, uint64_t address, const char *name, GError **error);
+
+void plan_destroy(struct plan *plan);
+DEFINE_AUTO(plan, plan_destroy)
+
+/* Up to three names in these binaries that are close to the probe's, as "a, b, c"; NULL if none is. Caller frees. */
+char *probe_nearest_names(const struct probe_spec *spec, struct binary *const *binaries, size_t count);

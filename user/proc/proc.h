@@ -1,0 +1,56 @@
+/*
+ * What /proc says. Ids are those of snag's PID namespace. Any process may vanish between two calls, which is
+ * STATUS_NOT_FOUND. Where a function takes a `tid`, any live thread will do: /proc/PID itself goes blank once
+ * the main thread has exited.
+ */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct proc_status {
+    pid_t pid; /* of the process */
+    pid_t parent;
+    pid_t tracer;    /* 0 if none */
+    pid_t inner_pid; /* the process's id in its own PID namespace */
+    uid_t uid;       /* effective */
+    char state;      /* R, S, D, T, t, Z */
+    bool is_kernel_thread;
+    bool has_seccomp;
+    uint64_t blocked_signals, caught_signals; /* bit 0 is signal 1 */
+    char comm[16];
+};
+
+bool proc_read_status(pid_t tid, struct proc_status *status, GError **error);
+
+/* Fails, with the remedy, if /proc is not that of snag's own PID namespace. */
+bool proc_check_mount(GError **error);
+
+/* New arrays of pid_t, rising. Threads that have exited are left out. */
+GArray *proc_list_processes(GError **error);
+GArray *proc_list_threads(pid_t pid, GError **error);
+
+struct proc_mapping {
+    uint64_t start, end, offset;
+    dev_t device;
+    uint64_t inode;
+    bool is_writable, is_executable, is_shared;
+    char *path; /* without " (deleted)"; empty for anonymous memory */
+};
+
+/* A new array of struct proc_mapping, which frees the paths. */
+GArray *proc_read_mappings(pid_t tid, GError **error);
+
+/* A descriptor of the process's root directory, or -1. */
+int proc_open_root(pid_t tid, GError **error);
+
+/* Opens a regular file for reading, resolving the path as if `root_fd` were the root. Never blocks. Or -1. */
+int proc_open_in_root(int root_fd, const char *path, bool follow_last_link, GError **error);
+
+/*
+ * Opens the very file behind a mapping, deleted or replaced since or not: through the process while it lives,
+ * otherwise by its path under `root_fd` if that is still the same inode. Or -1.
+ */
+int proc_open_mapped_file(pid_t tid, int root_fd, const struct proc_mapping *mapping, GError **error);

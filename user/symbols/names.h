@@ -1,0 +1,17 @@
+/* From a linker's name to the one that a programmer wrote. */
+#pragma once
+
+enum name_part {
+    PART_WHOLE, /* f, f.lto_priv.0, f.llvm.123: the function itself */
+    PART_CLONE, /* f.isra.0, f.constprop.0: an entry, but its arguments need not follow the calling convention */
+    PART_SPLIT, /* f.part.0 */
+    PART_COLD,  /* f.cold */
+};
+
+enum name_part name_part_of(const char *linker_name);
+
+/* Demangled (C++, Rust), without parameters, hash or the compiler's suffix: "ns::Parser::next". Caller frees. */
+char *name_bare(const char *linker_name);
+
+/* The same with a C++ function's parameters, which tell overloads apart: "ns::Parser::next(int)". Caller frees. */
+char *name_with_parameters(const char *linker_name);
