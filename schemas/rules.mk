@@ -1,0 +1,11 @@
+# flatc parses each schema, and generate.py writes C from what it understood.
+SCHEMAS := $(wildcard schemas/*.fbs)
+GENERATED_HEADERS += $(SCHEMAS:schemas/%=$(GENERATED)/%.h)
+GENERATED_SOURCES += $(SCHEMAS:schemas/%=$(GENERATED)/%.c)
+
+$(GENERATED)/%.bfbs: schemas/%.fbs $(SCHEMAS)
+	@mkdir -p $(@D)
+	flatc --binary --schema --bfbs-filenames schemas -o $(@D) $<
+
+$(GENERATED)/%.fbs.h $(GENERATED)/%.fbs.c: $(GENERATED)/%.bfbs schemas/generate.py schemas/reflection.py
+	$(PYTHON) -B schemas/generate.py $<
