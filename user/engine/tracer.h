@@ -2,11 +2,15 @@
  * The thread that owns the control ring and every ptrace call, so that a thread waiting in BPF is seized at once
  * whatever the main thread is doing. Nothing stays seized while it runs, and no signal is sent, so the kernel undoes
  * all of it if snag dies. These functions are for the main thread, and the callbacks come on its main context.
+ *
+ * The tracer owns SIGCHLD. A wait for snag's own child also reports, and uses up, that child's ptrace stops: wait for
+ * it only once its pidfd is readable.
  */
 #pragma once
 
 #include <sys/types.h>
 
+#include "base/registers.h"
 #include "bpf/hold_table.h"
 #include "bpf/shared.h"
 #include "engine/ring.h"
@@ -27,6 +31,9 @@ struct tracer *tracer_create(const struct tracer_setup *setup, GError **error);
 /* Lets every thread go. */
 void tracer_destroy(struct tracer *tracer);
 
+/* Makes the callbacks that are due now, without waiting for the main context. */
+void tracer_dispatch(struct tracer *tracer);
+
 /*
  * Seizes a child of snag, writes a byte to `go_fd` to let it exec, and waits until it is held before the new
  * program's first instruction. STATUS_PERMISSION_DENIED: it could not be seized, and nothing was written.
@@ -36,3 +43,55 @@ bool tracer_hold_at_exec(struct tracer *tracer, pid_t pid, int go_fd, GError **e
 
 /* Gives up one hold on a thread. It runs on when none is left. */
 void tracer_release(struct tracer *tracer, pid_t tid);
+
+struct tracer_observer {
+    /* A thread that was asked to suspend has stopped. It may have been released since: see tracer_is_stopped(). */
+    void (*on_suspended)(void *user, pid_t tid);
+    /* A held thread has ended, and its holds with it. */
+    void (*on_gone)(void *user, pid_t tid);
+    /* Comes after the setup's on_missed. */
+    void (*on_missed)(void *user, const struct record *record, const GError *why);
+    void *user;
+};
+
+/* There is one observer at most; NULL removes it. */
+void tracer_observe(struct tracer *tracer, const struct tracer_observer *observer);
+
+/* Takes one hold on a thread, which stops when it can. Releasing the hold before then cancels it. */
+bool tracer_suspend(struct tracer *tracer, pid_t pid, pid_t tid, GError **error);
+bool tracer_is_stopped(struct tracer *tracer, pid_t tid);
+
+struct thread_registers {
+    uint64_t general[REGISTER_COUNT];
+    uint8_t vectors[VECTOR_REGISTER_COUNT][VECTOR_REGISTER_SIZE];
+    bool in_system_call; /* it was stopped inside one, and the pc is past the instruction; ignored in a write */
+};
+
+/* For a stopped thread. The general registers change all at once. */
+bool tracer_read_registers(struct tracer *tracer, pid_t tid, struct thread_registers *registers, GError **error);
+bool tracer_write_registers(struct tracer *tracer, pid_t tid, const struct thread_registers *registers, GError **error);
+
+/* Writes only what the process itself could write. */
+bool tracer_write_memory(pid_t tid, uint64_t address, const void *bytes, size_t size, GError **error);
+
+/* Lets a thread that has been put back on a probed instruction pass it once, unseen. */
+bool tracer_skip_once(struct tracer *tracer, pid_t tid, uint64_t pc, uint64_t sp, GError **error);
+
+struct freeze_request {
+    /* Runs on the tracer's thread while the target's is stopped and the caller waits. It must only copy. */
+    void (*copy)(void *user, const struct thread_registers *registers);
+    void *user;
+    uint64_t timeout_ns;
+    uint64_t frozen_ns; /* a result: from asking the thread to stop until it was let go */
+};
+
+/* Stops a thread, copies and lets it go. STATUS_DEADLINE_EXCEEDED: it is in uninterruptible sleep. */
+bool tracer_freeze(struct tracer *tracer, pid_t pid, pid_t tid, struct freeze_request *request, GError **error);
+
+/*
+ * Keeps all threads of a process seized while they run, for hardware breakpoints: their program sends a RECORD_HOLD
+ * with ticket 0 and SIGURG, and the thread is held, before the instruction, when that signal arrives. Calls nest.
+ * An exec ends the watch.
+ */
+bool tracer_watch(struct tracer *tracer, pid_t pid, GError **error);
+void tracer_unwatch(struct tracer *tracer, pid_t pid);

@@ -1,0 +1,10 @@
+/* The registers of a thread in a ptrace stop. Only the tracer's thread may call these. */
+#pragma once
+
+#include "engine/tracer.h"
+
+bool thread_read_registers(pid_t tid, struct thread_registers *registers, GError **error);
+bool thread_write_registers(pid_t tid, const struct thread_registers *registers, GError **error);
+
+/* If the stop made a system call fail with EINTR, has the kernel restart it, unless a signal's handler runs first. */
+void thread_undo_interruption(pid_t tid);
