@@ -1,0 +1,25 @@
+/* The sources that are files which a runtime appends to. The readers take over the descriptor. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "jit/reader.h"
+
+/* Bounds the time that one look can take. What is left is read by the next. */
+enum {
+    JIT_MAX_BYTES_A_POLL = 256 << 20
+};
+
+/* Refuses a symbolic link, what is not a regular file, and a file of anyone but `owner` or root. Or -1. */
+int jit_file_open(int root_fd, const char *path, uid_t owner, GError **error);
+
+/* `is_stale`: what the file holds now was written by an earlier program with the same pid. */
+struct jit_reader *jit_perf_map_create(int fd, bool is_stale, const struct jit_listener *listener);
+
+struct jit_reader *jit_dump_create(int fd, const struct jit_listener *listener);
+
+/* Whether a mapping's path has the form jit-DIGITS.dump, by which runtimes point to their jitdump. */
+bool jit_dump_path_matches(const char *path);
+
+/* Fails if another than `owner` or root owns the file, or it is not a regular one. */
+bool jit_file_check(int fd, const char *path, uid_t owner, GError **error);

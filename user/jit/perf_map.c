@@ -1,0 +1,149 @@
+/* /tmp/perf-PID.map: "START SIZE NAME" on each line. Most runtimes append; the JVM writes it anew each time. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "jit/files.h"
+
+enum {
+    CHUNK_BYTES = 64 << 10, /* and so the longest line */
+    STDIO_BLOCK_BYTES = 4096,
+    LANDMARK_BYTES = 256,
+};
+
+struct perf_map {
+    struct jit_reader reader;
+    struct jit_listener listener;
+    int fd;
+    uint64_t offset;   /* of the first line that has not been read whole */
+    bool in_long_line; /* the offset is inside a line that is being skipped */
+    bool took_open_line;
+    char landmark[LANDMARK_BYTES]; /* the bytes before the offset, by which a rewritten file is told */
+    struct stat seen;
+    uint64_t polled_ns;
+};
+
+static bool parse_number(char **text, uint64_t *number)
+{
+    if (!g_ascii_isxdigit(**text))
+        return false;
+    errno = 0;
+    *number = g_ascii_strtoull(*text, text, 16);
+    size_t gap = strspn(*text, " \t");
+    *text += gap;
+    return gap && !errno;
+}
+
+static void read_line(struct perf_map *map, char *line)
+{
+    static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
+    if (g_str_has_prefix(line, BYTE_ORDER_MARK))
+        line += strlen(BYTE_ORDER_MARK);
+    line = g_strstrip(line);
+    if (!*line)
+        return;
+    struct code_description code = {0};
+    bool parsed = parse_number(&line, &code.address) && parse_number(&line, &code.size);
+    if (parsed && !code.size)
+        return;
+    code.name = line;
+    auto_ptr(jit_object) object = parsed ? jit_object_from_range(JIT_SOURCE_PERF_MAP, &code, NULL, 0) : NULL;
+    if (object)
+        map->listener.added(map->listener.user, object, map->polled_ns);
+    else
+        map->listener.trouble(map->listener.user, "malformed lines in a perf map");
+}
+
+/* Returns how many bytes were used up. */
+static size_t read_whole_lines(struct perf_map *map, char *chunk, size_t size)
+{
+    char *line = chunk;
+    for (char *end; (end = memchr(line, '\n', chunk + size - line)); line = end + 1) {
+        *end = '\0';
+        if (!map->in_long_line)
+            read_line(map, line);
+        map->in_long_line = map->took_open_line = false;
+    }
+    if (line != chunk || size < CHUNK_BYTES)
+        return line - chunk;
+    if (!map->in_long_line)
+        map->listener.trouble(map->listener.user, "malformed lines in a perf map");
+    map->in_long_line = true;
+    return size;
+}
+
+static bool read_landmark(const struct perf_map *map, char landmark[LANDMARK_BYTES])
+{
+    size_t size = MIN(map->offset, LANDMARK_BYTES);
+    memset(landmark, 0, LANDMARK_BYTES);
+    return pread(map->fd, landmark, size, map->offset - size) == (ssize_t)size;
+}
+
+static bool was_rewritten(const struct perf_map *map, const struct stat *status)
+{
+    char landmark[LANDMARK_BYTES];
+    /* A change that adds nothing can only be a rewrite. */
+    return status->st_size <= map->seen.st_size || !read_landmark(map, landmark) ||
+           memcmp(landmark, map->landmark, LANDMARK_BYTES) != 0;
+}
+
+static void read_new_lines(struct perf_map *map, bool take_open_line)
+{
+    g_autofree char *chunk = g_malloc(CHUNK_BYTES + 1);
+    for (uint64_t end = map->offset + JIT_MAX_BYTES_A_POLL; map->offset < end;) {
+        ssize_t size = pread(map->fd, chunk, CHUNK_BYTES, map->offset);
+        if (size <= 0)
+            break;
+        size_t used = read_whole_lines(map, chunk, size);
+        map->offset += used;
+        if (used)
+            continue;
+        if (take_open_line && !map->in_long_line && !map->took_open_line) {
+            chunk[size] = '\0';
+            read_line(map, chunk);
+            map->took_open_line = true;
+        }
+        break;
+    }
+    read_landmark(map, map->landmark);
+}
+
+static void poll_map(struct jit_reader *reader, uint64_t now_ns, bool is_last)
+{
+    struct perf_map *map = (struct perf_map *)reader;
+    struct stat status;
+    if (fstat(map->fd, &status) < 0)
+        return;
+    bool changed =
+        status.st_size != map->seen.st_size || memcmp(&status.st_mtim, &map->seen.st_mtim, sizeof status.st_mtim) != 0;
+    if (changed) {
+        map->took_open_line = false;
+        if (was_rewritten(map, &status)) {
+            map->offset = 0;
+            map->in_long_line = false;
+        }
+    }
+    map->seen = status;
+    /* A last line without a newline is whole once the file rests, unless it ends where a full buffer would. */
+    bool take_open_line = is_last || (!changed && status.st_size % STDIO_BLOCK_BYTES != 0);
+    if (map->offset < (uint64_t)status.st_size && !map->took_open_line)
+        read_new_lines(map, take_open_line);
+    if (map->offset >= (uint64_t)status.st_size || map->took_open_line || !changed)
+        map->polled_ns = now_ns;
+}
+
+static void destroy_map(struct jit_reader *reader)
+{
+    close(((struct perf_map *)reader)->fd);
+    g_free(reader);
+}
+
+struct jit_reader *jit_perf_map_create(int fd, bool is_stale, const struct jit_listener *listener)
+{
+    struct perf_map *map = g_new(struct perf_map, 1);
+    *map = (struct perf_map){.reader = {poll_map, destroy_map}, .listener = *listener, .fd = fd};
+    if (is_stale && fstat(fd, &map->seen) == 0) {
+        map->offset = map->seen.st_size;
+        read_landmark(map, map->landmark);
+    }
+    return &map->reader;
+}
