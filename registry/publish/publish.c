@@ -66,13 +66,19 @@ static __attribute__((noinline)) void notify_bytecode(void)
 }
 
 /*
- * LLVM defines the same names, with a shorter descriptor, and the dynamic linker binds all uses of a name to one
- * definition. So these are local symbols: readers find them in the symbol table, and no library binds to them.
+ * LLVM defines the same names, with a shorter descriptor, and the dynamic linker binds every use of a name to one
+ * definition. So no library may bind to these, and this file must not use them: each is a local symbol, and also a
+ * dynamic one of a version that is not the default, which outlasts stripping.
  */
-static struct descriptor __jit_debug_descriptor __attribute__((used, alias("code_descriptor")));
-static struct descriptor __dex_debug_descriptor __attribute__((used, alias("bytecode_descriptor")));
-static void __jit_debug_register_code(void) __attribute__((used, alias("notify_code")));
-static void __dex_debug_register_code(void) __attribute__((used, alias("notify_bytecode")));
+#define OFFER(name, target)                                                     \
+    static __typeof__(target) name __attribute__((used, alias(#target)));       \
+    extern __typeof__(target) offered_##target __attribute__((alias(#target))); \
+    __asm__(".symver offered_" #target ", " #name "@SNAG_PUBLISH_READERS")
+
+OFFER(__jit_debug_descriptor, code_descriptor);
+OFFER(__dex_debug_descriptor, bytecode_descriptor);
+OFFER(__jit_debug_register_code, notify_code);
+OFFER(__dex_debug_register_code, notify_bytecode);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list code_list = {.descriptor = &code_descriptor, .notify = notify_code};
