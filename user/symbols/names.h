@@ -1,6 +1,8 @@
 /* From a linker's name to the one that a programmer wrote. */
 #pragma once
 
+#include <stdbool.h>
+
 enum name_part {
     PART_WHOLE, /* f, f.lto_priv.0, f.llvm.123: the function itself */
     PART_CLONE, /* f.isra.0, f.constprop.0: an entry, but its arguments need not follow the calling convention */
@@ -9,6 +11,9 @@ enum name_part {
 };
 
 enum name_part name_part_of(const char *linker_name);
+
+/* Whether it has the form of a C++ or Rust name. */
+bool name_is_mangled(const char *linker_name);
 
 /* Demangled (C++, Rust), without parameters, hash or the compiler's suffix: "ns::Parser::next". Caller frees. */
 char *name_bare(const char *linker_name);

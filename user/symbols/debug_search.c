@@ -1,0 +1,118 @@
+#include "symbols/debug_search.h"
+
+#include <dlfcn.h>
+#include <elfutils/libdwelf.h>
+#include <zlib.h>
+
+#include "base/log.h"
+#include "symbols/binary_internal.h"
+#include "symbols/root.h"
+#include "symbols/sections.h"
+
+#define DEBUG_FOLDER "/usr/lib/debug"
+
+struct search {
+    const struct root *root;
+    const char *build_id;
+    GElf_Word checksum; /* decides where there is no build id */
+    struct mapped_elf *found;
+    char *path;
+};
+
+/* Takes over `fd` and `path`. */
+static void consider(struct search *search, int fd, char *path)
+{
+    struct mapped_elf *file = fd >= 0 ? mapped_elf_open(fd) : NULL;
+    fd_clear(&fd);
+    if (file) {
+        g_autofree char *build_id = build_id_of(file->elf);
+        bool belongs = *search->build_id ? strcmp(build_id, search->build_id) == 0
+                                         : crc32_z(0, (const Bytef *)file->bytes, file->size) == search->checksum;
+        /* A link may bear the binary's own name, and so lead back to the stripped file. */
+        GElf_Shdr header;
+        if (belongs && (has_debug_section(file->elf, "info") || has_debug_section(file->elf, "str") ||
+                        section_named(file->elf, ".symtab", &header))) {
+            search->found = g_steal_pointer(&file);
+            search->path = g_steal_pointer(&path);
+        } else if (!belongs) {
+            log_warning("ignoring %s: it is the debug file of another build", path);
+        }
+    }
+    mapped_elf_close(file);
+    g_free(path);
+}
+
+/* Takes over `path`. */
+static void try_path(struct search *search, char *path)
+{
+    if (!search->found && search->root)
+        consider(search, root_open_file(search->root, path), g_strdup(path));
+    if (!search->found)
+        consider(search, root_open_file(NULL, path), g_strdup(path));
+    g_free(path);
+}
+
+static void try_build_id(struct search *search)
+{
+    if (*search->build_id)
+        try_path(search,
+                 g_strdup_printf(DEBUG_FOLDER "/.build-id/%.2s/%s.debug", search->build_id, search->build_id + 2));
+}
+
+/* The client is loaded only when asked for: it brings libcurl and some thirty libraries more into a root process. */
+static void try_debuginfod(struct search *search)
+{
+    static void *client;
+    static int (*find)(void *client, const char *build_id, int zero_for_text, char **path);
+    static bool is_loaded;
+    const char *servers = getenv("DEBUGINFOD_URLS");
+    if (search->found || !*search->build_id || !servers || !*servers)
+        return;
+    if (!is_loaded) {
+        is_loaded = true;
+        void *library = dlopen("libdebuginfod.so.1", RTLD_NOW);
+        void *(*begin)(void) = library ? dlsym(library, "debuginfod_begin") : NULL;
+        find = library ? dlsym(library, "debuginfod_find_debuginfo") : NULL;
+        client = begin && find ? begin() : NULL;
+        if (!client)
+            log_warning("DEBUGINFOD_URLS is set, but its client cannot be loaded; install libdebuginfod1");
+    }
+    if (!client)
+        return;
+    log_progress("asking debuginfod for %s", search->build_id);
+    char *path = NULL;
+    int fd = find(client, search->build_id, 0, &path);
+    consider(search, fd, path);
+}
+
+struct mapped_elf *debug_search_separate(struct binary *binary, char **path)
+{
+    struct search search = {.root = binary->root, .build_id = binary->build_id};
+    try_build_id(&search);
+    const char *link = binary->image ? NULL : dwelf_elf_gnu_debuglink(binary->elf, &search.checksum);
+    if (link) {
+        g_autofree char *whole_path = g_canonicalize_filename(binary->path, NULL);
+        g_autofree char *folder = g_path_get_dirname(whole_path);
+        if (strcmp(link, binary_name(binary)) != 0)
+            try_path(&search, g_build_filename(folder, link, NULL));
+        try_path(&search, g_build_filename(folder, ".debug", link, NULL));
+        try_path(&search, g_build_filename(DEBUG_FOLDER, folder, link, NULL));
+    }
+    try_debuginfod(&search);
+    *path = search.path;
+    return search.found;
+}
+
+struct mapped_elf *debug_search_shared(struct binary *binary, const char *referrer, const char *name,
+                                       const char *build_id)
+{
+    if (!*build_id)
+        return NULL;
+    struct search search = {.root = binary->root, .build_id = build_id};
+    g_autofree char *folder = g_path_get_dirname(referrer);
+    try_path(&search, g_path_is_absolute(name) ? g_strdup(name) : g_build_filename(folder, name, NULL));
+    try_build_id(&search);
+    try_debuginfod(&search);
+    g_free(search.path);
+    return search.found;
+}

@@ -1,0 +1,22 @@
+/* What reading ELF files needs to know about the CPU. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+extern const uint16_t machine_number; /* e_machine */
+
+struct relocation_kind {
+    size_t size; /* of the field; 0 for a kind that CFI and DWARF addresses do not use */
+    bool is_relative;
+};
+
+struct relocation_kind machine_relocation_kind(uint32_t type);
+
+enum {
+    MACHINE_STUB_SIZE = 16
+};
+
+/* The GOT slot through which the PLT stub at `address` jumps. */
+bool machine_stub_slot(const uint8_t *code, size_t size, uint64_t address, uint64_t *slot);

@@ -1,0 +1,127 @@
+#include "symbols/names.h"
+
+#include <glib.h>
+#include <setjmp.h>
+#include <string.h>
+
+#define HAVE_DECL_BASENAME 1 /* or libiberty declares it against glibc */
+#include <libiberty/demangle.h>
+
+enum {
+    /* Mangled names refer back to their own parts, so a short one can stand for gigabytes. */
+    MAX_DEMANGLED_BYTES = 16 << 10
+};
+
+/* What gcc and LLVM append, each with a number or without. */
+static const struct {
+    const char *text;
+    enum name_part part;
+    bool needs_number;
+} suffixes[] = {
+    {".cold", PART_COLD, false},        {".__part", PART_COLD, true},     {".part", PART_SPLIT, true},
+    {".isra", PART_CLONE, true},        {".constprop", PART_CLONE, true}, {".clone", PART_CLONE, true},
+    {".argprom", PART_CLONE, false},    {".argelim", PART_CLONE, false},  {".specialized", PART_CLONE, true},
+    {".lto_priv", PART_WHOLE, true},    {".llvm", PART_WHOLE, true},      {".__uniq", PART_WHOLE, true},
+    {".localalias", PART_WHOLE, false},
+};
+
+static bool strip_suffix(const char *name, size_t *length, enum name_part *part)
+{
+    size_t end = *length;
+    while (end && g_ascii_isdigit(name[end - 1]))
+        end--;
+    bool has_number = end < *length && end && name[end - 1] == '.';
+    end = has_number ? end - 1 : *length;
+    for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
+        size_t size = strlen(suffixes[i].text);
+        if (end > size && memcmp(name + end - size, suffixes[i].text, size) == 0 &&
+            (has_number || !suffixes[i].needs_number)) {
+            *length = end - size;
+            *part = MAX(*part, suffixes[i].part);
+            return true;
+        }
+    }
+    return false;
+}
+
+static size_t stem_length(const char *name, enum name_part *part)
+{
+    size_t length = strlen(name);
+    *part = PART_WHOLE;
+    if (memchr(name, '.', length))
+        while (strip_suffix(name, &length, part))
+            continue;
+    return length;
+}
+
+enum name_part name_part_of(const char *linker_name)
+{
+    enum name_part part;
+    stem_length(linker_name, &part);
+    return part;
+}
+
+bool name_is_mangled(const char *linker_name)
+{
+    return linker_name[0] == '_' && (linker_name[1] == 'Z' || linker_name[1] == 'R');
+}
+
+struct demangling {
+    GString *text;
+    jmp_buf too_long;
+};
+
+static void append_piece(const char *piece, size_t size, void *user)
+{
+    struct demangling *demangling = user;
+    if (demangling->text->len + size > MAX_DEMANGLED_BYTES)
+        longjmp(demangling->too_long, 1);
+    g_string_append_len(demangling->text, piece, size);
+}
+
+typedef int demangler(const char *name, int options, demangle_callbackref append, void *user);
+
+static bool demangle_with(demangler *demangle, const char *name, int options, GString *text)
+{
+    struct demangling demangling = {.text = g_string_truncate(text, 0)};
+    if (setjmp(demangling.too_long))
+        return false;
+    return demangle(name, options, append_piece, &demangling);
+}
+
+/* Nobody writes the [abi:cxx11] of a function that returns a std::string. */
+static void erase_abi_tags(GString *text)
+{
+    for (const char *tag, *end; (tag = strstr(text->str, "[abi:")) && (end = strchr(tag, ']'));)
+        g_string_erase(text, tag - text->str, end + 1 - tag);
+}
+
+static char *readable_name(const char *linker_name, int options)
+{
+    enum name_part part;
+    g_autofree char *stem = g_strndup(linker_name, stem_length(linker_name, &part));
+    if (!name_is_mangled(stem))
+        return g_steal_pointer(&stem);
+    /* Rust first: its older names are valid C++ ones too. */
+    g_autoptr(GString) text = g_string_new(NULL);
+    if (!demangle_with(rust_demangle_callback, stem, 0, text)) {
+        /* A suffix that remains, such as .resolver, marks a different function. */
+        const char *suffix = strchrnul(stem, '.');
+        g_autofree char *mangled = g_strndup(stem, suffix - stem);
+        if (!demangle_with(cplus_demangle_v3_callback, mangled, options, text))
+            return g_steal_pointer(&stem);
+        erase_abi_tags(text);
+        g_string_append(text, suffix);
+    }
+    return g_strdup(text->str);
+}
+
+char *name_bare(const char *linker_name)
+{
+    return readable_name(linker_name, 0);
+}
+
+char *name_with_parameters(const char *linker_name)
+{
+    return readable_name(linker_name, DMGL_PARAMS | DMGL_RET_DROP);
+}

@@ -1,0 +1,19 @@
+/* Small questions about any ELF file that libelf leaves to its callers. */
+#pragma once
+
+#include <gelf.h>
+
+#include "base/cursor.h"
+
+/* The first section of this name that has bytes in the file, or NULL. */
+Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *header);
+
+/* The same for ".debug_" and `suffix`, also under the older name for compressed ones. */
+bool has_debug_section(Elf *elf, const char *suffix);
+
+/* A section's bytes, decompressed. The cursor is empty if the section is NULL or cannot be read. */
+struct cursor section_bytes(Elf_Scn *section);
+
+/* Hexadecimal, or empty. Caller frees. */
+char *build_id_of(Elf *elf);
+char *build_id_text(const uint8_t *bytes, size_t size);
