@@ -17,8 +17,8 @@ enum action {
 };
 
 /* GDB's layout with Android's first extension. */
-struct entry {
-    struct entry *next, *previous;
+struct code_entry {
+    struct code_entry *next, *previous;
     const void *file;
     uint64_t size;
     uint64_t timestamp;
@@ -26,7 +26,7 @@ struct entry {
 
 struct descriptor {
     uint32_t version, action;
-    struct entry *relevant, *first;
+    struct code_entry *relevant, *first;
     char magic[8];
     uint32_t flags, descriptor_size, entry_size;
     uint32_t sequence; /* odd during a change */
@@ -34,7 +34,7 @@ struct descriptor {
 };
 
 struct item {
-    struct entry entry;
+    struct code_entry entry;
     const void *key;
     void *owned_file;
 };
@@ -48,7 +48,7 @@ struct list {
 #define EMPTY_DESCRIPTOR                                                                                               \
     {                                                                                                                  \
         .version = 1, .magic = {'A', 'n', 'd', 'r', 'o', 'i', 'd', '1'}, .descriptor_size = sizeof(struct descriptor), \
-        .entry_size = sizeof(struct entry), .timestamp = 1                                                             \
+        .entry_size = sizeof(struct code_entry), .timestamp = 1                                                        \
     }
 
 static struct descriptor code_descriptor = EMPTY_DESCRIPTOR;
@@ -110,7 +110,7 @@ static void begin_change(struct descriptor *descriptor)
     descriptor->timestamp = time_ns > descriptor->timestamp ? time_ns : descriptor->timestamp + 1;
 }
 
-static void end_change(struct list *list, enum action action, struct entry *entry)
+static void end_change(struct list *list, enum action action, struct code_entry *entry)
 {
     list->descriptor->relevant = entry;
     list->descriptor->action = action;
@@ -118,7 +118,7 @@ static void end_change(struct list *list, enum action action, struct entry *entr
     list->notify();
 }
 
-static void link_entry(struct list *list, struct entry *entry)
+static void link_entry(struct list *list, struct code_entry *entry)
 {
     struct descriptor *descriptor = list->descriptor;
     begin_change(descriptor);
@@ -130,7 +130,7 @@ static void link_entry(struct list *list, struct entry *entry)
     end_change(list, ACTION_REGISTER, entry);
 }
 
-static void unlink_entry(struct list *list, struct entry *entry)
+static void unlink_entry(struct list *list, struct code_entry *entry)
 {
     begin_change(list->descriptor);
     *(entry->previous ? &entry->previous->next : &list->descriptor->first) = entry->next;
@@ -153,7 +153,7 @@ static void item_free(struct item *item)
     free(item);
 }
 
-static bool same_file(const struct entry *a, const struct entry *b)
+static bool same_file(const struct code_entry *a, const struct code_entry *b)
 {
     return a->size == b->size && (a->file == b->file || memcmp(a->file, b->file, a->size) == 0);
 }
