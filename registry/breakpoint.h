@@ -22,6 +22,7 @@ struct breakpoint {
     uint64_t hit_count;
     uint64_t ignore_count; /* how many more hits pass without a stop */
     bool one_shot;
+    bool is_spent; /* a one-shot that has stopped a thread */
 };
 
 void breakpoint_init(struct breakpoint *breakpoint, uint64_t id, const char *text, enum breakpoint_action action);

@@ -66,6 +66,8 @@ struct registry_change {
 typedef void registry_observer(void *user, const struct registry_change *change);
 
 struct registry *registry_create(void);
+
+/* Removes each context first, of which the observers that are left are told. */
 void registry_destroy(struct registry *registry);
 uint64_t registry_next_id(struct registry *registry);
 
@@ -117,5 +119,6 @@ void registry_remove_module(struct registry *registry, struct context *context, 
 /* Gives a forked child the modules and the present regions of its parent. */
 void registry_inherit(struct registry *registry, struct context *child, const struct context *parent);
 
-/* A new array of the context's modules, ordered by id. */
+/* New arrays of the context's modules and invocations, ordered by id. */
 GPtrArray *context_modules(const struct context *context);
+GPtrArray *context_invocations(const struct context *context);

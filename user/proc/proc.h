@@ -32,6 +32,9 @@ bool proc_check_mount(GError **error);
 GArray *proc_list_processes(GError **error);
 GArray *proc_list_threads(pid_t pid, GError **error);
 
+/* What the kernel appends to the path of a file that has none any more. */
+#define PROC_DELETED_SUFFIX " (deleted)"
+
 struct proc_mapping {
     uint64_t start, end, offset;
     dev_t device;
