@@ -1,5 +1,6 @@
 #include "symbols/names.h"
 
+#include <fnmatch.h>
 #include <glib.h>
 #include <setjmp.h>
 #include <string.h>
@@ -124,4 +125,37 @@ char *name_bare(const char *linker_name)
 char *name_with_parameters(const char *linker_name)
 {
     return readable_name(linker_name, DMGL_PARAMS | DMGL_RET_DROP);
+}
+
+/* "Box<int>::get<long>" becomes "Box::get", and Rust's "sum::<u8>" becomes "sum". */
+static char *without_template_arguments(const char *name)
+{
+    GString *plain = g_string_new(NULL);
+    size_t depth = 0;
+    for (const char *at = name; *at; at++) {
+        bool is_operator = g_str_has_suffix(plain->str, "operator") || g_str_has_suffix(plain->str, "operator<");
+        if (*at == '<' && (depth || (plain->len && !is_operator))) {
+            if (!depth++ && (g_str_has_suffix(plain->str, "::") || g_str_has_suffix(plain->str, " ")))
+                g_string_truncate(plain, plain->len - (at[-1] == ':' ? 2 : 1));
+        } else if (depth) {
+            depth -= *at == '>' && at[-1] != '-';
+        } else {
+            g_string_append_c(plain, *at);
+        }
+    }
+    return g_string_free(plain, false);
+}
+
+/* Names such as "operator[]" and Go's "main.(*T).f" look like globs, and still stand for themselves. */
+static bool matches_as_written(const char *pattern, const char *name)
+{
+    return strcmp(pattern, name) == 0 || (strpbrk(pattern, "*?[") && fnmatch(pattern, name, FNM_NOESCAPE) == 0);
+}
+
+bool name_matches(const char *pattern, const char *bare_name)
+{
+    if (matches_as_written(pattern, bare_name))
+        return true;
+    g_autofree char *plain = strchr(bare_name, '<') ? without_template_arguments(bare_name) : NULL;
+    return plain && matches_as_written(pattern, plain);
 }

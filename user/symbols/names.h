@@ -20,3 +20,6 @@ char *name_bare(const char *linker_name);
 
 /* The same with a C++ function's parameters, which tell overloads apart: "ns::Parser::next(int)". Caller frees. */
 char *name_with_parameters(const char *linker_name);
+
+/* Whether a name or glob that a user typed stands for a bare name. "max" stands for "max<int>" too. */
+bool name_matches(const char *pattern, const char *bare_name);

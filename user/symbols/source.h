@@ -18,6 +18,15 @@ const struct source_frame *source_frames_at(struct binary *binary, uint64_t addr
 /* The unit that covers an address, also where .debug_aranges is missing or incomplete. */
 bool source_unit_at(struct binary *binary, uint64_t address, Dwarf_Die *unit);
 
+/* The DW_TAG_subprogram that covers an address. */
+bool source_function_at(struct binary *binary, uint64_t address, Dwarf_Die *function);
+
+/* The bare name of a subprogram or an inlined copy, or NULL. */
+const char *source_function_name(struct binary *binary, Dwarf_Die *function);
+
+/* A file as a unit's line table names it, made absolute where the unit says where it was compiled. */
+const char *source_path(struct binary *binary, Dwarf_Die *unit, const char *file);
+
 /* A new array of Dwarf_Die: the blocks and inlined copies around an address, innermost first, then the subprogram. */
 GArray *source_scopes_at(struct binary *binary, uint64_t address);
 

@@ -1,0 +1,138 @@
+#include "symbols/dies.h"
+
+#include <dwarf.h>
+#include <glib.h>
+
+#include "symbols/names.h"
+
+enum {
+    MAX_REFERENCE_CHAIN = 16
+};
+
+void dies_walk(Dwarf_Die *root, die_visitor *visit, void *user)
+{
+    Dwarf_Die path[DIES_MAX_DEPTH];
+    path[0] = *root;
+    size_t depth = dwarf_child(root, &path[1]) == 0;
+    /* Entries lie in the order of the walk. One that does not comes from a false DW_AT_sibling. */
+    for (const char *last = root->addr; depth && (const char *)path[depth].addr > last;) {
+        last = path[depth].addr;
+        if (visit(path, depth, user) && depth + 1 < DIES_MAX_DEPTH &&
+            dwarf_child(&path[depth], &path[depth + 1]) == 0) {
+            depth++;
+            continue;
+        }
+        while (depth && dwarf_siblingof(&path[depth], &path[depth]) != 0)
+            depth--;
+    }
+}
+
+bool dies_next_unit(Dwarf *dwarf, Dwarf_CU **unit, Dwarf_Die *root)
+{
+    uint8_t type;
+    while (dwarf_get_units(dwarf, *unit, unit, NULL, &type, root, NULL) == 0)
+        if ((type == DW_UT_compile || type == DW_UT_skeleton) && root->addr &&
+            (dwarf_hasattr(root, DW_AT_low_pc) || dwarf_hasattr(root, DW_AT_ranges)))
+            return true;
+    return false;
+}
+
+uint64_t die_number(Dwarf_Die *die, unsigned attribute)
+{
+    Dwarf_Attribute storage;
+    Dwarf_Word number;
+    return dwarf_formudata(dwarf_attr_integrate(die, attribute, &storage), &number) == 0 ? number : 0;
+}
+
+const char *die_file(Dwarf_Die *die, unsigned attribute)
+{
+    Dwarf_Attribute found;
+    Dwarf_Word index;
+    Dwarf_Die unit;
+    Dwarf_Half version;
+    Dwarf_Files *files;
+    /* The index counts in the table of the unit that has the attribute, which under LTO is not the entry's own. */
+    if (dwarf_formudata(dwarf_attr_integrate(die, attribute, &found), &index) != 0 ||
+        !dwarf_cu_die(found.cu, &unit, &version, NULL, NULL, NULL, NULL, NULL) || (index == 0 && version < 5) ||
+        dwarf_getsrcfiles(&unit, &files, NULL) != 0)
+        return NULL;
+    return dwarf_filesrc(files, index, NULL, NULL);
+}
+
+Dwarf_Die die_declaration(Dwarf_Die *function)
+{
+    Dwarf_Die die = *function, next;
+    Dwarf_Attribute storage;
+    for (int i = 0; i < MAX_REFERENCE_CHAIN; i++) {
+        Dwarf_Attribute *reference =
+            dwarf_attr(&die, DW_AT_abstract_origin, &storage) ?: dwarf_attr(&die, DW_AT_specification, &storage);
+        if (!dwarf_formref_die(reference, &next))
+            break;
+        die = next;
+    }
+    return die;
+}
+
+const char *die_linkage_name(Dwarf_Die *function)
+{
+    Dwarf_Attribute storage;
+    return dwarf_formstring(dwarf_attr_integrate(function, DW_AT_linkage_name, &storage)
+                                ?: dwarf_attr_integrate(function, DW_AT_MIPS_linkage_name, &storage));
+}
+
+static bool find_child_around(Dwarf_Die *parent, const void *entry, Dwarf_Die *child)
+{
+    if (dwarf_child(parent, child) != 0)
+        return false;
+    for (Dwarf_Die next; dwarf_siblingof(child, &next) == 0 && (const char *)next.addr <= (const char *)entry;)
+        *child = next;
+    return true;
+}
+
+static void append_scope(GString *name, Dwarf_Die *scope)
+{
+    const char *own = dwarf_diename(scope);
+    switch (dwarf_tag(scope)) {
+    case DW_TAG_namespace:
+        g_string_append_printf(name, "%s::", own ?: "(anonymous namespace)");
+        break;
+    case DW_TAG_class_type:
+    case DW_TAG_structure_type:
+    case DW_TAG_union_type:
+    case DW_TAG_subprogram:
+        g_string_append_printf(name, "%s::", own ?: "{unnamed}");
+        break;
+    default:
+        break;
+    }
+}
+
+static bool has_scopes(Dwarf_Die *function)
+{
+    Dwarf_Die unit;
+    int language = dwarf_diecu(function, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
+    return language != DW_LANG_C89 && language != DW_LANG_C && language != DW_LANG_C99 && language != DW_LANG_C11 &&
+           language != DW_LANG_Go;
+}
+
+char *die_function_name(Dwarf_Die *function)
+{
+    const char *linkage_name = die_linkage_name(function), *own = dwarf_diename(function);
+    if (linkage_name && (name_is_mangled(linkage_name) || !own))
+        return name_bare(linkage_name);
+    /* A function that other files see and that is not mangled is extern "C", in whichever namespace. */
+    if (!own || !has_scopes(function) || (linkage_name && dwarf_hasattr_integrate(function, DW_AT_external)))
+        return g_strdup(own);
+    /* gcc gives no linkage name to what is local to a file, so the name comes from the scopes around it. */
+    GString *name = g_string_new(NULL);
+    Dwarf_Die declaration = die_declaration(function), parent, scope;
+    if (dwarf_diecu(&declaration, &parent, NULL, NULL)) {
+        for (size_t depth = 0; depth < DIES_MAX_DEPTH && find_child_around(&parent, declaration.addr, &scope) &&
+                               scope.addr != declaration.addr;
+             depth++) {
+            append_scope(name, &scope);
+            parent = scope;
+        }
+    }
+    return g_string_free(g_string_append(name, own), false);
+}
