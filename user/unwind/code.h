@@ -1,0 +1,23 @@
+/* What the instructions themselves say about a frame, for code that has no CFI. */
+#pragma once
+
+#include "base/memory.h"
+#include "unwind/rule.h"
+
+struct rule code_rule_in_file(const struct memory *code, uint64_t pc, bool is_return);
+
+/* `code` may be NULL, and the function's size 0 if it is not known. This reads as little as it can. */
+struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
+                                   uint64_t function_size);
+
+/* Also true if the code cannot be read. */
+bool code_may_follow_call(const struct memory *code, uint64_t address);
+
+/* Whether `address` is in the instructions at a file's entry point with which a process begins. */
+bool code_is_process_entry(const struct memory *code, uint64_t entry, uint64_t address);
+
+bool code_is_goroutine_exit(const struct memory *code, uint64_t return_address);
+bool code_is_signal_return(const struct memory *code, uint64_t pc);
+
+/* The interrupted registers, from the signal frame at `sp`. */
+bool signal_frame_read(const struct memory *stack, uint64_t sp, struct registers *registers);

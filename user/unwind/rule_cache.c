@@ -1,0 +1,139 @@
+#include "unwind/rule_cache.h"
+
+#include "symbols/symbol_table.h"
+#include "unwind/cfi.h"
+#include "unwind/code.h"
+
+enum {
+    FIRST_BITS = 4, /* a process may have many thousands of small JIT objects */
+    MOST_BITS = 19, /* at 16 MiB the cache starts afresh */
+};
+
+struct slot {
+    uint64_t key; /* 0 if free */
+    struct rule rule;
+};
+
+/* Open addressing with the rules in place: this lookup is most of what a frame costs. */
+struct rule_cache {
+    struct memory code;
+    struct binary *binary;
+    struct slot *slots;
+    unsigned bits;
+    size_t used;
+    struct arena rows;
+};
+
+static size_t read_code(const struct memory *memory, uint64_t address, void *buffer, size_t size)
+{
+    return binary_read(((const struct rule_cache *)memory)->binary, address, buffer, size);
+}
+
+static void cache_destroy(void *attachment)
+{
+    struct rule_cache *cache = attachment;
+    arena_deinit(&cache->rows);
+    g_free(cache->slots);
+    g_free(cache);
+}
+
+struct rule_cache *rule_cache_of(struct binary *binary)
+{
+    static const char key;
+    struct rule_cache *cache = binary_attachment(binary, &key);
+    if (!cache) {
+        cache = g_new(struct rule_cache, 1);
+        *cache = (struct rule_cache){{read_code}, binary, g_new0(struct slot, 1 << FIRST_BITS), .bits = FIRST_BITS};
+        binary_attach(binary, &key, cache, cache_destroy);
+    }
+    return cache;
+}
+
+static struct slot *slot_for(const struct rule_cache *cache, uint64_t key)
+{
+    size_t index = key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - cache->bits);
+    while (cache->slots[index].key && cache->slots[index].key != key)
+        index = (index + 1) & (((size_t)1 << cache->bits) - 1);
+    return &cache->slots[index];
+}
+
+static void make_room(struct rule_cache *cache)
+{
+    size_t count = (size_t)1 << cache->bits;
+    if (cache->used < count / 2)
+        return;
+    if (cache->bits == MOST_BITS) {
+        memset(cache->slots, 0, count * sizeof *cache->slots);
+        arena_reset(&cache->rows);
+        cache->used = 0;
+        return;
+    }
+    g_autofree struct slot *old = cache->slots;
+    cache->slots = g_new0(struct slot, 2 * count);
+    cache->bits++;
+    for (size_t i = 0; i < count; i++)
+        if (old[i].key)
+            *slot_for(cache, old[i].key) = old[i];
+}
+
+/* Go's CFI knows neither where a stack begins, nor that some functions move to another one. */
+static bool find_go_boundary(struct binary *binary, uint64_t address, bool is_return, struct rule *rule)
+{
+    static const struct {
+        const char *name;
+        enum rule_kind kind;
+        bool only_in_call;
+    } boundaries[] = {
+        {"runtime.goexit", RULE_ROOT, false},    {"runtime.mstart", RULE_ROOT, false},
+        {"runtime.rt0_go", RULE_ROOT, false},    {"runtime.mcall", RULE_ROOT, true},
+        {"runtime.morestack", RULE_NONE, true},  {"runtime.systemstack", RULE_NONE, true},
+        {"runtime.asmcgocall", RULE_NONE, true},
+    };
+    const struct symbol *function = binary_function_at(binary, address);
+    for (size_t i = 0; function && i < G_N_ELEMENTS(boundaries); i++) {
+        if (!g_str_has_prefix(function->name, boundaries[i].name) || (boundaries[i].only_in_call && !is_return))
+            continue;
+        const char *suffix = function->name + strlen(boundaries[i].name);
+        if (!*suffix || g_str_equal(suffix, ".abi0")) {
+            *rule = (struct rule){.kind = boundaries[i].kind};
+            return true;
+        }
+    }
+    return false;
+}
+
+static struct rule work_out(struct rule_cache *cache, uint64_t pc, bool is_return, bool is_generated)
+{
+    struct rule rule = {.kind = RULE_NONE};
+    if (!is_generated && code_is_signal_return(&cache->code, pc))
+        return (struct rule){.kind = RULE_SIGNAL_RETURN};
+    if (!is_generated && binary_is_go(cache->binary)) {
+        if (is_return && code_is_goroutine_exit(&cache->code, pc))
+            return (struct rule){.kind = RULE_ROOT};
+        if (find_go_boundary(cache->binary, pc - is_return, is_return, &rule))
+            return rule;
+    }
+    if (cfi_rule(cache->binary, pc - is_return, &cache->rows, &rule) || is_generated)
+        return rule;
+    if (code_is_process_entry(&cache->code, binary_entry(cache->binary), pc - is_return))
+        return (struct rule){.kind = RULE_ROOT};
+    return code_rule_in_file(&cache->code, pc, is_return);
+}
+
+const struct rule *rule_cache_find(struct rule_cache *cache, uint64_t pc, bool is_return, bool is_generated)
+{
+    uint64_t key = pc << 2 | is_return << 1 | 1;
+    struct slot *slot = slot_for(cache, key);
+    if (G_UNLIKELY(!slot->key)) {
+        make_room(cache);
+        slot = slot_for(cache, key);
+        *slot = (struct slot){key, work_out(cache, pc, is_return, is_generated)};
+        cache->used++;
+    }
+    return &slot->rule;
+}
+
+const struct memory *rule_cache_code(const struct rule_cache *cache)
+{
+    return &cache->code;
+}

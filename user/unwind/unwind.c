@@ -1,0 +1,247 @@
+#include "unwind/unwind.h"
+
+#include "unwind/cfi.h"
+#include "unwind/code.h"
+#include "unwind/rule_cache.h"
+
+enum {
+    WORD = sizeof(uint64_t),
+    RECENT_CODE_COUNT = 8,
+    UPROBES_PAGE_WORDS = 4, /* how far up the stack a return address is looked for from that page */
+};
+
+#define BIT(number) (UINT32_C(1) << (number))
+
+struct code {
+    struct unwind_code is;
+    struct rule_cache *rules; /* NULL without a binary */
+};
+
+struct walk {
+    const struct unwind_request *request;
+    struct registers registers;
+    /* Registers whose `value` is still the address at which they are saved. Few are ever needed, so few are read. */
+    uint32_t unread;
+    uint32_t preserved;
+    bool is_return;
+    struct code recent[RECENT_CODE_COUNT];
+    unsigned found_count, last_used;
+    enum unwind_end end;
+};
+
+static bool stop(struct walk *walk, enum unwind_end end)
+{
+    walk->end = end;
+    return false;
+}
+
+static bool covers(const struct code *code, uint64_t address)
+{
+    return address >= code->is.start && address < code->is.end;
+}
+
+/* The answer lasts until the next call. */
+static const struct code *find_code(struct walk *walk, uint64_t address)
+{
+    if (covers(&walk->recent[walk->last_used], address))
+        return &walk->recent[walk->last_used];
+    for (unsigned i = 0; i < MIN(walk->found_count, RECENT_CODE_COUNT); i++)
+        if (covers(&walk->recent[i], address))
+            return &walk->recent[walk->last_used = i];
+    struct unwind_code found = {0};
+    if (!walk->request->find_code(walk->request->user, address, &found))
+        return NULL;
+    walk->last_used = walk->found_count++ % RECENT_CODE_COUNT;
+    walk->recent[walk->last_used] = (struct code){found, found.binary ? rule_cache_of(found.binary) : NULL};
+    return &walk->recent[walk->last_used];
+}
+
+static bool read_word(const struct walk *walk, uint64_t address, uint64_t *word)
+{
+    return memory_read(walk->request->stack, address, word, WORD);
+}
+
+static bool need_register(struct walk *walk, unsigned number)
+{
+    if (!(walk->unread & BIT(number)))
+        return registers_know(&walk->registers, number) || stop(walk, UNWIND_NO_RULE);
+    walk->unread &= ~BIT(number);
+    if (read_word(walk, walk->registers.value[number], &walk->registers.value[number]))
+        return true;
+    walk->registers.known &= ~BIT(number);
+    return stop(walk, UNWIND_UNREADABLE_STACK);
+}
+
+static void read_saved_registers(struct walk *walk)
+{
+    while (walk->unread)
+        need_register(walk, __builtin_ctz(walk->unread));
+}
+
+/* `trusted` are the registers of which the rule can say whether they were saved. */
+static bool step_by_offsets(struct walk *walk, const struct rule *rule, uint32_t trusted, struct unwind_frame *frame)
+{
+    struct registers *registers = &walk->registers;
+    if (!need_register(walk, rule->base))
+        return false;
+    uint64_t frame_address = frame->frame_address = registers->value[rule->base] + rule->offset;
+    if (frame_address == registers->value[REGISTER_SP])
+        return stop(walk, UNWIND_NO_RULE);
+    if (!read_word(walk, frame_address - WORD, &registers->value[REGISTER_PC]))
+        return stop(walk, UNWIND_UNREADABLE_STACK);
+    registers->value[REGISTER_SP] = frame_address;
+    uint32_t saved = 0;
+    for (unsigned i = 0; i < PRESERVED_COUNT; i++)
+        if (rule->saved[i]) {
+            registers->value[preserved_registers[i]] = frame_address + rule->saved[i];
+            saved |= BIT(preserved_registers[i]);
+        }
+    registers->known = (registers->known & trusted) | saved | BIT(REGISTER_PC) | BIT(REGISTER_SP);
+    walk->unread = (walk->unread & trusted) | saved;
+    walk->is_return = true;
+    return true;
+}
+
+static bool step_by_frame_pointer(struct walk *walk, struct unwind_frame *frame)
+{
+    static const struct rule rule = {RULE_OFFSETS, REGISTER_FP, .saved = {-2 * WORD}, .offset = 2 * WORD};
+    if (!need_register(walk, REGISTER_FP))
+        return false;
+    uint64_t fp = walk->registers.value[REGISTER_FP];
+    if (fp < walk->registers.value[REGISTER_SP] || fp % WORD)
+        return stop(walk, UNWIND_NO_RULE);
+    return step_by_offsets(walk, &rule, 0, frame);
+}
+
+static bool step_by_expressions(struct walk *walk, const struct cfi_row *row, struct unwind_frame *frame)
+{
+    read_saved_registers(walk);
+    struct cfi_frame callee = {.registers = &walk->registers, .stack = walk->request->stack};
+    struct registers caller = walk->registers;
+    if (!cfi_find_frame_address(&callee, row))
+        return stop(walk, callee.met_unreadable ? UNWIND_UNREADABLE_STACK : UNWIND_NO_RULE);
+    caller.value[REGISTER_SP] = frame->frame_address = callee.frame_address;
+    caller.known = (caller.known & walk->preserved) | BIT(REGISTER_SP);
+    for (unsigned i = 0; i < REGISTER_COUNT; i++) {
+        if (!row->registers[i].count)
+            continue;
+        caller.known &= ~BIT(i);
+        if (cfi_recover(&callee, row->registers[i], &caller.value[i]))
+            caller.known |= BIT(i);
+    }
+    if (!registers_know(&caller, REGISTER_PC) || !registers_know(&caller, REGISTER_SP))
+        return stop(walk, callee.met_unreadable ? UNWIND_UNREADABLE_STACK : UNWIND_NO_RULE);
+    walk->registers = caller;
+    walk->is_return = !row->is_signal_frame;
+    frame->is_return &= !row->is_signal_frame;
+    return true;
+}
+
+static bool step_out_of_signal(struct walk *walk, struct unwind_frame *frame)
+{
+    frame->is_return = false; /* no call came before it */
+    if (!signal_frame_read(walk->request->stack, walk->registers.value[REGISTER_SP], &walk->registers))
+        return stop(walk, UNWIND_UNREADABLE_STACK);
+    frame->frame_address = walk->registers.value[REGISTER_SP];
+    walk->unread = 0;
+    walk->is_return = false;
+    return true;
+}
+
+static bool passes_test(struct walk *walk, const struct rule *guess)
+{
+    uint64_t address;
+    if (!read_word(walk, walk->registers.value[REGISTER_SP] + guess->offset - WORD, &address))
+        return false;
+    const struct code *code = find_code(walk, address - 1);
+    if (!code || guess->kind == RULE_IF_CODE)
+        return code;
+    if (!code->rules || code->is.is_generated)
+        return code_may_follow_call(walk->request->text, address);
+    return code_may_follow_call(rule_cache_code(code->rules), address - code->is.bias);
+}
+
+static bool step_by_guess(struct walk *walk, struct rule guess, struct unwind_frame *frame)
+{
+    return passes_test(walk, &guess) ? step_by_offsets(walk, &guess, BIT(REGISTER_FP), frame)
+                                     : step_by_frame_pointer(walk, frame);
+}
+
+/* The displaced instruction could come from anywhere, but most probes are near a function's entry or exit. */
+static bool step_out_of_uprobes_page(struct walk *walk, struct unwind_frame *frame)
+{
+    for (int words = 1; words <= UPROBES_PAGE_WORDS && !walk->is_return; words++) {
+        struct rule guess = {RULE_IF_AFTER_CALL, REGISTER_SP, .offset = words * WORD};
+        if (passes_test(walk, &guess))
+            return step_by_offsets(walk, &guess, BIT(REGISTER_FP), frame);
+    }
+    return stop(walk, UNWIND_NO_RULE);
+}
+
+static bool step(struct walk *walk, const struct code *code, struct unwind_frame *frame)
+{
+    if (code->is.is_uprobes_page)
+        return step_out_of_uprobes_page(walk, frame);
+    struct rule from_code;
+    const struct rule *rule =
+        code->rules ? rule_cache_find(code->rules, frame->pc - code->is.bias, walk->is_return, code->is.is_generated)
+                    : NULL;
+    if (!rule || (rule->kind == RULE_NONE && code->is.is_generated)) {
+        from_code = code_rule_in_generated(walk->request->text, frame->pc, walk->is_return, code->is.function_start,
+                                           code->is.function_size);
+        rule = &from_code;
+    }
+    switch (rule->kind) {
+    case RULE_OFFSETS:
+        return step_by_offsets(walk, rule, walk->preserved, frame);
+    case RULE_EXPRESSIONS:
+        return step_by_expressions(walk, rule->row, frame);
+    case RULE_SIGNAL_RETURN:
+        return step_out_of_signal(walk, frame);
+    case RULE_FRAME_POINTER:
+        return step_by_frame_pointer(walk, frame);
+    case RULE_IF_CODE:
+    case RULE_IF_AFTER_CALL:
+        return step_by_guess(walk, *rule, frame);
+    default:
+        return stop(walk, rule->kind == RULE_ROOT ? UNWIND_ROOT : UNWIND_NO_RULE);
+    }
+}
+
+enum unwind_end unwind(const struct unwind_request *request, struct unwind_frame *frames, size_t *count)
+{
+    struct walk walk = {.request = request, .registers = *request->registers, .is_return = request->starts_at_return};
+    for (unsigned i = 0; i < PRESERVED_COUNT; i++)
+        walk.preserved |= BIT(preserved_registers[i]);
+    for (*count = 0; *count < UNWIND_MAX_FRAMES;) {
+        uint64_t pc = walk.registers.value[REGISTER_PC];
+        const struct code *code = find_code(&walk, pc - walk.is_return);
+        /* A word of the stack that leads nowhere is no frame, but the place where a thread really was is one. */
+        if (!code && *count && walk.is_return)
+            return UNWIND_UNMAPPED_CODE;
+        if (request->all_registers) {
+            read_saved_registers(&walk);
+            request->all_registers[*count] = walk.registers;
+            walk.registers.vectors = NULL;
+        }
+        struct unwind_frame *frame = &frames[(*count)++];
+        *frame = (struct unwind_frame){.pc = pc, .owner = code ? code->is.owner : NULL, .is_return = walk.is_return};
+        if (!code)
+            return UNWIND_UNMAPPED_CODE;
+        if (!step(&walk, code, frame))
+            return walk.end;
+    }
+    return UNWIND_TOO_DEEP;
+}
+
+const char *unwind_end_reason(enum unwind_end end)
+{
+    static const char *const reasons[UNWIND_END_COUNT] = {
+        [UNWIND_ROOT] = "reached the root",
+        [UNWIND_NO_RULE] = "no unwind rule",
+        [UNWIND_UNREADABLE_STACK] = "stack not readable",
+        [UNWIND_UNMAPPED_CODE] = "address outside any code",
+        [UNWIND_TOO_DEEP] = "too many frames",
+    };
+    return reasons[end];
+}
