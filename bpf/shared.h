@@ -34,6 +34,7 @@ enum site_role {
     SITE_EXIT,        /* a return instruction, or a uretprobe */
     SITE_TAIL_CALL,   /* a jump out of the function that is not followed */
     SITE_TAIL_FOLLOW, /* a jump to a function whose exits are sites of this one */
+    SITE_REENTRY,     /* a jump back to an entry, whose next hit is then no new call */
 };
 
 enum site_flags {
@@ -42,6 +43,7 @@ enum site_flags {
     SITE_AFTER_FOLLOW = 1 << 2, /* an exit of another function: it counts only after SITE_TAIL_FOLLOW */
     SITE_GO_STACK = 1 << 3,     /* the stack moves, so a frame is a goroutine and a depth */
     SITE_AFTER_RETURN = 1 << 4, /* a uretprobe: the thread is already back in the caller */
+    SITE_MAY_REPEAT = 1 << 5,   /* an entry that a SITE_REENTRY leads to */
 };
 
 enum probe_action {

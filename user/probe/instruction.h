@@ -9,6 +9,7 @@
 
 enum {
     INSTRUCTION_MAX_LENGTH = 15,
+    INSTRUCTION_LOCK_PREFIX = 0xf0,
     CALL_FRAME_DISTANCE = 8, /* from the stack pointer to the frame address, at an entry and at a return */
     NO_REGISTER = REGISTER_COUNT,
 };

@@ -126,7 +126,7 @@ static const char *refusal_of(const ZydisDecodedInstruction *raw, const uint8_t 
     if ((raw->attributes & ZYDIS_ATTRIB_IS_PRIVILEGED) || raw->meta.category == ZYDIS_CATEGORY_IO ||
         raw->meta.category == ZYDIS_CATEGORY_IOSTRINGOP)
         return "a privileged instruction";
-    if (has_prefix(raw, 0xf0))
+    if (has_prefix(raw, INSTRUCTION_LOCK_PREFIX))
         return "a locked instruction";
     if (has_prefix(raw, 0x26) || has_prefix(raw, 0x2e) || has_prefix(raw, 0x36) || has_prefix(raw, 0x3e))
         return "an instruction with a segment prefix";

@@ -45,12 +45,19 @@ struct site {
     struct variables variables; /* the arguments at an entry; the result, or nothing, at an exit */
 };
 
+struct refusal {
+    const char *name;
+    uint64_t address;
+    const char *reason;
+};
+
 /* Sites of one function at one address stand once. No sites and no refusals: nothing matched. */
 struct plan {
     struct binary *binary;
     GPtrArray *functions; /* struct plan_function, each with at least one site */
     GArray *sites;        /* struct site */
     GPtrArray *refusals;  /* lines: what matched but cannot be probed, and why */
+    GArray *refused;      /* struct refusal: the same, taken apart */
     GPtrArray *notices;   /* lines: what the user should know about the sites */
     struct arena arena;
 };

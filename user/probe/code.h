@@ -1,0 +1,49 @@
+/* A binary's machine code: the spans of its functions, their instructions, and their frames. */
+#pragma once
+
+#include "probe/instruction.h"
+#include "symbols/binary.h"
+
+struct span {
+    uint64_t start, end;
+};
+
+static inline bool span_holds(struct span span, uint64_t address)
+{
+    return address >= span.start && address < span.end;
+}
+
+/* The function or part around an address, by its symbol or else its unwind range. */
+bool code_span_at(struct binary *binary, uint64_t address, struct span *span);
+
+/* A new array of struct span: the executable segments. */
+GArray *code_segments(struct binary *binary);
+
+bool code_decode(struct binary *binary, uint64_t address, struct instruction *out);
+
+/* Whether decoding from the start of the span arrives at the address. A uprobe anywhere else corrupts the code. */
+bool code_starts_instruction(struct binary *binary, struct span span, uint64_t address);
+
+/* The frame address at an instruction is a register plus a distance; NO_REGISTER stands for any other rule. */
+struct frame_rule {
+    unsigned base;
+    int64_t distance;
+};
+
+bool code_frame_rule(struct binary *binary, uint64_t address, struct frame_rule *rule);
+
+/* Whether the CFI says that more than a return address is on the stack here, so that this is no call's edge. */
+bool code_has_frame(struct binary *binary, uint64_t address);
+
+/* Decodes a span from start to end. If it stops with `next` short of the end, the rest is not code. */
+struct sweep {
+    struct binary *binary;
+    uint64_t next, end;
+    uint64_t window_start;
+    size_t window_size;
+    uint8_t window[512];
+};
+
+void sweep_init(struct sweep *sweep, struct binary *binary, struct span span);
+bool sweep_next(struct sweep *sweep, struct instruction_outline *out);
+bool sweep_next_decoded(struct sweep *sweep, struct instruction *out);

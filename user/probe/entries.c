@@ -1,0 +1,194 @@
+#include "probe/entries.h"
+
+#include <string.h>
+
+#include "probe/ifunc.h"
+#include "probe/plan_notes.h"
+#include "symbols/names.h"
+#include "symbols/symbol_table.h"
+
+enum {
+    MAX_LABEL_NAMES = 8,
+    MAX_NOTICED_MATCHES = 64,
+};
+
+struct match {
+    const char *label;
+    struct span body;
+    bool follows_abi;
+    bool is_implementation;
+    GArray *family;
+};
+
+struct finder {
+    struct plan *plan;
+    const struct pattern *pattern;
+    struct entries *entries;
+    GArray *matches;
+};
+
+/* A compiler's suffix begins at the first dot. In Go's and Rust's names, dots are part of the name. */
+static GArray *family_of(struct finder *finder, const char *linker_name)
+{
+    bool keeps_dots = binary_is_go(finder->plan->binary) || strchr(linker_name, '$');
+    g_autofree char *key = g_strndup(linker_name, strcspn(linker_name, keeps_dots ? "" : "."));
+    GArray *family = g_hash_table_lookup(finder->entries->families, key);
+    if (!family) {
+        family = g_array_sized_new(false, false, sizeof(struct span), 1);
+        g_hash_table_insert(finder->entries->families, g_steal_pointer(&key), family);
+    }
+    return family;
+}
+
+static struct span body_at(struct binary *binary, uint64_t address)
+{
+    struct span body;
+    return (struct span){address, code_span_at(binary, address, &body) ? body.end : address};
+}
+
+static void add_match(struct finder *finder, struct match match)
+{
+    g_array_append_val(match.family, match.body);
+    g_array_append_val(finder->matches, match);
+}
+
+static void add_ifunc(struct finder *finder, const struct symbol *symbol, const char *label)
+{
+    struct binary *binary = finder->plan->binary;
+    g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(uint64_t));
+    const char *reason = ifunc_implementations(binary, symbol->address, addresses);
+    if (reason) {
+        plan_refuse(finder->plan, label, symbol->address, "%s", reason);
+        return;
+    }
+    GArray *family = family_of(finder, symbol->name);
+    for (unsigned i = 0; i < addresses->len; i++)
+        add_match(finder,
+                  (struct match){label, body_at(binary, g_array_index(addresses, uint64_t, i)), true, true, family});
+}
+
+static void add_symbol(struct finder *finder, const struct symbol *symbol, const char *label)
+{
+    enum name_part part = name_part_of(symbol->name);
+    struct span body = body_at(finder->plan->binary, symbol->address);
+    bool is_named_exactly = strcmp(finder->pattern->name, symbol->name) == 0;
+    if (part == PART_COLD || (part == PART_SPLIT && !is_named_exactly)) {
+        if (part == PART_COLD)
+            g_array_append_val(family_of(finder, symbol->name), body);
+        if (part == PART_SPLIT || !finder->entries->lone_part) {
+            finder->entries->lone_part = symbol->name;
+            finder->entries->lone_part_address = symbol->address;
+        }
+        return;
+    }
+    add_match(finder, (struct match){label, body, part == PART_WHOLE, false, family_of(finder, symbol->name)});
+}
+
+static int compare_matches(const void *left, const void *right)
+{
+    const struct match *a = left, *b = right;
+    if (a->body.start != b->body.start)
+        return a->body.start < b->body.start ? -1 : 1;
+    return b->is_implementation - a->is_implementation;
+}
+
+/* An implementation goes by its IFUNC's name if that matched, so that all of them count as one function. */
+static const char *join_labels(struct plan *plan, const struct match *matches, size_t count)
+{
+    const char *names[MAX_LABEL_NAMES + 2] = {matches->label};
+    size_t used = 1;
+    for (size_t i = 1; i < count && matches[i].is_implementation == matches->is_implementation; i++) {
+        if (used <= MAX_LABEL_NAMES && !g_strv_contains(names, matches[i].label)) {
+            names[used] = used < MAX_LABEL_NAMES ? matches[i].label : "...";
+            used++;
+        }
+    }
+    if (used == 1)
+        return matches->label;
+    g_autofree char *joined = g_strjoinv("|", (char **)names);
+    return arena_strdup(&plan->arena, joined);
+}
+
+static void merge_aliases(struct finder *finder)
+{
+    g_array_sort(finder->matches, compare_matches);
+    const struct match *matches = (const struct match *)finder->matches->data;
+    for (size_t first = 0, end; first < finder->matches->len; first = end) {
+        for (end = first; end < finder->matches->len && matches[end].body.start == matches[first].body.start;)
+            end++;
+        struct entry entry = {join_labels(finder->plan, matches + first, end - first), matches[first].body,
+                              matches[first].follows_abi, matches[first].family};
+        g_array_append_val(finder->entries->items, entry);
+    }
+}
+
+static const struct match *match_at(const struct finder *finder, uint64_t address)
+{
+    for (unsigned i = 0; i < finder->matches->len; i++) {
+        if (g_array_index(finder->matches, struct match, i).body.start == address)
+            return &g_array_index(finder->matches, struct match, i);
+    }
+    return NULL;
+}
+
+static const struct match *match_sharing(const struct finder *finder, const struct symbol *symbol)
+{
+    if (symbol->kind == SYMBOL_FUNCTION)
+        return match_at(finder, symbol->address);
+    g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(uint64_t));
+    const struct match *match = NULL;
+    ifunc_implementations(finder->plan->binary, symbol->address, addresses);
+    for (unsigned i = 0; i < addresses->len && !match; i++)
+        match = match_at(finder, g_array_index(addresses, uint64_t, i));
+    return match;
+}
+
+/* A count of memcpy has memmove's calls in it. Names such as __libc_malloc are not worth a word. */
+static void notice_other_names(struct finder *finder, bool has_ifunc)
+{
+    size_t count;
+    const struct symbol *symbols = binary_symbols(finder->plan->binary, &count);
+    for (const struct symbol *symbol = symbols; symbol < symbols + count; symbol++) {
+        if (!symbol->is_exported || symbol->kind == SYMBOL_DATA || (symbol->kind == SYMBOL_IFUNC && !has_ifunc))
+            continue;
+        const struct match *match = match_sharing(finder, symbol);
+        g_autofree char *name = match ? name_bare(symbol->name) : NULL;
+        if (name && name[0] != '_' && !strstr(name, finder->pattern->name) && !strstr(match->label, name))
+            plan_notice(finder->plan, "%s and %s are the same code, so calls of both count", match->label, name);
+    }
+}
+
+struct entries *entries_find(struct plan *plan, const struct pattern *pattern)
+{
+    struct entries *entries = g_new0(struct entries, 1);
+    entries->items = g_array_new(false, false, sizeof(struct entry));
+    entries->families = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_array_unref);
+    g_autoptr(GArray) matches = g_array_new(false, false, sizeof(struct match));
+    struct finder finder = {plan, pattern, entries, matches};
+
+    size_t count;
+    bool has_ifunc = false;
+    uint64_t resolver = 0;
+    const struct symbol *symbols = binary_symbols(plan->binary, &count);
+    for (size_t i = 0; i < count; i++) {
+        g_autofree char *label = symbols[i].kind == SYMBOL_DATA ? NULL : pattern_label(pattern, symbols[i].name);
+        if (label && symbols[i].kind == SYMBOL_IFUNC) {
+            has_ifunc = true;
+            resolver = symbols[i].address;
+            add_ifunc(&finder, &symbols[i], arena_strdup(&plan->arena, label));
+        } else if (label && !(has_ifunc && symbols[i].address == resolver)) {
+            add_symbol(&finder, &symbols[i], arena_strdup(&plan->arena, label));
+        }
+    }
+    merge_aliases(&finder);
+    if (!pattern->glob && matches->len > 0 && matches->len <= MAX_NOTICED_MATCHES)
+        notice_other_names(&finder, has_ifunc);
+    return entries;
+}
+
+void entries_destroy(struct entries *entries)
+{
+    g_array_unref(entries->items);
+    g_hash_table_unref(entries->families);
+    g_free(entries);
+}

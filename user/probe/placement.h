@@ -1,0 +1,38 @@
+/*
+ * Where a probe goes. The kernel emulates a few instructions and single-steps the rest, at many times the cost, so a
+ * probe moves forward to one of the few if every pass of its origin, and no other, arrives there with its values.
+ */
+#pragma once
+
+#include "expr/program.h"
+#include "probe/code.h"
+
+enum placement_reach {
+    REACH_ALLOWED,     /* it moves only off an instruction that the gate refuses */
+    REACH_LANDING_PAD, /* also from an endbr64 to a push */
+    REACH_EMULATED,
+};
+
+struct placement_request {
+    struct span function;
+    uint64_t origin;
+    enum placement_reach reach;
+    struct program_inputs inputs;
+    bool is_entry;            /* so nothing below the stack pointer is in use */
+    bool keeps_stack_pointer; /* a uretprobe finds the return address by it */
+    bool keeps_vectors;       /* a stopped thread shows them */
+};
+
+struct placement {
+    struct instruction instruction;
+    int32_t stack_change; /* since the origin */
+};
+
+/* NULL, or why there is no place: what the instruction at the origin is. */
+const char *placement_find(struct binary *binary, const struct placement_request *request, struct placement *out);
+
+/*
+ * A Go function checks its stack first, and starts over once the stack has grown. Finds the last branch of that check,
+ * which each call passes once without taking it.
+ */
+bool placement_go_stack_check(struct binary *binary, uint64_t entry, struct instruction *branch);

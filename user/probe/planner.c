@@ -1,0 +1,391 @@
+#include "probe/planner.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "expr/values.h"
+#include "probe/branches.h"
+#include "probe/exits.h"
+#include "probe/guard.h"
+#include "probe/placement.h"
+#include "probe/plan_notes.h"
+
+enum {
+    MAX_FAMILY = 48, /* beyond this they are namesakes, such as the static functions of many files */
+};
+
+/* An entry site before it joins the plan. */
+struct draft {
+    const char *name;
+    struct site site;
+    struct variables variables;
+    const struct variable *result;
+    struct program exit_condition;
+};
+
+struct site_key {
+    const struct plan_function *function;
+    uint64_t origin;
+    enum site_role role;
+    bool is_uretprobe;
+    unsigned index; /* in plan.sites; no part of the key */
+};
+
+static unsigned hash_site(const void *key)
+{
+    return (unsigned)((const struct site_key *)key)->origin * 31 + ((const struct site_key *)key)->function->index;
+}
+
+static gboolean same_site(const void *left, const void *right)
+{
+    const struct site_key *a = left, *b = right;
+    return a->function == b->function && a->origin == b->origin && a->role == b->role &&
+           a->is_uretprobe == b->is_uretprobe;
+}
+
+void planner_init(struct planner *planner, struct plan *plan, const struct expr *condition,
+                  const struct plan_options *options)
+{
+    *planner = (struct planner){
+        .plan = plan,
+        .condition = condition,
+        .options = *options,
+        .defers = condition && expr_needs_return(condition),
+        .functions = g_hash_table_new(g_str_hash, g_str_equal),
+        .taken = g_hash_table_new(hash_site, same_site),
+    };
+    planner->options.returns = (options->returns || planner->defers) && !options->hardware;
+}
+
+void planner_deinit(struct planner *planner)
+{
+    g_hash_table_unref(planner->functions);
+    g_hash_table_unref(planner->taken);
+    g_clear_error(&planner->first_error);
+}
+
+bool planner_needs_variables(const struct planner *planner)
+{
+    return planner->options.values || planner->condition || planner->options.weight;
+}
+
+static struct plan_function *function_named(struct planner *planner, const char *name)
+{
+    struct plan *plan = planner->plan;
+    struct plan_function *function = g_hash_table_lookup(planner->functions, name);
+    if (!function) {
+        function = arena_new(&plan->arena, struct plan_function, 1);
+        *function = (struct plan_function){.name = arena_strdup(&plan->arena, name), .index = plan->functions->len};
+        g_ptr_array_add(plan->functions, function);
+        g_hash_table_insert(planner->functions, (char *)function->name, function);
+    }
+    return function;
+}
+
+static void add_site(struct planner *planner, const char *name, struct site site)
+{
+    struct plan *plan = planner->plan;
+    struct plan_function *function = function_named(planner, name);
+    struct site_key key = {function, site.origin, site.role, site.flags & SITE_AFTER_RETURN, plan->sites->len};
+    const struct site_key *earlier = g_hash_table_lookup(planner->taken, &key);
+    if (earlier) {
+        g_array_index(plan->sites, struct site, earlier->index).flags &= site.flags | ~SITE_AFTER_FOLLOW;
+        return;
+    }
+    site.function = function;
+    binary_address_to_offset(plan->binary, site.address, &site.offset);
+    function->inlined_sites += site.is_inlined;
+    g_array_append_val(plan->sites, site);
+    g_hash_table_add(planner->taken, arena_copy(&plan->arena, &key, sizeof(key)));
+}
+
+static void note_misfit(struct planner *planner, const struct draft *draft, GError *error)
+{
+    if (error->code == STATUS_UNAVAILABLE)
+        plan_refuse(planner->plan, draft->name, draft->site.origin, "%.*s", (int)strcspn(error->message, "\n"),
+                    error->message);
+    else
+        planner->misfits++;
+    /* Keep the complaint of a point that has the names, since that is the one that was meant. */
+    if (!planner->first_error ||
+        (error->code == STATUS_UNAVAILABLE && planner->first_error->code != STATUS_UNAVAILABLE)) {
+        g_clear_error(&planner->first_error);
+        planner->first_error = g_error_copy(error);
+    }
+}
+
+/* Compiles the condition and the weight for the draft's address and variables. */
+static bool compile(struct planner *planner, struct draft *draft)
+{
+    struct arena *arena = &planner->plan->arena;
+    struct site *site = &draft->site;
+    struct expr_scope scope = {planner->plan->binary, site->address, draft->variables};
+    g_autoptr(GError) error = NULL;
+    if (planner->defers && !(site->flags & SITE_TRACKS_CALL))
+        error_set(&error, STATUS_INVALID_ARGUMENT, "%s has no return to probe: drop retval and duration", draft->name);
+    else if (planner->defers)
+        expr_compile_split(planner->condition, &scope, draft->result, arena, &site->condition, &draft->exit_condition,
+                           &error);
+    else if (planner->condition)
+        expr_compile(planner->condition, &scope, arena, &site->condition, &error);
+    if (!error && planner->options.weight)
+        expr_compile(planner->options.weight, &scope, arena, &site->weight, &error);
+    if (error)
+        note_misfit(planner, draft, error);
+    return !error;
+}
+
+static struct program_inputs inputs_of(const struct planner *planner, const struct draft *draft)
+{
+    struct program_inputs parts[] = {
+        program_inputs(draft->site.condition),
+        program_inputs(draft->site.weight),
+        planner->options.values ? values_inputs(draft->variables) : (struct program_inputs){0},
+    };
+    struct program_inputs all = {0};
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
+        all.registers |= parts[i].registers;
+        all.reads_memory |= parts[i].reads_memory;
+    }
+    if ((draft->site.flags & SITE_GO_STACK) && (draft->site.flags & SITE_TRACKS_CALL))
+        all.registers |= 1U << REGISTER_GOROUTINE;
+    /* The user can look at anything in a stopped thread. */
+    return planner->options.stops ? (struct program_inputs){~(1U << REGISTER_FLAGS), true} : all;
+}
+
+static bool find_place(struct planner *planner, const struct draft *draft, struct placement_request request,
+                       struct placement *place)
+{
+    *place = (struct placement){.instruction.address = request.origin};
+    if (planner->options.hardware)
+        return true;
+    uint64_t offset;
+    request.inputs = inputs_of(planner, draft);
+    request.keeps_vectors = planner->options.stops;
+    const char *refusal = binary_address_to_offset(planner->plan->binary, request.origin, &offset)
+                              ? placement_find(planner->plan->binary, &request, place)
+                              : "not in the file";
+    if (refusal)
+        plan_refuse(planner->plan, draft->name, request.origin,
+                    "it starts with %s, where a uprobe is not safe, and the probe cannot move past that", refusal);
+    return !refusal;
+}
+
+/* Moves the draft to its place, and makes its programs for that place. */
+static bool settle(struct planner *planner, struct draft *draft, const struct placement *place)
+{
+    struct arena *arena = &planner->plan->arena;
+    struct site *site = &draft->site;
+    uint64_t distance = place->instruction.address - site->address;
+    site->address = place->instruction.address;
+    site->is_cheap = place->instruction.is_emulated;
+    site->frame_distance = CALL_FRAME_DISTANCE - place->stack_change;
+    if (distance && planner_needs_variables(planner)) {
+        draft->variables = variables_moved(draft->variables, distance, place->stack_change, arena);
+        if (!compile(planner, draft))
+            return false;
+    }
+    if (planner->options.values) {
+        site->variables = draft->variables;
+        site->fetch = values_compile_fetch(draft->variables, arena);
+    }
+    return true;
+}
+
+void planner_add_point(struct planner *planner, const struct point *point)
+{
+    struct binary *binary = planner->plan->binary;
+    struct draft draft = {
+        .name = point->name,
+        .variables = point->variables,
+        .site = {.role = SITE_ENTRY,
+                 .address = point->address,
+                 .origin = point->address,
+                 .semaphore_offset = point->semaphore_offset,
+                 .is_inlined = point->is_inlined},
+    };
+    struct placement_request request = {.origin = point->address, .reach = REACH_ALLOWED};
+    struct placement place;
+    if (!point->is_trusted && !(code_span_at(binary, point->address, &request.function) &&
+                                code_starts_instruction(binary, request.function, point->address)))
+        plan_refuse(planner->plan, point->name, point->address, "no instruction is known to start there");
+    else if (compile(planner, &draft) && find_place(planner, &draft, request, &place) &&
+             settle(planner, &draft, &place))
+        add_site(planner, draft.name, draft.site);
+}
+
+static struct site site_at(const struct draft *draft, const struct instruction *instruction, enum site_role role)
+{
+    return (struct site){
+        .role = role,
+        .flags = draft->site.flags & (SITE_GO_STACK | SITE_DEFERS_CALL),
+        .address = instruction->address,
+        .origin = instruction->address,
+        .frame_distance = CALL_FRAME_DISTANCE,
+        .is_cheap = instruction->is_emulated,
+    };
+}
+
+/* What all the returns of a function share. */
+static struct site return_site(struct planner *planner, const struct draft *draft, const struct instruction *at)
+{
+    struct site site = site_at(draft, at, SITE_EXIT);
+    site.condition = draft->exit_condition;
+    if (planner->options.values && draft->result) {
+        site.variables = (struct variables){draft->result, 1};
+        site.fetch = values_compile_fetch(site.variables, &planner->plan->arena);
+    }
+    return site;
+}
+
+static void add_exits(struct planner *planner, const struct draft *draft, const struct exits *exits)
+{
+    for (unsigned i = 0; i < exits->items->len; i++) {
+        const struct exit *exit = &g_array_index(exits->items, struct exit, i);
+        struct site site = exit->role == SITE_EXIT ? return_site(planner, draft, &exit->instruction)
+                                                   : site_at(draft, &exit->instruction, exit->role);
+        site.flags |= exit->after_follow ? SITE_AFTER_FOLLOW : 0;
+        site.guard = exit->guard;
+        add_site(planner, draft->name, site);
+    }
+}
+
+/* It shares the entry's instruction, and so its trap. */
+static void add_uretprobe(struct planner *planner, const struct draft *draft, const struct placement *place)
+{
+    struct site site = return_site(planner, draft, &place->instruction);
+    site.flags |= SITE_AFTER_RETURN;
+    site.frame_distance = 0;
+    add_site(planner, draft->name, site);
+    if (planner->options.fast_returns)
+        plan_notice(planner->plan, "with --fast-returns, calls nested more than 64 deep lose their returns");
+}
+
+/* The jumps by which one call comes to its entry again, or to another of its entries. False if one takes no probe. */
+static bool find_reentries(struct planner *planner, const struct entry *entry, uint64_t start, GArray *reentries)
+{
+    struct binary *binary = planner->plan->binary;
+    g_autoptr(GArray) jumps = g_array_new(false, false, sizeof(uint64_t));
+    bool has_family = entry->family->len <= MAX_FAMILY;
+    for (unsigned i = 0; i < (has_family ? entry->family->len : 1); i++)
+        branches_find(binary, has_family ? g_array_index(entry->family, struct span, i) : entry->body, start, jumps);
+    for (unsigned i = 0; i < jumps->len; i++) {
+        struct instruction jump;
+        if (!code_decode(binary, g_array_index(jumps, uint64_t, i), &jump) || !jump.is_emulated) {
+            plan_refuse(planner->plan, entry->name, start,
+                        "it loops back to its start, and its turns cannot be told from its calls");
+            return false;
+        }
+        g_array_append_val(reentries, jump);
+    }
+    return true;
+}
+
+static void add_reentries(struct planner *planner, const struct draft *draft, const GArray *reentries)
+{
+    for (unsigned i = 0; i < reentries->len; i++) {
+        const struct instruction *jump = &g_array_index(reentries, struct instruction, i);
+        struct site site = site_at(draft, jump, SITE_REENTRY);
+        site.guard = guard_taken(jump, true, &planner->plan->arena);
+        add_site(planner, draft->name, site);
+    }
+}
+
+static struct draft draft_entry(struct planner *planner, const struct entry *entry)
+{
+    struct plan *plan = planner->plan;
+    uint64_t address = entry->body.start;
+    struct draft draft = {.name = entry->name, .site = {.role = SITE_ENTRY, .address = address, .origin = address}};
+    if (planner->options.returns)
+        draft.site.flags |= SITE_TRACKS_CALL | (planner->defers ? SITE_DEFERS_CALL : 0);
+    /* A name without a package is that of a C function, which runs on an ordinary stack. */
+    if (binary_is_go(plan->binary) && strchr(entry->name, '.'))
+        draft.site.flags |= SITE_GO_STACK;
+    if (planner_needs_variables(planner))
+        draft.variables = variables_at_entry(plan->binary, address, entry->follows_abi, &plan->arena);
+    if (planner->options.returns && (planner->options.values || planner->defers))
+        draft.result = variable_result(plan->binary, address, entry->follows_abi, &plan->arena);
+    return draft;
+}
+
+static bool wants_uretprobe(const struct planner *planner, const struct entry *entry, const struct exits *exits)
+{
+    return (planner->options.fast_returns || exits->is_leaf) && !planner->options.forbid_uretprobes &&
+           !binary_is_go(planner->plan->binary) && exits_allow_uretprobe(planner->plan->binary, entry, exits);
+}
+
+static enum placement_reach reach_of(const struct plan_options *options)
+{
+    if (options->no_placement)
+        return REACH_ALLOWED;
+    return options->stops ? REACH_LANDING_PAD : REACH_EMULATED;
+}
+
+void planner_add_entry(struct planner *planner, const struct entry *entry, GHashTable *namesakes)
+{
+    struct plan *plan = planner->plan;
+    struct draft draft = draft_entry(planner, entry);
+    struct placement_request request = {entry->body, entry->body.start, reach_of(&planner->options), .is_entry = true};
+    struct instruction stack_check;
+    bool checks_stack =
+        (draft.site.flags & SITE_GO_STACK) && placement_go_stack_check(plan->binary, request.origin, &stack_check);
+    if (checks_stack)
+        draft.site.origin = request.origin = stack_check.address + stack_check.length;
+
+    g_autoptr(GArray) reentries = g_array_new(false, false, sizeof(struct instruction));
+    if (!compile(planner, &draft) ||
+        (!planner->options.hardware && !find_reentries(planner, entry, request.origin, reentries)))
+        return;
+    auto_ptr(exits) exits = planner->options.returns ? exits_find(plan->binary, entry, namesakes, &plan->arena) : NULL;
+    if (exits && exits->refusal) {
+        plan_refuse(plan, entry->name, entry->body.start, "its returns cannot all be probed: 0x%" PRIx64 " is %s",
+                    exits->refused_at, exits->refusal);
+        return;
+    }
+    bool has_uretprobe = exits && !reentries->len && wants_uretprobe(planner, entry, exits);
+    request.keeps_stack_pointer = has_uretprobe;
+
+    struct placement place;
+    if (!find_place(planner, &draft, request, &place))
+        return;
+    if (checks_stack && !place.instruction.is_emulated && request.reach == REACH_EMULATED && !reentries->len) {
+        place = (struct placement){stack_check, 0};
+        draft.site.guard = guard_taken(&stack_check, false, &plan->arena);
+    } else if (reentries->len) {
+        draft.site.flags |= SITE_MAY_REPEAT;
+        draft.site.guard = guard_always();
+    }
+    if (!settle(planner, &draft, &place))
+        return;
+    add_site(planner, draft.name, draft.site);
+    add_reentries(planner, &draft, reentries);
+    if (has_uretprobe)
+        add_uretprobe(planner, &draft, &place);
+    else if (exits)
+        add_exits(planner, &draft, exits);
+}
+
+/* At one address, a call begins before it ends, and a callee returns before the function that jumped to it. */
+static int rank_of(const struct site *site)
+{
+    return (site->role != SITE_ENTRY) + ((site->flags & SITE_AFTER_FOLLOW) != 0);
+}
+
+static int compare_sites(const void *a, const void *b)
+{
+    return rank_of(a) - rank_of(b);
+}
+
+bool planner_finish(struct planner *planner, GError **error)
+{
+    struct plan *plan = planner->plan;
+    if (planner->first_error && plan->sites->len == 0) {
+        g_propagate_error(error, g_steal_pointer(&planner->first_error));
+        return false;
+    }
+    if (planner->misfits)
+        plan_notice(plan, "left out %u %s in %s that the expression does not fit", planner->misfits,
+                    planner->misfits == 1 ? "match" : "matches", binary_name(plan->binary));
+    g_array_sort(plan->sites, compare_sites);
+    return true;
+}
