@@ -1,6 +1,7 @@
 /* C expressions over a program's own names: parsed once, then typed and compiled for each site. */
 #pragma once
 
+#include "base/error.h"
 #include "expr/program.h"
 #include "symbols/variable.h"
 

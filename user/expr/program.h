@@ -1,17 +1,9 @@
-/* A compiled program for the machine of bpf/bytecode.h. */
+/* Compiled programs for the machine of bpf/bytecode.h: what they need, and running them in user space. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "bpf/bytecode.h"
-
-/* An empty one is a condition that always holds, a weight of 1, or nothing to copy. */
-struct program {
-    const struct vm_op *ops;
-    size_t length;
-};
+#include "base/memory.h"
+#include "base/registers.h"
+#include "symbols/location_code.h"
 
 /* What a program depends on, which decides how far its probe can move. */
 struct program_inputs {
@@ -20,3 +12,17 @@ struct program_inputs {
 };
 
 struct program_inputs program_inputs(struct program program);
+
+/* Whether it keeps within the machine's length and stack. */
+bool program_fits(struct program program);
+
+/* Where values are read from. The ids and the name are needed only by expressions that name them. */
+struct value_source {
+    const struct registers *registers;
+    const struct memory *memory;
+    uint32_t pid, tid; /* 0 if unknown */
+    const char *comm;  /* NULL if unknown */
+};
+
+/* Runs a program that copies nothing. */
+enum vm_failure program_run(struct program program, const struct value_source *source, uint64_t *result);

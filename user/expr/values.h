@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include "base/memory.h"
-#include "base/registers.h"
 #include "events/value.h"
 #include "expr/expr.h"
 
@@ -13,11 +11,6 @@ struct program values_compile_fetch(struct variables variables, struct arena *ar
 
 /* The general registers that showing these variables needs, and whether it needs memory. */
 struct program_inputs values_inputs(struct variables variables);
-
-struct value_source {
-    const struct registers *registers;
-    const struct memory *memory;
-};
 
 /* One value for each variable. */
 struct value *values_read(struct variables variables, const struct value_source *source, struct arena *arena);

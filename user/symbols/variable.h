@@ -11,6 +11,7 @@ struct variable {
     const char *name;
     const struct type *type;         /* NULL for a bare register of a function without debug information */
     const struct location *location; /* NULL if it is nowhere at this address */
+    bool is_local;
 };
 
 struct variables {

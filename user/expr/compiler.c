@@ -1,0 +1,151 @@
+#include "expr/compiler.h"
+
+void compiler_error_set(struct compiler *compiler, const struct node *node, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    g_clear_error(compiler->error);
+    expr_error_set(compiler->expr, node->token.position, compiler->error, STATUS_INVALID_ARGUMENT, "%s", message);
+}
+
+static bool compile_token(struct compiler *compiler, const struct node *node, struct operand *out)
+{
+    const struct token *token = &node->token;
+    if (token->kind == TOKEN_NAME)
+        return compile_name(compiler, node, out);
+    if (token->kind == TOKEN_REAL)
+        return compiler_fail(compiler, node, "floating point cannot be used in an expression");
+    if (token->kind == TOKEN_STRING) {
+        *out = (struct operand){OPERAND_STRING, node, .type = &type_void};
+    } else {
+        *out = (struct operand){OPERAND_VALUE, node, .type = token->type};
+        code_emit(compiler->code, OP_CONSTANT, 0, token->integer);
+    }
+    return true;
+}
+
+/* A part of a return's condition that belongs to the call: computed there, and saved unless it is constant. */
+static bool compile_saved(struct compiler *compiler, const struct node *node, struct operand *out)
+{
+    g_autoptr(GArray) part = code_new();
+    GArray *exit_code = compiler->code, *entry_code = compiler->entry_code;
+    compiler->code = part;
+    compiler->entry_code = NULL;
+    bool compiled = compile_node(compiler, node, out) && (out->form >= OPERAND_STRING || compile_load(compiler, out));
+    compiler->code = exit_code;
+    compiler->entry_code = entry_code;
+    if (!compiled)
+        return false;
+    struct program_inputs inputs = program_inputs(code_view(part));
+    if (!inputs.registers && !inputs.reads_memory) {
+        code_append(exit_code, code_view(part));
+        return true;
+    }
+    if (compiler->saved_slots == VM_SAVED_SLOTS)
+        return compiler_fail(compiler, node, "at most %d values can be kept from the call for its return",
+                             VM_SAVED_SLOTS);
+    size_t try = code_leap(entry_code, OP_TRY);
+    code_append(entry_code, code_view(part));
+    code_emit(entry_code, OP_SAVE, compiler->saved_slots, 0);
+    code_land(entry_code, try);
+    code_emit(exit_code, OP_SAVED, compiler->saved_slots++, 0);
+    return true;
+}
+
+bool compile_node(struct compiler *compiler, const struct node *node, struct operand *out)
+{
+    static bool (*const compilers[])(struct compiler *, const struct node *, struct operand *) = {
+        [NODE_TOKEN] = compile_token,   [NODE_UNARY] = compile_unary, [NODE_BINARY] = compile_binary,
+        [NODE_MEMBER] = compile_member, [NODE_INDEX] = compile_index, [NODE_CONDITIONAL] = compile_conditional,
+        [NODE_CAST] = compile_cast,
+    };
+    if (compiler->entry_code && !node->needs_return)
+        return compile_saved(compiler, node, out);
+    if (!compilers[node->kind](compiler, node, out))
+        return false;
+    out->node = node;
+    /* A C++ reference stands for what it refers to. */
+    return !out->type->is_reference || (compile_load(compiler, out) && compile_dereference(compiler, out));
+}
+
+bool compile_value(struct compiler *compiler, const struct node *node, struct operand *out)
+{
+    return compile_node(compiler, node, out) && compile_load(compiler, out);
+}
+
+bool compiler_finish(struct compiler *compiler, const GArray *code, struct program *out)
+{
+    if (!program_fits(code_view(code)))
+        return compiler_fail(compiler, compiler->expr->root, "the expression is too long or too deep; simplify it");
+    *out = code_finish(code, compiler->arena);
+    return !compiler->lacks_value;
+}
+
+bool expr_compile(const struct expr *expr, const struct expr_scope *scope, struct arena *arena, struct program *out,
+                  GError **error)
+{
+    g_autoptr(GArray) code = code_new();
+    struct compiler compiler = {expr, scope, arena, error, .code = code};
+    struct operand operand;
+    return compile_value(&compiler, expr->root, &operand) && compiler_finish(&compiler, code, out);
+}
+
+static void list_conjuncts(const struct node *node, GPtrArray *conjuncts)
+{
+    if (node->kind == NODE_BINARY && token_is(&node->token, "&&") && node->needs_return) {
+        list_conjuncts(node->operands[0], conjuncts);
+        list_conjuncts(node->operands[1], conjuncts);
+    } else {
+        g_ptr_array_add(conjuncts, (void *)node);
+    }
+}
+
+/* Emits those of the conjuncts that need the return, or those that do not. Any that is zero ends the program. */
+static bool compile_conjuncts(struct compiler *compiler, const GPtrArray *conjuncts, bool at_return, GArray *refusals)
+{
+    for (size_t i = 0; i < conjuncts->len; i++) {
+        const struct node *node = conjuncts->pdata[i];
+        struct operand operand;
+        if (node->needs_return != at_return)
+            continue;
+        if (!compile_value(compiler, node, &operand))
+            return false;
+        size_t leap = code_leap(compiler->code, OP_JUMP_IF_ZERO);
+        g_array_append_val(refusals, leap);
+    }
+    return true;
+}
+
+static void emit_verdict(GArray *code, const GArray *refusals)
+{
+    code_emit(code, OP_CONSTANT, 0, 1);
+    if (!refusals->len)
+        return;
+    code_emit(code, OP_JUMP, 1, 0);
+    for (size_t i = 0; i < refusals->len; i++)
+        code_land(code, g_array_index(refusals, size_t, i));
+    code_emit(code, OP_CONSTANT, 0, 0);
+}
+
+bool expr_compile_split(const struct expr *expr, const struct expr_scope *entry, const struct variable *result,
+                        struct arena *arena, struct program *at_entry, struct program *at_exit, GError **error)
+{
+    g_autoptr(GArray) entry_code = code_new();
+    g_autoptr(GArray) exit_code = code_new();
+    g_autoptr(GArray) entry_refusals = g_array_new(false, false, sizeof(size_t));
+    g_autoptr(GArray) exit_refusals = g_array_new(false, false, sizeof(size_t));
+    g_autoptr(GPtrArray) conjuncts = g_ptr_array_new();
+    list_conjuncts(expr->root, conjuncts);
+    struct compiler compiler = {expr, entry, arena, error, entry_code, .result = result};
+    if (!compile_conjuncts(&compiler, conjuncts, false, entry_refusals))
+        return false;
+    compiler.code = exit_code;
+    compiler.entry_code = entry_code;
+    if (!compile_conjuncts(&compiler, conjuncts, true, exit_refusals))
+        return false;
+    emit_verdict(entry_code, entry_refusals);
+    emit_verdict(exit_code, exit_refusals);
+    return compiler_finish(&compiler, entry_code, at_entry) && compiler_finish(&compiler, exit_code, at_exit);
+}

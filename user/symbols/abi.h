@@ -1,0 +1,42 @@
+/* What the CPU's calling conventions say about where values are. */
+#pragma once
+
+#include "symbols/location.h"
+#include "symbols/type.h"
+
+enum {
+    ABI_ARGUMENT_REGISTERS = 6,
+    ABI_ENTRY_FRAME_OFFSET = 8, /* from the stack pointer at a function's entry to its frame address */
+};
+
+/* A call whose arguments are placed one after another. */
+struct abi_call {
+    unsigned registers, vectors;
+    uint64_t stack;
+    bool is_llvm;
+    bool is_lost; /* an argument could not be placed, so neither can those after it */
+};
+
+struct abi_call abi_call_begin(const struct type *result, bool is_llvm);
+
+/* Where the next argument is at the function's entry; NULL if unknown. */
+const struct location *abi_next_argument(struct abi_call *call, const struct type *type, struct arena *arena);
+
+/* Where a result is when the function returns; NULL if unknown. */
+const struct location *abi_result(const struct type *type, struct arena *arena);
+
+/* The Nth integer argument of a function of which nothing else is known. */
+const struct location *abi_argument_register(unsigned index, bool is_go, struct arena *arena);
+
+/* Whether a register holds a value of the caller's own at entry, and so cannot hold an argument. */
+bool abi_is_preserved(unsigned number);
+
+/* Puts a piece, which comes with its offset and size, in the register that has this number in DWARF. */
+bool abi_register_piece(uint64_t dwarf_number, struct piece *piece, struct arena *arena);
+
+/* An operand in the assembler's syntax, such as "-8(%rbp)", in the instruction at `address`. NULL if not understood. */
+const struct location *abi_operand(struct binary *binary, const char *operand, uint64_t address, uint64_t size,
+                                   struct arena *arena);
+
+/* Whether a relocation of this type fills a GOT slot with a variable's address. */
+bool abi_is_got_relocation(uint64_t type);

@@ -1,0 +1,76 @@
+/* Where a value lives at one address: pieces in memory, in registers, computed or constant. Gaps are unavailable. */
+#pragma once
+
+#include "bpf/registers_x86_64.h"
+#include "symbols/binary.h"
+#include "symbols/location_code.h"
+
+enum {
+    LOCATION_MAX_DEPTH = 8 /* words of the machine's stack that a piece's program may use */
+};
+
+enum piece_kind {
+    PIECE_MEMORY,   /* the program gives its address */
+    PIECE_COMPUTED, /* the program gives its value */
+    PIECE_REGISTER, /* the same, and the program is just register `number` */
+    PIECE_VECTOR,   /* the start of vector register `number` */
+    PIECE_CONSTANT,
+};
+
+struct piece {
+    enum piece_kind kind;
+    unsigned number;
+    uint64_t offset, size; /* the bytes of the value that it holds */
+    struct program program;
+    const uint8_t *bytes; /* of a constant */
+};
+
+/* The pieces are in order, and do not overlap. */
+struct location {
+    const struct piece *pieces;
+    size_t count;
+};
+
+/* NULL if there are no pieces. */
+const struct location *location_new(const struct piece *pieces, size_t count, struct arena *arena);
+
+/* One piece, in memory or computed. */
+const struct location *location_of_code(enum piece_kind kind, const GArray *code, uint64_t size, struct arena *arena);
+
+struct piece piece_in_register(unsigned number, uint64_t offset, uint64_t size, struct arena *arena);
+
+/* For the same value after registers have changed, each by `changes[number]`. */
+const struct location *location_shifted(const struct location *location, const int64_t changes[REGISTER_COUNT],
+                                        struct arena *arena);
+
+/* Emits code that pushes `size` bytes (1 to 8) of the value, zero extended. False if BPF cannot have them all. */
+bool location_emit_load(const struct location *location, uint64_t offset, size_t size, GArray *code);
+
+/* Emits code that pushes the address of those bytes. False unless they lie together in memory. */
+bool location_emit_address(const struct location *location, uint64_t offset, uint64_t size, GArray *code);
+
+/* The place in a program for which a DWARF location is wanted. */
+struct location_site {
+    struct binary *binary;
+    Dwarf_Die *function; /* the real one, which has the frame base; NULL for a global */
+    uint64_t address;
+    uint64_t pc;   /* what the program counter holds there */
+    bool is_entry; /* nothing of the function has run, so the registers have their entry values */
+};
+
+/* From a variable's DW_AT_location or DW_AT_const_value. NULL if it is nowhere. */
+const struct location *location_from_die(const struct location_site *site, Dwarf_Die *variable, uint64_t size,
+                                         struct arena *arena);
+
+/* Whether a variable's location is a list by address. A single one may hold only once the prologue has run. */
+bool location_is_list(Dwarf_Die *variable);
+
+/* The canonical frame address as a register plus an offset. */
+bool location_frame_address(struct binary *binary, uint64_t address, unsigned *number, int64_t *offset);
+
+/*
+ * Turns a location that holds once the prologue has run, read for the entry, into one that holds at the entry itself.
+ * What cannot be traced back to a register or to the caller's part of the stack is left out.
+ */
+const struct location *location_before_prologue(const struct location_site *site, const struct location *location,
+                                                struct arena *arena);

@@ -1,0 +1,401 @@
+#include "symbols/variable.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "symbols/abi.h"
+#include "symbols/names.h"
+#include "symbols/source.h"
+#include "symbols/symbol_table.h"
+#include "symbols/type_die.h"
+
+enum {
+    MAX_USDT_ARGUMENTS = 12,
+    MAX_LOCALS = 1024,
+    FIRST_CLANG_TO_MARK_CHANGES = 15,
+};
+
+/* A function that has debug information, and what its compiler may have done to it. */
+struct function {
+    struct binary *binary;
+    uint64_t entry;
+    Dwarf_Die die;
+    int language;
+    bool is_llvm, is_optimised;
+    int clang_version;
+    bool go_uses_registers;
+};
+
+struct parameter {
+    Dwarf_Die declared, placed; /* the second has the location; they differ in a copy of a function */
+};
+
+static const char *argument_name(size_t index, struct arena *arena)
+{
+    char name[32];
+    g_snprintf(name, sizeof(name), "arg%zu", index);
+    return arena_strdup(arena, name);
+}
+
+/* -g1 and -gline-tables-only describe every function as one without parameters or result. */
+static bool unit_has_types(Dwarf_Die *unit)
+{
+    Dwarf_Die child;
+    FOR_EACH_CHILD (child, unit) {
+        int tag = dwarf_tag(&child);
+        if (tag == DW_TAG_base_type || tag == DW_TAG_pointer_type || dwarf_hasattr(&child, DW_AT_type))
+            return true;
+    }
+    return false;
+}
+
+static bool is_described(Dwarf_Die *function, Dwarf_Die *unit)
+{
+    g_autoptr(GArray) parameters = g_array_new(false, false, sizeof(Dwarf_Die));
+    Dwarf_Die origin = die_origin(function);
+    die_append_parameters(&origin, parameters);
+    return dwarf_srclang(unit) != DW_LANG_Mips_Assembler &&
+           (parameters->len || die_flag(function, DW_AT_prototyped) || dwarf_hasattr_integrate(function, DW_AT_type) ||
+            unit_has_types(unit));
+}
+
+static bool starts_at(Dwarf_Die *function, uint64_t address)
+{
+    Dwarf_Addr base, start, end;
+    return (dwarf_entrypc(function, &start) == 0 || dwarf_ranges(function, 0, &base, &start, &end) > 0) &&
+           start == address;
+}
+
+static bool describe_function(struct binary *binary, uint64_t entry, Dwarf_Die *die, struct function *function)
+{
+    Dwarf_Die unit;
+    Dwarf_Attribute attribute;
+    if (!starts_at(die, entry) || !dwarf_diecu(die, &unit, NULL, NULL) || !is_described(die, &unit))
+        return false;
+    /* After link-time optimisation, the unit that knows the language is that of the origin. */
+    Dwarf_Die origin = die_origin(die);
+    dwarf_diecu(&origin, &unit, NULL, NULL);
+    if (!dwarf_hasattr(&unit, DW_AT_language))
+        dwarf_diecu(die, &unit, NULL, NULL);
+    const char *producer = dwarf_formstring(dwarf_attr_integrate(&unit, DW_AT_producer, &attribute)) ?: "";
+    const char *clang = strstr(producer, "clang version ");
+    *function = (struct function){
+        .binary = binary,
+        .entry = entry,
+        .die = *die,
+        .language = dwarf_srclang(&unit),
+        .is_llvm = strstr(producer, "clang"),
+        .is_optimised = dwarf_hasattr(die, DW_AT_call_all_calls) || dwarf_hasattr(die, DW_AT_GNU_all_call_sites),
+        .clang_version = clang ? strtol(clang + strlen("clang version "), NULL, 10) : 0,
+        .go_uses_registers = strstr(producer, "regabi"),
+    };
+    return true;
+}
+
+static bool find_function(struct binary *binary, uint64_t entry, struct function *function)
+{
+    g_autoptr(GArray) scopes = source_scopes_at(binary, entry);
+    return scopes->len &&
+           describe_function(binary, entry, &g_array_index(scopes, Dwarf_Die, scopes->len - 1), function);
+}
+
+static bool is_c_family(const struct function *function)
+{
+    static const int languages[] = {
+        DW_LANG_C89,
+        DW_LANG_C,
+        DW_LANG_C99,
+        DW_LANG_C11,
+        DW_LANG_ObjC,
+        DW_LANG_C_plus_plus,
+        DW_LANG_C_plus_plus_03,
+        DW_LANG_C_plus_plus_11,
+        DW_LANG_C_plus_plus_14,
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(languages); i++)
+        if (function->language == languages[i])
+            return true;
+    return false;
+}
+
+static bool has_normal_convention(struct function *function)
+{
+    return die_number(&function->die, DW_AT_calling_convention, DW_CC_normal) == DW_CC_normal;
+}
+
+/* LLVM rewrites the parameters and result of a function whose callers it all sees, and keeps the name. */
+static bool may_be_rewritten(const struct function *function)
+{
+    if (!function->is_llvm || !function->is_optimised)
+        return false;
+    const struct symbol *symbol = binary_function_at(function->binary, function->entry);
+    return !symbol || !symbol->is_exported;
+}
+
+/* In the order of the source, which a copy of a function need not keep. Go lists results among the parameters. */
+static GArray *list_parameters(Dwarf_Die *function, bool go_results)
+{
+    g_autoptr(GArray) declared = g_array_new(false, false, sizeof(Dwarf_Die));
+    g_autoptr(GArray) placed = g_array_new(false, false, sizeof(Dwarf_Die));
+    Dwarf_Die origin = die_origin(function);
+    die_append_parameters(&origin, declared);
+    die_append_parameters(function, placed);
+    size_t origin_count = declared->len;
+    /* The origin leaves out some: the members of a parameter pack, and unnamed results in Go. */
+    for (size_t k = 0; origin.addr != function->addr && k < placed->len; k++)
+        if (!dwarf_hasattr(&g_array_index(placed, Dwarf_Die, k), DW_AT_abstract_origin))
+            g_array_append_val(declared, g_array_index(placed, Dwarf_Die, k));
+    GArray *parameters = g_array_new(false, false, sizeof(struct parameter));
+    for (size_t i = 0; i < declared->len; i++) {
+        struct parameter parameter = {g_array_index(declared, Dwarf_Die, i), g_array_index(declared, Dwarf_Die, i)};
+        bool is_placed = i >= origin_count;
+        for (size_t k = 0; k < placed->len && !is_placed; k++) {
+            is_placed = die_origin(&g_array_index(placed, Dwarf_Die, k)).addr == parameter.declared.addr;
+            if (is_placed)
+                parameter.placed = g_array_index(placed, Dwarf_Die, k);
+        }
+        /* gcc declares hidden parameters for all the variants of a constructor, of which each has only some. */
+        bool is_other_variants = !is_placed && i > 0 && die_flag(&parameter.declared, DW_AT_artificial);
+        if (!is_other_variants && die_flag(&parameter.declared, DW_AT_variable_parameter) == go_results)
+            g_array_append_val(parameters, parameter);
+    }
+    return parameters;
+}
+
+static struct variable read_variable(const struct location_site *site, Dwarf_Die *die, size_t index,
+                                     struct arena *arena)
+{
+    const struct type *type = type_of(site->binary, die);
+    return (struct variable){dwarf_diename(die) ?: argument_name(index, arena), type,
+                             .location = location_from_die(site, die, type->size, arena)};
+}
+
+static struct variables read_parameters(const struct location_site *site, Dwarf_Die *function, struct arena *arena)
+{
+    g_autoptr(GArray) parameters = list_parameters(function, false);
+    struct variable *items = arena_new(arena, struct variable, parameters->len);
+    for (size_t i = 0; i < parameters->len; i++)
+        items[i] = read_variable(site, &g_array_index(parameters, struct parameter, i).placed, i, arena);
+    return (struct variables){items, parameters->len};
+}
+
+static bool starts_in_another_register(const struct location *a, const struct location *b)
+{
+    return a && b && a->pieces->kind == PIECE_REGISTER && b->pieces->kind == PIECE_REGISTER &&
+           a->pieces->offset == b->pieces->offset && a->pieces->number != b->pieces->number;
+}
+
+/* Replaces what DWARF gave by what the convention says, unless they disagree, as under __attribute__((ms_abi)). */
+static void place_by_convention(struct function *function, GArray *parameters, struct variable *items,
+                                struct arena *arena)
+{
+    struct abi_call call = abi_call_begin(type_of(function->binary, &function->die), function->is_llvm);
+    g_autofree const struct location **locations = g_new0(const struct location *, parameters->len);
+    bool promotes = function->language != DW_LANG_C_plus_plus && function->language != DW_LANG_C_plus_plus_11 &&
+                    function->language != DW_LANG_C_plus_plus_14 && !die_flag(&function->die, DW_AT_prototyped);
+    for (size_t i = 0; i < parameters->len; i++) {
+        Dwarf_Die *placed = &g_array_index(parameters, struct parameter, i).placed;
+        locations[i] = abi_next_argument(&call, items[i].type, arena);
+        if (starts_in_another_register(locations[i], items[i].location))
+            return;
+        /* LLVM's callers do not pass what the function never uses; without a prototype, a float comes as a double. */
+        if ((function->is_llvm && function->is_optimised && !dwarf_hasattr(placed, DW_AT_location)) ||
+            (promotes && items[i].type->kind == TYPE_FLOAT && items[i].type->size == sizeof(float)))
+            locations[i] = NULL;
+    }
+    for (size_t i = 0; i < parameters->len; i++)
+        items[i].location = locations[i] ?: items[i].location;
+}
+
+static struct variables parameters_at_entry(struct function *function, bool follows_abi, struct arena *arena)
+{
+    g_autoptr(GArray) parameters = list_parameters(&function->die, false);
+    struct location_site site = {function->binary, &function->die, function->entry, function->entry, .is_entry = true};
+    struct variable *items = arena_new(arena, struct variable, parameters->len);
+    for (size_t i = 0; i < parameters->len; i++) {
+        Dwarf_Die *placed = &g_array_index(parameters, struct parameter, i).placed;
+        items[i] = read_variable(&site, placed, i, arena);
+        if (!location_is_list(placed))
+            items[i].location = location_before_prologue(&site, items[i].location, arena);
+    }
+    if (follows_abi && is_c_family(function) && has_normal_convention(function) && !may_be_rewritten(function))
+        place_by_convention(function, parameters, items, arena);
+    return (struct variables){items, parameters->len};
+}
+
+struct variables variables_at_entry(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena)
+{
+    struct function function;
+    if (find_function(binary, entry, &function))
+        return parameters_at_entry(&function, follows_abi, arena);
+    struct variable *items = arena_new(arena, struct variable, ABI_ARGUMENT_REGISTERS);
+    for (unsigned i = 0; i < ABI_ARGUMENT_REGISTERS; i++) {
+        items[i].name = argument_name(i, arena);
+        items[i].location = follows_abi ? abi_argument_register(i, binary_is_go(binary), arena) : NULL;
+    }
+    return (struct variables){items, ABI_ARGUMENT_REGISTERS};
+}
+
+struct variables variables_moved(struct variables variables, uint64_t distance, int64_t stack_change,
+                                 struct arena *arena)
+{
+    int64_t changes[REGISTER_COUNT] = {[REGISTER_PC] = distance, [REGISTER_SP] = stack_change};
+    struct variable *items = arena_copy(arena, variables.items, variables.count * sizeof(*items));
+    for (size_t i = 0; i < variables.count; i++)
+        items[i].location = location_shifted(items[i].location, changes, arena);
+    return (struct variables){items, variables.count};
+}
+
+struct variables variables_of_inlined(struct binary *binary, Dwarf_Die *copy, uint64_t address, struct arena *arena)
+{
+    g_autoptr(GArray) scopes = source_scopes_at(binary, address);
+    Dwarf_Die *function = scopes->len ? &g_array_index(scopes, Dwarf_Die, scopes->len - 1) : NULL;
+    struct location_site site = {binary, function, address, address, function && starts_at(function, address)};
+    return read_parameters(&site, copy, arena);
+}
+
+static void append_locals(const struct location_site *site, Dwarf_Die *scope, GArray *found, struct arena *arena)
+{
+    Dwarf_Die child;
+    FOR_EACH_CHILD (child, scope) {
+        if (dwarf_tag(&child) != DW_TAG_variable || !dwarf_diename(&child) || found->len == MAX_LOCALS ||
+            die_flag(&child, DW_AT_declaration) || die_flag(&child, DW_AT_artificial))
+            continue;
+        struct variable variable = read_variable(site, &child, 0, arena);
+        variable.is_local = true;
+        g_array_append_val(found, variable);
+    }
+}
+
+/* Between the entry and the end of the prologue, a location that is not a list cannot be trusted. */
+static void drop_unwritten(const struct location_site *site, struct variables variables)
+{
+    uint64_t entry, end;
+    Dwarf_Addr low;
+    if (dwarf_entrypc(site->function, &low) != 0)
+        return;
+    entry = low;
+    if (site->pc != site->address || site->address < entry || !source_prologue_end(site->binary, entry, &end) ||
+        site->address >= end)
+        return;
+    for (size_t i = 0; i < variables.count; i++) {
+        struct variable *variable = (struct variable *)&variables.items[i];
+        if (variable->location && variable->location->pieces->kind == PIECE_MEMORY)
+            variable->location = NULL;
+    }
+}
+
+static struct variables parameters_in_scope(const struct location_site *site, Dwarf_Die *scope, struct arena *arena)
+{
+    struct function function;
+    if (scope != site->function)
+        return read_parameters(site, scope, arena);
+    const struct symbol *symbol = binary_function_at(site->binary, site->address);
+    if (site->is_entry && describe_function(site->binary, site->address, scope, &function))
+        return parameters_at_entry(&function, !symbol || name_part_of(symbol->name) == PART_WHOLE, arena);
+    struct variables parameters = read_parameters(site, scope, arena);
+    drop_unwritten(site, parameters);
+    return parameters;
+}
+
+struct variables variables_in_scope(struct binary *binary, uint64_t address, uint64_t pc, unsigned inline_depth,
+                                    unsigned classes, struct arena *arena)
+{
+    g_autoptr(GArray) scopes = source_scopes_at(binary, address);
+    if (!scopes->len) {
+        const struct symbol *symbol = binary_function_at(binary, address);
+        if (symbol && symbol->address == pc && address == pc && (classes & VARIABLES_PARAMETERS))
+            return variables_at_entry(binary, address, name_part_of(symbol->name) == PART_WHOLE, arena);
+        return (struct variables){0};
+    }
+    Dwarf_Die *function = &g_array_index(scopes, Dwarf_Die, scopes->len - 1);
+    struct location_site site = {binary, function, address, pc, pc == address && starts_at(function, address)};
+    g_autoptr(GArray) found = g_array_new(false, false, sizeof(struct variable));
+    unsigned depth = 0;
+    for (size_t i = 0; i < scopes->len && depth <= inline_depth; i++) {
+        Dwarf_Die *scope = &g_array_index(scopes, Dwarf_Die, i);
+        bool is_function = scope == function || dwarf_tag(scope) == DW_TAG_inlined_subroutine;
+        if (depth == inline_depth && (classes & VARIABLES_LOCALS))
+            append_locals(&site, scope, found, arena);
+        if (depth == inline_depth && is_function && (classes & VARIABLES_PARAMETERS)) {
+            struct variables parameters = parameters_in_scope(&site, scope, arena);
+            g_array_append_vals(found, parameters.items, parameters.count);
+        }
+        depth += is_function;
+    }
+    return (struct variables){arena_copy(arena, found->data, found->len * sizeof(struct variable)), found->len};
+}
+
+/* Go's and Rust's own conventions agree with C's about a first result that is one word. */
+static bool result_follows_convention(struct function *function, const struct type *type)
+{
+    if (!has_normal_convention(function))
+        return false;
+    if (function->language == DW_LANG_Go)
+        return function->go_uses_registers && (type_is_word(type) || (type->kind == TYPE_FLOAT));
+    if (function->language == DW_LANG_Rust)
+        return type_is_word(type) || type->kind == TYPE_FLOAT;
+    return is_c_family(function) && (!may_be_rewritten(function) ||
+                                     (function->clang_version >= FIRST_CLANG_TO_MARK_CHANGES && type_is_word(type)));
+}
+
+const struct variable *variable_result(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena)
+{
+    struct variable *result = arena_new(arena, struct variable, 1);
+    struct function function;
+    if (!find_function(binary, entry, &function)) {
+        result->location = follows_abi ? abi_result(type_integer(sizeof(uint64_t), true), arena) : NULL;
+        return result;
+    }
+    g_autoptr(GArray) go_results = list_parameters(&function.die, true);
+    result->type =
+        type_of(binary, go_results->len ? &g_array_index(go_results, struct parameter, 0).declared : &function.die);
+    if (result->type == &type_void)
+        return NULL;
+    if (follows_abi && result_follows_convention(&function, result->type))
+        result->location = abi_result(result->type, arena);
+    return result;
+}
+
+/* SIZE@OPERAND, where a negative size means signed, and an "f" after it floating point. Old notes have no size. */
+static struct variable usdt_argument(struct binary *binary, const char *text, uint64_t address, struct arena *arena)
+{
+    static const struct type type_float = {TYPE_FLOAT, "float", sizeof(float), .alignment = sizeof(float)};
+    const char *at = strchr(text, '@');
+    long size = at ? strtol(text, NULL, 10) : 8;
+    uint64_t bytes = size < 0 ? -(uint64_t)size : (uint64_t)size;
+    if (bytes != 1 && bytes != 2 && bytes != 4 && bytes != 8)
+        return (struct variable){0};
+    struct variable variable = {.location = abi_operand(binary, at ? at + 1 : text, address, bytes, arena)};
+    if (at && at[-1] == 'f')
+        variable.type = bytes == sizeof(double) ? &type_double : &type_float;
+    else if (size != 8) /* A pointer is also noted as 8, so that stays an untyped word. */
+        variable.type = type_integer(bytes, size < 0);
+    return variable;
+}
+
+struct variables variables_of_usdt(struct binary *binary, const struct usdt_note *note, struct arena *arena)
+{
+    g_auto(GStrv) words = g_strsplit(note->arguments, " ", -1);
+    struct variable *items = arena_new(arena, struct variable, MAX_USDT_ARGUMENTS);
+    size_t count = 0;
+    for (char **word = words; *word && count < MAX_USDT_ARGUMENTS; word++) {
+        if (!**word)
+            continue;
+        items[count] = usdt_argument(binary, *word, note->address, arena);
+        items[count].name = argument_name(count, arena);
+        count++;
+    }
+    return (struct variables){items, count};
+}
+
+char *function_signature(struct binary *binary, uint64_t entry)
+{
+    struct function function;
+    if (!find_function(binary, entry, &function))
+        return NULL;
+    const struct symbol *symbol = binary_function_at(binary, entry);
+    Dwarf_Die origin = die_origin(&function.die);
+    g_autofree char *name = symbol ? name_bare(symbol->name) : g_strdup(dwarf_diename(&origin));
+    return type_function_declaration(&origin, name);
+}

@@ -1,0 +1,216 @@
+#include "symbols/variable_global.h"
+
+#include <gelf.h>
+#include <string.h>
+
+#include "symbols/abi.h"
+#include "symbols/source.h"
+#include "symbols/type_die.h"
+
+enum {
+    MAX_NESTING = 32
+};
+
+struct search {
+    struct location_site site;
+    const char *name, *last_part;
+    bool wants_type;
+    struct arena *arena;
+    GString *path;       /* the namespaces and classes around the entry at hand, each after "::" */
+    GHashTable *visited; /* units */
+    GHashTable *members; /* declarations that have the name, which a definition elsewhere may refer to */
+    enum global_lookup outcome;
+    bool is_exact; /* what was found has no namespaces beyond those in the name */
+    struct variable found;
+    uint64_t identity; /* the same for two entries that describe one thing */
+};
+
+static void offer(struct search *search, struct variable variable, uint64_t identity, bool is_exact)
+{
+    if (search->outcome == GLOBAL_MISSING || is_exact > search->is_exact) {
+        search->outcome = GLOBAL_FOUND;
+        search->found = variable;
+        search->identity = identity;
+        search->is_exact = is_exact;
+    } else if (is_exact == search->is_exact && identity != search->identity) {
+        search->outcome = GLOBAL_AMBIGUOUS;
+    }
+}
+
+/* A program may hold its own copy of a library's variable, and then only the library's GOT says where that is. */
+static bool find_got_slot(struct binary *binary, uint64_t address, uint64_t *slot)
+{
+    Elf *elf = binary_elf(binary);
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+        if (!gelf_getshdr(section, &header) || header.sh_type != SHT_RELA || !(header.sh_flags & SHF_ALLOC))
+            continue;
+        Elf_Data *relocations = elf_getdata(section, NULL),
+                 *symbols = elf_getdata(elf_getscn(elf, header.sh_link), NULL);
+        GElf_Rela relocation;
+        GElf_Sym symbol;
+        for (int i = 0; gelf_getrela(relocations, i, &relocation); i++) {
+            if (abi_is_got_relocation(GELF_R_TYPE(relocation.r_info)) &&
+                gelf_getsym(symbols, GELF_R_SYM(relocation.r_info), &symbol) && symbol.st_value == address) {
+                *slot = relocation.r_offset;
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static void offer_variable(struct search *search, Dwarf_Die *die, bool is_exact)
+{
+    const struct type *type = type_of(search->site.binary, die);
+    struct variable variable = {search->name, type,
+                                .location = location_from_die(&search->site, die, type->size, search->arena)};
+    const struct piece *piece = variable.location ? variable.location->pieces : NULL;
+    uint64_t identity = 0, slot;
+    if (piece && piece->kind == PIECE_CONSTANT)
+        memcpy(&identity, piece->bytes, MIN(piece->size, sizeof(identity)));
+    else if (piece && piece->program.length)
+        identity = piece->program.ops->value + search->site.pc;
+    if (piece && piece->kind == PIECE_MEMORY && find_got_slot(search->site.binary, identity, &slot)) {
+        g_autoptr(GArray) code = code_new();
+        code_emit(code, OP_REGISTER, REGISTER_PC, slot - search->site.pc);
+        code_emit(code, OP_LOAD, sizeof(uint64_t), 0);
+        variable.location = location_of_code(PIECE_MEMORY, code, type->size, search->arena);
+    }
+    offer(search, variable, identity, is_exact);
+}
+
+/* C gives an enumerator the type int wherever it fits. */
+static void offer_enumerator(struct search *search, Dwarf_Die *enumeration, bool is_exact)
+{
+    const struct type *type = type_from_die(search->site.binary, enumeration);
+    for (size_t i = 0; type->kind == TYPE_ENUM && i < type->count; i++) {
+        const uint64_t *value = &type->enumerators[i].value;
+        if (!g_str_equal(type->enumerators[i].name, search->last_part))
+            continue;
+        bool fits = type->is_signed ? (int64_t)*value == (int32_t)*value : *value <= INT32_MAX;
+        struct variable variable = {.name = search->name, .type = fits ? type_integer(sizeof(int), true) : type};
+        struct piece piece = {PIECE_CONSTANT, .size = variable.type->size, .bytes = (const uint8_t *)value};
+        variable.location = location_new(&piece, 1, search->arena);
+        offer(search, variable, *value, is_exact);
+    }
+}
+
+static void offer_type(struct search *search, Dwarf_Die *die, bool is_exact)
+{
+    const struct type *type = type_from_die(search->site.binary, die);
+    uint64_t layout = type->size;
+    for (size_t i = 0; type->kind == TYPE_STRUCT && i < type->count; i++)
+        layout = layout * 31 + g_str_hash(type->members[i].name ?: "") + type->members[i].offset;
+    if (type->kind != TYPE_OPAQUE)
+        offer(search, (struct variable){.type = type}, layout, is_exact);
+}
+
+/* Whether the name is the end of the path's first `length` bytes followed by the name's last part. */
+static bool is_within(const struct search *search, size_t length, bool *is_exact)
+{
+    size_t wanted = search->last_part - search->name;
+    *is_exact = length == wanted;
+    if (!wanted)
+        return true;
+    const char *start = search->path->str + length - MIN(length, wanted);
+    return length >= wanted && g_str_has_prefix(start, "::") && memcmp(start + 2, search->name, wanted - 2) == 0;
+}
+
+static void consider(struct search *search, Dwarf_Die *die, Dwarf_Die *parent, size_t outer_length)
+{
+    int tag = dwarf_tag(die);
+    bool is_exact, matches = is_within(search, search->path->len, &is_exact);
+    Dwarf_Die declaration;
+    if (search->wants_type) {
+        if (matches && (tag == DW_TAG_structure_type || tag == DW_TAG_class_type || tag == DW_TAG_union_type ||
+                        tag == DW_TAG_enumeration_type || tag == DW_TAG_typedef))
+            offer_type(search, die, is_exact);
+    } else if (tag == DW_TAG_enumerator) {
+        bool is_exact_outside = false;
+        if (!die_flag(parent, DW_AT_enum_class) && is_within(search, outer_length, &is_exact_outside))
+            matches = true;
+        if (matches)
+            offer_enumerator(search, parent, is_exact || is_exact_outside);
+    } else if (tag == DW_TAG_variable || (tag == DW_TAG_member && dwarf_hasattr(die, DW_AT_declaration))) {
+        if (die_follow(die, DW_AT_specification, &declaration) && search->path->len == 0) {
+            void *exactness = g_hash_table_lookup(search->members, declaration.addr);
+            matches = exactness;
+            is_exact = GPOINTER_TO_INT(exactness) == 2;
+        }
+        if (matches && (dwarf_hasattr(die, DW_AT_location) || dwarf_hasattr(die, DW_AT_const_value)))
+            offer_variable(search, die, is_exact);
+        else if (matches)
+            g_hash_table_insert(search->members, die->addr, GINT_TO_POINTER(1 + is_exact));
+    }
+}
+
+static void search_scope(struct search *search, Dwarf_Die *scope, size_t outer_length, unsigned nesting)
+{
+    Dwarf_Die child, imported;
+    size_t length = search->path->len;
+    if (nesting == MAX_NESTING)
+        return;
+    FOR_EACH_CHILD (child, scope) {
+        int tag = dwarf_tag(&child);
+        if (tag == DW_TAG_imported_unit && die_follow(&child, DW_AT_import, &imported) &&
+            g_hash_table_add(search->visited, imported.addr))
+            search_scope(search, &imported, length, nesting + 1);
+        if (tag == DW_TAG_subprogram || (tag == DW_TAG_member && !dwarf_hasattr(&child, DW_AT_declaration)))
+            continue;
+        const char *name = dwarf_diename(&child);
+        if (name && g_str_equal(name, search->last_part))
+            consider(search, &child, scope, outer_length);
+        if (tag == DW_TAG_namespace || tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
+            tag == DW_TAG_enumeration_type) {
+            if (name)
+                g_string_append(g_string_append(search->path, "::"), name);
+            search_scope(search, &child, length, nesting + 1);
+            g_string_truncate(search->path, length);
+        }
+    }
+}
+
+static void search_unit(struct search *search, Dwarf_Die *unit)
+{
+    if (g_hash_table_add(search->visited, unit->addr))
+        search_scope(search, unit, 0, 0);
+}
+
+static void search_binary(struct search *search)
+{
+    struct binary *binary = search->site.binary;
+    Dwarf *dwarf = binary ? binary_dwarf(binary) : NULL;
+    g_autoptr(GString) path = search->path = g_string_new("");
+    g_autoptr(GHashTable) visited = search->visited = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) members = search->members = g_hash_table_new(NULL, NULL);
+    const char *separator = g_strrstr(search->name, "::");
+    search->last_part = separator ? separator + 2 : search->name;
+    search->outcome = GLOBAL_MISSING;
+    if (!dwarf)
+        return;
+    Dwarf_Die unit;
+    if (source_unit_at(binary, search->site.address, &unit))
+        search_unit(search, &unit);
+    if (search->outcome != GLOBAL_MISSING)
+        return;
+    for (Dwarf_CU *at = NULL; dwarf_get_units(dwarf, at, &at, NULL, NULL, &unit, NULL) == 0;)
+        if (unit.addr)
+            search_unit(search, &unit);
+}
+
+enum global_lookup global_find_variable(struct binary *binary, uint64_t address, const char *name,
+                                        struct variable *found, struct arena *arena)
+{
+    struct search search = {.site = {binary, NULL, address, .pc = address}, .name = name, .arena = arena};
+    search_binary(&search);
+    *found = search.found;
+    return search.outcome;
+}
+
+const struct type *global_find_type(struct binary *binary, uint64_t address, const char *name)
+{
+    struct search search = {.site = {binary, NULL, address, .pc = address}, .name = name, .wants_type = true};
+    search_binary(&search);
+    return search.outcome == GLOBAL_FOUND ? search.found.type : NULL;
+}
