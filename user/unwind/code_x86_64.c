@@ -117,6 +117,15 @@ static void load_frame_pointer(struct dry_run *run, int64_t position)
         run->caller_fp_at = position;
 }
 
+/* HotSpot sets up a frame by copying the stack pointer, and then adding the frame's size. */
+static int64_t frame_pointer_addend(const struct reader *reader)
+{
+    bool adds = reader->instruction.mnemonic == ZYDIS_MNEMONIC_ADD &&
+                is_register(&reader->operands[0], ZYDIS_REGISTER_RBP) &&
+                reader->operands[1].type == ZYDIS_OPERAND_TYPE_IMMEDIATE;
+    return adds ? reader->operands[1].imm.value.s : 0;
+}
+
 static void set_up_frame(struct dry_run *run, int64_t position)
 {
     /* After a call this is the next function's prologue: the call never returns. */
@@ -124,13 +133,15 @@ static void set_up_frame(struct dry_run *run, int64_t position)
         run->is_over = true;
         return;
     }
-    /* HotSpot copies the stack pointer, and then adds the frame's size. */
-    struct reader *reader = &run->reader;
-    if (decode(reader, run->next) && reader->instruction.mnemonic == ZYDIS_MNEMONIC_ADD &&
-        is_register(&reader->operands[0], ZYDIS_REGISTER_RBP) &&
-        reader->operands[1].type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
-        position += reader->operands[1].imm.value.s;
+    if (decode(&run->reader, run->next))
+        position += frame_pointer_addend(&run->reader);
     conclude(run, RULE_IF_CODE, position + WORD);
+}
+
+static bool follows_copy_of_stack_pointer(const struct dry_run *run)
+{
+    uint64_t copy = run->next - run->reader.instruction.length - 3;
+    return HAS_BYTES(run->reader.code, copy, "\x48\x89\xe5") || HAS_BYTES(run->reader.code, copy, "\x48\x8b\xec");
 }
 
 static void follow_data(struct dry_run *run)
@@ -151,6 +162,8 @@ static void follow_data(struct dry_run *run)
         load_frame_pointer(run, run->sp + from->mem.disp.value);
     else if (is_move && is_stack_slot(to) && is_register(from, ZYDIS_REGISTER_RBP))
         run->fp_stored_at = run->sp + to->mem.disp.value;
+    else if (frame_pointer_addend(&run->reader) > 0 && follows_copy_of_stack_pointer(run))
+        set_up_frame(run, run->sp + frame_pointer_addend(&run->reader));
     else
         run->is_over = writes_stack_pointer(&run->reader);
 }
@@ -233,8 +246,12 @@ static struct rule rule_by_dry_run(const struct memory *code, uint64_t pc, bool 
 struct rule code_rule_in_file(const struct memory *code, uint64_t pc, bool is_return)
 {
     struct rule rule = rule_by_dry_run(code, pc, is_return, false);
-    /* The stack is aligned at each call, so such a run has strayed into another function. */
-    return is_return && rule.offset % CALL_ALIGNMENT ? by_frame_pointer : rule;
+    /* Padding, and then a frame of an odd size: the call never returns, and the run has strayed into the next function.
+     */
+    struct reader reader = {.code = code};
+    bool has_strayed = is_return && rule.offset % CALL_ALIGNMENT && decode(&reader, pc) &&
+                       reader.instruction.mnemonic == ZYDIS_MNEMONIC_NOP;
+    return has_strayed ? by_frame_pointer : rule;
 }
 
 struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
