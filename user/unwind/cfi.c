@@ -228,6 +228,13 @@ bool cfi_find_frame_address(struct cfi_frame *frame, const struct cfi_row *row)
     return !machine.failed;
 }
 
+bool cfi_is_outdated(const struct cfi_frame *frame, struct cfi_expression expression)
+{
+    const uint64_t *value = frame->registers->value;
+    return expression.count == 2 && expression.operations[1].atom == DW_OP_breg0 + REGISTER_FP &&
+           (value[REGISTER_FP] < value[REGISTER_SP] || value[REGISTER_FP] >= frame->frame_address);
+}
+
 bool cfi_recover(struct cfi_frame *frame, struct cfi_expression expression, uint64_t *value)
 {
     struct machine machine = {.frame = frame};

@@ -19,5 +19,11 @@ struct cfi_frame {
 /* Sets `frame_address` from a row. */
 bool cfi_find_frame_address(struct cfi_frame *frame, const struct cfi_row *row);
 
+/*
+ * In the epilogue of a function that realigns the stack, GCC goes on placing registers by the frame pointer after
+ * that has been restored. They have their caller's values by then.
+ */
+bool cfi_is_outdated(const struct cfi_frame *frame, struct cfi_expression expression);
+
 /* The value that a register has in the caller. */
 bool cfi_recover(struct cfi_frame *frame, struct cfi_expression expression, uint64_t *value);

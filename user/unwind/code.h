@@ -10,7 +10,7 @@ struct rule code_rule_in_file(const struct memory *code, uint64_t pc, bool is_re
 struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
                                    uint64_t function_size);
 
-/* Also true if the code cannot be read. */
+/* Also true of where a signal's handler returns to, and if the code cannot be read. */
 bool code_may_follow_call(const struct memory *code, uint64_t address);
 
 /* Whether `address` is in the instructions at a file's entry point with which a process begins. */

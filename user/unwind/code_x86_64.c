@@ -135,6 +135,7 @@ static void set_up_frame(struct dry_run *run, int64_t position)
     }
     if (decode(&run->reader, run->next))
         position += frame_pointer_addend(&run->reader);
+    load_frame_pointer(run, position);
     conclude(run, RULE_IF_CODE, position + WORD);
 }
 
@@ -290,7 +291,7 @@ bool code_may_follow_call(const struct memory *code, uint64_t address)
             instruction.mnemonic == ZYDIS_MNEMONIC_CALL && instruction.length == length)
             return true;
     }
-    return false;
+    return code_is_signal_return(code, address);
 }
 
 bool code_is_process_entry(const struct memory *code, uint64_t entry, uint64_t address)

@@ -123,7 +123,8 @@ static bool step_by_expressions(struct walk *walk, const struct cfi_row *row, st
     caller.value[REGISTER_SP] = frame->frame_address = callee.frame_address;
     caller.known = (caller.known & walk->preserved) | BIT(REGISTER_SP);
     for (unsigned i = 0; i < REGISTER_COUNT; i++) {
-        if (!row->registers[i].count)
+        if (!row->registers[i].count ||
+            (!walk->is_return && i != REGISTER_PC && cfi_is_outdated(&callee, row->registers[i])))
             continue;
         caller.known &= ~BIT(i);
         if (cfi_recover(&callee, row->registers[i], &caller.value[i]))
