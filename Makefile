@@ -1,6 +1,8 @@
-# make        build build/snag
-# make test   unit tests under ASan and UBSan, then system tests on the running kernel
-# make lint   formatting, static analysis, the include order, and warnings under gcc and clang
+# make                 build build/snag
+# make test            unit tests under ASan and UBSan, then system tests on the running kernel
+# make test-sanitized  the system tests, with snag itself under ASan and UBSan
+# make lint            formatting, static analysis, the include order, and warnings under gcc and clang
+# make fuzz            each fuzzer for FUZZ_SECONDS; fuzz-NAME runs one, as unit-NAME runs one folder of unit tests
 
 VERSION := 0.1.0
 BUILD ?= build
@@ -17,7 +19,7 @@ SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-o
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes
 INCLUDES := -iquote . -iquote user -iquote $(GENERATED)
 SNAG_FLAGS := -std=gnu11 -D_GNU_SOURCE -DSNAG_VERSION='"$(VERSION)"' -pthread $(WARNINGS) $(INCLUDES) \
-	$(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(PACKAGES)))
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lZydis -liberty -lm -pthread
 BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_x86 -Wall -Wextra -Werror -iquote . \
 	-idirafter /usr/include/x86_64-linux-gnu
@@ -31,6 +33,30 @@ GENERATED_SOURCES :=
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(BUILD)/snag
+
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += --jobs=$(shell nproc) --no-print-directory
+endif
+# `make clean all` must not do both at once.
+ifneq ($(filter clean,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
+
+# These goals install the Debian packages that they lack. The stamp is a makefile, so make starts over once it is
+# made, and then finds the new programs and libraries.
+PACKAGES_FOR_test := test
+PACKAGES_FOR_test-vm := test vm
+PACKAGES_FOR_demo := demo
+PACKAGES_FOR_lint := lint
+PACKAGES_FOR_deb := deb
+PACKAGE_GROUPS := $(sort $(foreach goal,$(MAKECMDGOALS),$(PACKAGES_FOR_$(goal))))
+ifneq ($(PACKAGE_GROUPS),)
+PACKAGE_STAMP := $(BUILD)/packages-$(subst $() ,-,$(PACKAGE_GROUPS)).mk
+include $(PACKAGE_STAMP)
+$(PACKAGE_STAMP): .ci/packages.txt
+	@.ci/install-packages build $(PACKAGE_GROUPS)
+	@mkdir -p $(@D) && touch $@
+endif
 
 -include schemas/rules.mk registry/publish/rules.mk
 

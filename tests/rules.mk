@@ -1,9 +1,14 @@
+.PHONY: test test-unit test-system test-sanitized fuzz
+
+# One after the other, so that the unit tests' load does not disturb the system tests.
+test: test-unit all
+	@$(MAKE) test-system
+
 # One Criterion program for each folder of tests/unit: `make unit-expr` runs that of tests/unit/expr.
 UNIT_AREAS := $(patsubst tests/unit/%/,%,$(wildcard tests/unit/*/))
 UNIT_SUPPORT := $(wildcard tests/unit/*.c)
+SANITIZER_ENVIRONMENT := G_SLICE=always-malloc G_DEBUG=fatal-criticals UBSAN_OPTIONS=print_stacktrace=1
 
-.PHONY: test test-unit test-system lint format
-test: test-unit test-system
 test-unit: $(UNIT_AREAS:%=unit-%)
 
 .SECONDEXPANSION:
@@ -12,20 +17,41 @@ $(BUILD)/unit/%: $$(addprefix $(BUILD)/sanitized/obj/,$$(addsuffix .o,$$(basenam
 	@mkdir -p $(@D)
 	@$(CC) $(SANITIZE) $^ $(LIBS) -lcriterion -o $@
 
+# Criterion has passed a test by the time its leaks are found, so the report is looked for.
 unit-%: $(BUILD)/unit/%
-	G_SLICE=always-malloc timeout 600 $<
+	@$(SANITIZER_ENVIRONMENT) timeout 900 $< $(UNIT_FLAGS) > $<.log 2>&1; status=$$?; \
+		sed 's/^/$*: /' $<.log; [ $$status = 0 ] && ! grep -q 'ERROR: LeakSanitizer' $<.log
+
+SYSTEM_TESTS ?= tests/system
+PYTEST = $(PYTHON) -B -m pytest $(SYSTEM_TESTS) $(PYTEST_FLAGS)
 
 test-system: $(BUILD)/snag
-	SNAG=$(abspath $<) $(PYTHON) -m pytest tests/system $(PYTEST_FLAGS)
+	SNAG=$(abspath $(BUILD)/snag) $(PYTEST)
 
-C_FILES := $(shell find bpf registry schemas tests user vmlinux -name '*.[ch]' -o -name '*.cc')
-TIDY_FILES := $(SOURCES) user/cli/main.c $(UNIT_SUPPORT) $(wildcard tests/unit/*/*.c)
+# Reports go to files, since a test that expects a failure would take a sanitizer's for it.
+SANITIZER_REPORTS := $(abspath $(BUILD))/sanitized/reports
+test-sanitized: $(BUILD)/sanitized/snag all
+	@rm -rf $(SANITIZER_REPORTS) && mkdir -m 1777 $(SANITIZER_REPORTS)
+	@$(SANITIZER_ENVIRONMENT) ASAN_OPTIONS=log_path=$(SANITIZER_REPORTS)/report:exitcode=99 SNAG=$(abspath $<) \
+		$(PYTEST); status=$$?; ! grep -rh '' $(SANITIZER_REPORTS) && [ $$status = 0 ]
 
-format:
-	@clang-format -i $(C_FILES)
+# One libFuzzer program for each file of tests/fuzz. What it finds stays in $(BUILD)/fuzz, and so does its corpus.
+FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
+FUZZ_SECONDS ?= 20
 
-tidy/%: % | $(GENERATED_HEADERS)
-	@clang-tidy --quiet $< -- $(SNAG_FLAGS)
+$(eval $(call variant,$(BUILD)/fuzz,$$(CLANG),$$(SANITIZE) -fsanitize=fuzzer-no-link))
 
-lint: $(TIDY_FILES:%=tidy/%)
-	@clang-format --dry-run --Werror $(C_FILES)
+fuzz: $(FUZZERS:%=fuzz-%)
+
+$(BUILD)/fuzz/bin/%: $(BUILD)/fuzz/obj/tests/fuzz/%.o $(BUILD)/fuzz/libsnag.a
+	@mkdir -p $(@D)
+	@$(CLANG) $(SANITIZE) -fsanitize=fuzzer $^ $(LIBS) -o $@
+
+fuzz-%: $(BUILD)/fuzz/bin/%
+	@mkdir -p $(BUILD)/fuzz/corpus/$*
+	@$(SANITIZER_ENVIRONMENT) $< -max_total_time=$(FUZZ_SECONDS) -timeout=25 -close_fd_mask=3 \
+		-artifact_prefix=$(BUILD)/fuzz/$*- $(FUZZ_FLAGS) $(BUILD)/fuzz/corpus/$* $(wildcard tests/fuzz/seeds/$*) \
+		> $<.log 2>&1 || { grep -v '^#[0-9]' $<.log | tail -n 100; exit 1; }
+	@sed -n 's/^Done/fuzz $*:/p' $<.log
+
+include tests/lint/rules.mk
