@@ -115,24 +115,33 @@ static bool has_scopes(Dwarf_Die *function)
            language != DW_LANG_Go;
 }
 
+/* Appends the scopes around an entry, and gives the tag of the innermost. */
+static int append_scopes(GString *name, Dwarf_Die *die)
+{
+    Dwarf_Die parent, scope;
+    if (!dwarf_diecu(die, &parent, NULL, NULL))
+        return DW_TAG_compile_unit;
+    for (size_t depth = 0;
+         depth < DIES_MAX_DEPTH && find_child_around(&parent, die->addr, &scope) && scope.addr != die->addr; depth++) {
+        append_scope(name, &scope);
+        parent = scope;
+    }
+    return dwarf_tag(&parent);
+}
+
 char *die_function_name(Dwarf_Die *function)
 {
     const char *linkage_name = die_linkage_name(function), *own = dwarf_diename(function);
     if (linkage_name && (name_is_mangled(linkage_name) || !own))
         return name_bare(linkage_name);
-    /* A function that other files see and that is not mangled is extern "C", in whichever namespace. */
-    if (!own || !has_scopes(function) || (linkage_name && dwarf_hasattr_integrate(function, DW_AT_external)))
+    if (!own || !has_scopes(function))
         return g_strdup(own);
     /* gcc gives no linkage name to what is local to a file, so the name comes from the scopes around it. */
     GString *name = g_string_new(NULL);
-    Dwarf_Die declaration = die_declaration(function), parent, scope;
-    if (dwarf_diecu(&declaration, &parent, NULL, NULL)) {
-        for (size_t depth = 0; depth < DIES_MAX_DEPTH && find_child_around(&parent, declaration.addr, &scope) &&
-                               scope.addr != declaration.addr;
-             depth++) {
-            append_scope(name, &scope);
-            parent = scope;
-        }
-    }
+    Dwarf_Die declaration = die_declaration(function);
+    bool is_in_namespace = append_scopes(name, &declaration) == DW_TAG_namespace;
+    /* What other files can call and is not mangled is extern "C", and its symbol has no namespace. */
+    if (is_in_namespace && !strchr(own, '<') && dwarf_hasattr_integrate(function, DW_AT_external))
+        g_string_truncate(name, 0);
     return g_string_free(g_string_append(name, own), false);
 }

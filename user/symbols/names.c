@@ -97,6 +97,18 @@ static void erase_abi_tags(GString *text)
         g_string_erase(text, tag - text->str, end + 1 - tag);
 }
 
+/* Rust's newer mangling gives "<a::T>::f" for what its source and its older mangling call "a::T::f". */
+static void unwrap_rust_type(GString *text)
+{
+    if (text->str[0] != '<' || !(g_ascii_isalpha(text->str[1]) || text->str[1] == '_'))
+        return;
+    size_t depth = 1, at = 1;
+    for (; depth && text->str[at] && (depth > 1 || text->str[at] != ' '); at++)
+        depth += (text->str[at] == '<') - (text->str[at] == '>' && text->str[at - 1] != '-');
+    if (!depth)
+        g_string_erase(g_string_erase(text, at - 1, 1), 0, 1);
+}
+
 static char *readable_name(const char *linker_name, int options)
 {
     enum name_part part;
@@ -105,7 +117,9 @@ static char *readable_name(const char *linker_name, int options)
         return g_steal_pointer(&stem);
     /* Rust first: its older names are valid C++ ones too. */
     g_autoptr(GString) text = g_string_new(NULL);
-    if (!demangle_with(rust_demangle_callback, stem, 0, text)) {
+    if (demangle_with(rust_demangle_callback, stem, 0, text)) {
+        unwrap_rust_type(text);
+    } else {
         /* A suffix that remains, such as .resolver, marks a different function. */
         const char *suffix = strchrnul(stem, '.');
         g_autofree char *mangled = g_strndup(stem, suffix - stem);

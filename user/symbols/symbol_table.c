@@ -4,6 +4,7 @@
 #include "symbols/binary_internal.h"
 #include "symbols/debug_info.h"
 #include "symbols/elf_symbols.h"
+#include "symbols/go_functions.h"
 #include "symbols/ranges.h"
 #include "symbols/sections.h"
 
@@ -131,6 +132,9 @@ static void *load_table(struct binary *binary)
         elf_symbols_walk(debug_info_mini(binary), NULL, collect, &collector);
         collector.copies_names = true;
         elf_symbols_walk(debug_info_elf(binary), NULL, collect, &collector);
+        GElf_Shdr header;
+        if (!debug_info_elf(binary) && !section_named(binary->elf, ".symtab", &header))
+            go_functions_walk(binary->elf, collect, &collector);
     }
     g_array_sort(entries, compare_places);
     merge_repeats(entries);

@@ -1,4 +1,4 @@
-/* A binary's symbols: .symtab, .dynsym, those of its debug file and of MiniDebugInfo, merged. */
+/* A binary's symbols: .symtab, .dynsym, those of its debug file and of MiniDebugInfo, merged; or Go's own table. */
 #pragma once
 
 #include "symbols/binary.h"

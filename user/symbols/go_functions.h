@@ -1,0 +1,7 @@
+/* The table with which Go's runtime names its own functions. It survives stripping. From Go 1.18 on. */
+#pragma once
+
+#include "symbols/elf_symbols.h"
+
+/* A symbol's name lasts only for the visit. */
+void go_functions_walk(Elf *elf, elf_symbol_visitor *visit, void *user);
