@@ -181,7 +181,7 @@ struct entries *entries_find(struct plan *plan, const struct pattern *pattern)
         }
     }
     merge_aliases(&finder);
-    if (!pattern->glob && matches->len > 0 && matches->len <= MAX_NOTICED_MATCHES)
+    if (!pattern->has_wildcard && matches->len > 0 && matches->len <= MAX_NOTICED_MATCHES)
         notice_other_names(&finder, has_ifunc);
     return entries;
 }

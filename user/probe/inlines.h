@@ -5,5 +5,5 @@
 #include "probe/pattern.h"
 #include "symbols/source.h"
 
-/* A new array of struct inlined_copy: those that stand for a call. Names live in the arena or with the binary. */
+/* A new array of struct inlined_copy: those that match. Names live in the arena or with the binary. */
 GArray *inlines_find(struct binary *binary, const struct pattern *pattern, struct arena *arena);

@@ -98,7 +98,7 @@ char *probe_nearest_names(const struct probe_spec *spec, struct binary *const *b
         return NULL;
     auto_ptr(pattern) pattern = pattern_create(spec->name);
     g_autoptr(GString) wanted = g_string_new(pattern->name);
-    if (pattern->glob)
+    if (pattern->has_wildcard)
         g_string_replace(wanted, "*", "", 0);
     struct offers offers = {.wanted = wanted->str, .distances = {NO_LIKENESS, NO_LIKENESS, NO_LIKENESS}};
     for (size_t i = 0; i < count; i++) {

@@ -1,6 +1,5 @@
 #include "probe/pattern.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #include "symbols/names.h"
@@ -57,13 +56,13 @@ static char *normalize_parameters(const char *text)
     return g_string_free(out, false);
 }
 
-/* Names have stars and square brackets of their own: operator*, operator[], f<char*>, (*T).f, f[abi:x], f[...]. */
+/* Names have stars and square brackets of their own: operator*, operator[], f<char*>, (*T).f, f[...]. */
 static bool is_wildcard(const char *name, const char *at, int depth)
 {
     if (*at == '?')
         return true;
     if (*at == '[')
-        return !follows_operator(name, at) && at[1] != ']' && !g_str_has_prefix(at, "[abi:") &&
+        return !follows_operator(name, at) && at[1] != ']' && 
                !g_str_has_prefix(at, "[...") && !g_str_has_prefix(at, "[go.");
     if (*at != '*' || follows_operator(name, at))
         return false;
@@ -72,20 +71,20 @@ static bool is_wildcard(const char *name, const char *at, int depth)
     return at[-1] == '(' ? !is_identifier(at[1]) : !is_identifier(at[-1]) && at[-1] != '*' && at[-1] != '>';
 }
 
-static char *glob_of(const char *name)
+static char *glob_of(const char *name, bool *has_wildcard)
 {
-    g_autoptr(GString) glob = g_string_new(NULL);
-    bool has_wildcard = false;
+    GString *glob = g_string_new(NULL);
     int depth = 0;
     for (const char *at = name; *at; at++) {
-        if (is_wildcard(name, at, depth))
-            has_wildcard = true;
-        else if (strchr("*[\\", *at))
-            g_string_append_c(glob, '\\');
-        g_string_append_c(glob, *at);
+        bool is_special = is_wildcard(name, at, depth);
+        if (!is_special && (*at == '*' || *at == '['))
+            g_string_append_printf(glob, "[%c]", *at);
+        else
+            g_string_append_c(glob, *at);
+        *has_wildcard |= is_special;
         depth += (*at == '(' || *at == '<') - (*at == ')' || *at == '>');
     }
-    return has_wildcard ? g_strdup(glob->str) : NULL;
+    return g_string_free(glob, false);
 }
 
 /* The longest of the leading identifiers, but for those that mangling abbreviates. */
@@ -113,7 +112,7 @@ struct pattern *pattern_create(const char *text)
     const char *parameters = find_parameters(text);
     pattern->name = g_strchomp(parameters ? g_strndup(text, parameters - text) : g_strdup(text));
     pattern->parameters = parameters ? normalize_parameters(parameters) : NULL;
-    pattern->glob = glob_of(pattern->name);
+    pattern->glob = glob_of(pattern->name, &pattern->has_wildcard);
     pattern->needle = needle_of(pattern->name);
     return pattern;
 }
@@ -127,40 +126,9 @@ void pattern_destroy(struct pattern *pattern)
     g_free(pattern);
 }
 
-/* "ns::Box<int>::name[abi:cxx11]" becomes "ns::Box::name". */
-static char *without_arguments(const char *name)
-{
-    GString *out = g_string_new(NULL);
-    unsigned depth = 0;
-    for (const char *at = name; *at; at++) {
-        bool opens = *at == '<' || *at == '[';
-        if (!depth && opens && follows_operator(name, at)) {
-            g_string_append(out, at);
-            break;
-        }
-        if (opens && (depth || (at > name && at[-1] != ':')))
-            depth++;
-        else if (depth)
-            depth -= *at == '>' || *at == ']';
-        else
-            g_string_append_c(out, *at);
-    }
-    return g_string_free(out, false);
-}
-
-static bool matches_as_is(const struct pattern *pattern, const char *name)
-{
-    return strcmp(pattern->name, name) == 0 || (pattern->glob && fnmatch(pattern->glob, name, 0) == 0);
-}
-
 bool pattern_matches(const struct pattern *pattern, const char *bare_name)
 {
-    if (matches_as_is(pattern, bare_name))
-        return true;
-    if (!strpbrk(bare_name, "<["))
-        return false;
-    g_autofree char *plain = without_arguments(bare_name);
-    return matches_as_is(pattern, plain);
+    return strcmp(pattern->name, bare_name) == 0 || name_matches(pattern->glob, bare_name);
 }
 
 /* "f(int)" also picks "f(int) const". */

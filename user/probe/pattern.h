@@ -7,7 +7,8 @@
 
 struct pattern {
     char *name;       /* without the parameters */
-    char *glob;       /* for fnmatch(); NULL if it is a plain name */
+    char *glob;       /* the same, with the stars and brackets that stand for themselves escaped */
+    bool has_wildcard;
     char *parameters; /* in one spelling; or NULL */
     char *needle;     /* what a mangled name must hold to be worth demangling */
 };
@@ -16,7 +17,7 @@ struct pattern *pattern_create(const char *text);
 void pattern_destroy(struct pattern *pattern);
 DEFINE_AUTO(pattern, pattern_destroy)
 
-/* Leaves the parameters aside. Template arguments and ABI tags need not be spelled out. */
+/* Leaves the parameters aside. Template arguments need not be spelled out. */
 bool pattern_matches(const struct pattern *pattern, const char *bare_name);
 
 /* What to call the symbol if it matches, else NULL. Caller frees. */

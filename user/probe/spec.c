@@ -15,7 +15,7 @@ static const char *find_if(const char *text)
     return NULL;
 }
 
-/* Splits at single colons. Those of `ns::f` and of `f[abi:cxx11]` belong to the name. */
+/* Splits at single colons. Those of `ns::f` and of `[[:upper:]]*` belong to the name. */
 static GPtrArray *split_fields(const char *text)
 {
     GPtrArray *fields = g_ptr_array_new_with_free_func(g_free);
