@@ -62,8 +62,8 @@ static bool is_wildcard(const char *name, const char *at, int depth)
     if (*at == '?')
         return true;
     if (*at == '[')
-        return !follows_operator(name, at) && at[1] != ']' && 
-               !g_str_has_prefix(at, "[...") && !g_str_has_prefix(at, "[go.");
+        return !follows_operator(name, at) && at[1] != ']' && !g_str_has_prefix(at, "[...") &&
+               !g_str_has_prefix(at, "[go.");
     if (*at != '*' || follows_operator(name, at))
         return false;
     if (depth <= 0)

@@ -6,8 +6,8 @@
 #include "base/cleanup.h"
 
 struct pattern {
-    char *name;       /* without the parameters */
-    char *glob;       /* the same, with the stars and brackets that stand for themselves escaped */
+    char *name; /* without the parameters */
+    char *glob; /* the same, with the stars and brackets that stand for themselves escaped */
     bool has_wildcard;
     char *parameters; /* in one spelling; or NULL */
     char *needle;     /* what a mangled name must hold to be worth demangling */
