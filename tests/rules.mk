@@ -39,7 +39,7 @@ test-sanitized: $(BUILD)/sanitized/snag all
 FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 FUZZ_SECONDS ?= 20
 
-$(eval $(call variant,$(BUILD)/fuzz,$$(CLANG),$$(SANITIZE) -fsanitize=fuzzer-no-link))
+$(eval $(call variant,$(BUILD)/fuzz,$$(CLANG),$$(SANITIZE) -fsanitize=fuzzer-no-link -Wno-error))
 
 fuzz: $(FUZZERS:%=fuzz-%)
 
