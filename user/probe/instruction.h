@@ -72,6 +72,7 @@ struct instruction {
 
     /* Its memory operand; failing that, the register of an indirect jump or call, or the constant that it moves. */
     struct instruction_operand operand;
+    bool reads_operand, writes_operand; /* if it is memory */
     int8_t branch_test; /* of a FLOW_BRANCH that tests the flags, for guard.h; else -1 */
 };
 

@@ -197,8 +197,11 @@ static void note_memory(struct instruction *out, const ZydisDecodedOperand *oper
 
     /* What a push, call or return does to the stack is no operand; what a pop reads is. */
     bool is_implied = operand->visibility == ZYDIS_OPERAND_VISIBILITY_HIDDEN && on_stack;
-    if (!out->operand.is_memory && (!is_implied || (out->flow == FLOW_NEXT && !out->is_push)))
+    if (!out->operand.is_memory && (!is_implied || (out->flow == FLOW_NEXT && !out->is_push))) {
         out->operand = place;
+        out->reads_operand = operand->actions & ZYDIS_OPERAND_ACTION_MASK_READ;
+        out->writes_operand = operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;
+    }
 }
 
 static void note_register(struct instruction *out, const ZydisDecodedOperand *operand)
