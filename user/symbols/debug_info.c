@@ -112,6 +112,12 @@ static bool strings_end(Elf *elf)
 
 static Dwarf *begin_dwarf(struct debug_info *info, Elf *elf)
 {
+    if (!sections_fit_unpacked(elf)) {
+        g_autofree char *reason = g_strdup_printf(
+            "it unpacks to more than %d GiB; use objcopy --decompress-debug-sections", SECTIONS_MAX_UNPACKED_GIB);
+        give_up(info, reason);
+        return NULL;
+    }
     if (!strings_end(elf)) {
         give_up(info, "its strings are damaged");
         return NULL;

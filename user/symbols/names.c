@@ -109,6 +109,35 @@ static void unwrap_rust_type(GString *text)
         g_string_erase(g_string_erase(text, at - 1, 1), 0, 1);
 }
 
+/* Changes one letter where it follows F or D: `always`, or unless a number of at most one digit follows it. */
+static void replace_after_f_or_d(char *text, char letter, char replacement, bool always)
+{
+    for (char *at = text + 1; *text && *at; at++)
+        if (*at == letter && strchr("FD", at[-1]) && (always || (at[1] && at[1] != '_' && at[2] != '_')))
+            *at = replacement;
+}
+
+/*
+ * In Rust's newer mangling, FG and DG are followed by a number of lifetimes, and libiberty counts up to it even where
+ * it prints nothing: for centuries, if the target wishes. So before a long number the G becomes a letter that is an
+ * error there. Where the two were only part of an identifier, it is changed back afterwards.
+ */
+static bool demangle_rust(const char *name, GString *text)
+{
+    const char *spare = "HJVWZ";
+    while (*spare && (strstr(name, (char[]){'F', *spare, 0}) || strstr(name, (char[]){'D', *spare, 0})))
+        spare++;
+    if (!*spare)
+        return false;
+    g_autofree char *harmless = g_strdup(name);
+    replace_after_f_or_d(harmless, 'G', *spare, false);
+    if (!demangle_with(rust_demangle_callback, harmless, 0, text))
+        return false;
+    replace_after_f_or_d(text->str, *spare, 'G', true);
+    unwrap_rust_type(text);
+    return true;
+}
+
 static char *readable_name(const char *linker_name, int options)
 {
     enum name_part part;
@@ -117,9 +146,7 @@ static char *readable_name(const char *linker_name, int options)
         return g_steal_pointer(&stem);
     /* Rust first: its older names are valid C++ ones too. */
     g_autoptr(GString) text = g_string_new(NULL);
-    if (demangle_with(rust_demangle_callback, stem, 0, text)) {
-        unwrap_rust_type(text);
-    } else {
+    if (!demangle_rust(stem, text)) {
         /* A suffix that remains, such as .resolver, marks a different function. */
         const char *suffix = strchrnul(stem, '.');
         g_autofree char *mangled = g_strndup(stem, suffix - stem);

@@ -27,10 +27,35 @@ bool has_debug_section(Elf *elf, const char *suffix)
     return section_named(elf, plain, &header) || section_named(elf, compressed, &header);
 }
 
+static bool fits(uint64_t unpacked_size)
+{
+    return unpacked_size <= (uint64_t)SECTIONS_MAX_UNPACKED_GIB << 30;
+}
+
+bool sections_fit_unpacked(Elf *elf)
+{
+    uint64_t total = 0;
+    size_t names = 0;
+    elf_getshdrstrndx(elf, &names);
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+        GElf_Shdr header;
+        GElf_Chdr packed = {0};
+        if (!gelf_getchdr(section, &packed) && gelf_getshdr(section, &header) &&
+            g_str_has_prefix(elf_strptr(elf, names, header.sh_name) ?: "", ".z")) {
+            ssize_t size = dwelf_scn_gnu_compressed_size(section);
+            packed.ch_size = MAX(size, 0);
+        }
+        total += packed.ch_size;
+        if (!fits(packed.ch_size) || !fits(total))
+            return false;
+    }
+    return true;
+}
+
 struct cursor section_bytes(Elf_Scn *section)
 {
-    GElf_Shdr header;
-    if (!gelf_getshdr(section, &header) || ((header.sh_flags & SHF_COMPRESSED) && elf_compress(section, 0, 0) < 0))
+    GElf_Chdr packed;
+    if (gelf_getchdr(section, &packed) && (!fits(packed.ch_size) || elf_compress(section, 0, 0) < 0))
         return cursor_over(NULL, 0);
     Elf_Data *data = elf_getdata(section, NULL);
     return data && data->d_buf ? cursor_over(data->d_buf, data->d_size) : cursor_over(NULL, 0);

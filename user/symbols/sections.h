@@ -5,6 +5,13 @@
 
 #include "base/cursor.h"
 
+enum {
+    SECTIONS_MAX_UNPACKED_GIB = 4
+};
+
+/* Whether all the compressed sections together stay within the limit. */
+bool sections_fit_unpacked(Elf *elf);
+
 /* The first section of this name that has bytes in the file, or NULL. */
 Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *header);
 

@@ -96,6 +96,15 @@ Test(debug_files, may_be_compressed)
     cr_expect(finds_debug_file("gnu"));
 }
 
+Test(debug_files, are_refused_if_they_unpack_beyond_the_limit)
+{
+    shell("objcopy --compress-debug-sections=zlib-gabi whole bomb\n"
+          "at=$(objdump -h bomb | awk '$2 == \".debug_info\" { print $6 }')\n"
+          "printf '\\2' | dd of=bomb bs=1 seek=$((0x$at + 12)) conv=notrunc");
+    cr_expect_not(finds_debug_file("bomb"));
+    cr_expect(has_warned("more than 4 GiB"));
+}
+
 Test(debug_files, may_share_a_dwz_file)
 {
     shell("cp whole twin; dwz -m shared -M shared whole twin; grep -q inner_inline shared");

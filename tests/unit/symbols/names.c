@@ -25,6 +25,8 @@ Test(names, are_demangled_and_lose_the_compilers_suffixes)
         {"_ZNK1A4nameB5cxx11Ev", "A::name", "A::name() const", PART_WHOLE},
         {"_Z1fv.resolver", "f.resolver", "f().resolver", PART_WHOLE},
         {"_ZN3app4main17h0123456789abcdefE.llvm.7", "app::main", "app::main", PART_WHOLE},
+        {"_RNvCs1FGzzzz_3app13UUIDGenerator", "app::UUIDGenerator", "app::UUIDGenerator", PART_WHOLE},
+        {"_RINvC1a1fFG_RL0_hEuE", "a::f::<for<'a> fn(&'a u8)>", "a::f::<for<'a> fn(&'a u8)>", PART_WHOLE},
         {"_RNvMCs1234_3appNtB2_6Parser4next", "app::Parser::next", "app::Parser::next", PART_WHOLE},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
@@ -43,6 +45,13 @@ Test(names, stay_mangled_where_they_would_explode)
         g_string_append_printf(name, "S0_IS%c_S%c_E", *id, *id);
     g_autofree char *bare = name_bare(g_string_append(name, "Evv")->str);
     cr_assert_str_eq(bare, name->str);
+}
+
+Test(names, stay_mangled_where_they_would_take_for_ever)
+{
+    const char *name = "_RNvC1a1fINvC1b1gFGzzzzzzzzzz_EuE";
+    g_autofree char *bare = name_bare(name);
+    cr_assert_str_eq(bare, name);
 }
 
 Test(names, match_as_written_as_globs_and_without_template_arguments)

@@ -32,7 +32,7 @@ Test(source, frames_agree_with_addr2line_at_every_address)
             for (size_t n = 0; n < count; n++)
                 g_string_append_printf(ours, "%s\n%s:%u\n", frames[n].function, frames[n].file, frames[n].line);
         }
-        const char *theirs = shell("llvm-addr2line-14 -fie program %s | sed 's/ (discr.*//'", addresses->str);
+        const char *theirs = shell("llvm-addr2line -fie program %s | sed 's/ (discr.*//'", addresses->str);
         cr_expect_str_eq(ours->str, theirs, "%s:\n%s\nagainst\n%s", c_builds[i], ours->str, theirs);
     }
 }
