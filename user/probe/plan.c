@@ -209,6 +209,7 @@ struct plan *plan_address(struct binary *binary, uint64_t address, const char *n
     auto_ptr(plan) plan = plan_create(binary);
     auto_planner planner;
     planner_init(&planner, plan, NULL, &(struct plan_options){0});
+    planner.saves_overwritten = true;
     planner_add_point(&planner, &(struct point){.name = name, .address = address, .is_trusted = true});
     if (plan->sites->len)
         return g_steal_pointer(&plan);

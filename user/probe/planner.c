@@ -7,6 +7,7 @@
 #include "probe/branches.h"
 #include "probe/exits.h"
 #include "probe/guard.h"
+#include "probe/overwritten.h"
 #include "probe/placement.h"
 #include "probe/plan_notes.h"
 
@@ -189,6 +190,9 @@ static bool settle(struct planner *planner, struct draft *draft, const struct pl
         site->variables = draft->variables;
         site->fetch = values_compile_fetch(draft->variables, arena);
     }
+    /* A stopped thread is read live, but for this. */
+    if (planner->options.stops || planner->saves_overwritten)
+        site->fetch = overwritten_fetch(&place->instruction, arena);
     return true;
 }
 

@@ -7,7 +7,8 @@ struct planner {
     struct plan *plan;
     const struct expr *condition; /* or NULL */
     struct plan_options options;
-    bool defers; /* the condition is decided at the return */
+    bool defers;            /* the condition is decided at the return */
+    bool saves_overwritten; /* as a probe that stops does */
 
     GHashTable *functions; /* by name */
     GHashTable *taken;     /* which sites there are already */
