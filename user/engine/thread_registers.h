@@ -1,7 +1,9 @@
-/* The registers of a thread in a ptrace stop. Only the tracer's thread may call these. */
+/* The registers of a thread in a ptrace stop. Only the tracer's thread may call what takes a tid. */
 #pragma once
 
 #include "engine/tracer.h"
+
+const char *thread_register_name(unsigned number);
 
 bool thread_read_registers(pid_t tid, struct thread_registers *registers, GError **error);
 bool thread_write_registers(pid_t tid, const struct thread_registers *registers, GError **error);

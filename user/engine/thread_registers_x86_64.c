@@ -11,11 +11,22 @@ enum {
     CODE_SEGMENT_64_BIT = 0x33,
 };
 
-#define AT(name) offsetof(struct user_regs_struct, name)
-static const size_t offsets[REGISTER_COUNT] = {
-    AT(rax), AT(rdx), AT(rcx), AT(rbx), AT(rsi), AT(rdi), AT(rbp), AT(rsp), AT(r8),
-    AT(r9),  AT(r10), AT(r11), AT(r12), AT(r13), AT(r14), AT(r15), AT(rip), AT(eflags),
+#define NAMED(name)                                    \
+    {                                                  \
+#name, offsetof(struct user_regs_struct, name) \
+    }
+static const struct {
+    const char *name;
+    size_t offset;
+} layout[REGISTER_COUNT] = {
+    NAMED(rax), NAMED(rdx), NAMED(rcx), NAMED(rbx), NAMED(rsi), NAMED(rdi), NAMED(rbp), NAMED(rsp), NAMED(r8),
+    NAMED(r9),  NAMED(r10), NAMED(r11), NAMED(r12), NAMED(r13), NAMED(r14), NAMED(r15), NAMED(rip), NAMED(eflags),
 };
+
+const char *thread_register_name(unsigned number)
+{
+    return layout[number].name;
+}
 
 static bool read_both(pid_t tid, struct user_regs_struct *general, struct user_fpregs_struct *floating, GError **error)
 {
@@ -31,7 +42,7 @@ bool thread_read_registers(pid_t tid, struct thread_registers *registers, GError
     if (!read_both(tid, &general, &floating, error))
         return false;
     for (size_t i = 0; i < REGISTER_COUNT; i++)
-        memcpy(&registers->general[i], (char *)&general + offsets[i], sizeof(uint64_t));
+        memcpy(&registers->general[i], (char *)&general + layout[i].offset, sizeof(uint64_t));
     memcpy(registers->vectors, floating.xmm_space, sizeof registers->vectors);
     registers->in_system_call = (int64_t)general.orig_rax >= 0;
     return true;
@@ -47,7 +58,7 @@ bool thread_write_registers(pid_t tid, const struct thread_registers *registers,
     if (general.rip != registers->general[REGISTER_PC])
         general.orig_rax = UINT64_MAX;
     for (size_t i = 0; i < REGISTER_COUNT; i++)
-        memcpy((char *)&general + offsets[i], &registers->general[i], sizeof(uint64_t));
+        memcpy((char *)&general + layout[i].offset, &registers->general[i], sizeof(uint64_t));
     bool vectors_change = memcmp(floating.xmm_space, registers->vectors, sizeof registers->vectors) != 0;
     memcpy(floating.xmm_space, registers->vectors, sizeof registers->vectors);
     if (ptrace(PTRACE_SETREGS, tid, NULL, &general) < 0 ||
@@ -77,5 +88,5 @@ void thread_undo_interruption(pid_t tid)
     if (ptrace(PTRACE_GETREGS, tid, NULL, &general) < 0)
         return;
     if ((int64_t)general.rax == -EINTR && general.cs == CODE_SEGMENT_64_BIT && can_repeat(general.orig_rax))
-        ptrace(PTRACE_POKEUSER, tid, AT(rax), (long)-KERNEL_ERESTARTNOHAND);
+        ptrace(PTRACE_POKEUSER, tid, layout[REGISTER_RAX].offset, (long)-KERNEL_ERESTARTNOHAND);
 }

@@ -1,0 +1,127 @@
+#include "engine/step_probes.h"
+
+#include <inttypes.h>
+
+enum {
+    MAX_STEP_PROBES = 512,
+    MAX_UNPROBED_RUN = 1024, /* instructions */
+};
+
+void step_probes_init(struct step_probes *probes, const struct thread_stop *stop,
+                      void (*on_stop)(void *user, const struct engine_stop *stop), void *user)
+{
+    *probes = (struct step_probes){
+        .engine = stop->engine,
+        .context = stop->context,
+        .request = {.text = "step", .action = BREAKPOINT_STOP, .only_tid = stop->tid, .on_stop = on_stop, .user = user},
+        .probes = g_hash_table_new(NULL, NULL),
+        .origins = g_hash_table_new(NULL, NULL),
+    };
+}
+
+void step_probes_deinit(struct step_probes *probes)
+{
+    GHashTableIter iter;
+    gpointer probe;
+    g_hash_table_iter_init(&iter, probes->probes);
+    while (g_hash_table_iter_next(&iter, NULL, &probe))
+        engine_remove_probe(probes->engine, probe);
+    g_hash_table_unref(probes->probes);
+    g_hash_table_unref(probes->origins);
+}
+
+bool step_probes_decode(const struct step_probes *probes, uint64_t address, struct instruction *instruction,
+                        GError **error)
+{
+    const struct module *module = engine_module_at(probes->context, address);
+    if (!module || module->kind != MODULE_FILE)
+        return fail(error, STATUS_UNAVAILABLE,
+                    "cannot step at 0x%" PRIx64 ", which is not in a file's code; step out, or resume", address);
+    if (!code_instruction_at(probes->context, address, instruction))
+        return fail(error, STATUS_UNAVAILABLE, "cannot step at 0x%" PRIx64 ": no instruction can be read there",
+                    address);
+    return true;
+}
+
+static bool add_probe(struct step_probes *probes, uint64_t address, GError **error)
+{
+    if (g_hash_table_contains(probes->probes, GSIZE_TO_POINTER(address)))
+        return true;
+    if (g_hash_table_size(probes->probes) >= MAX_STEP_PROBES)
+        return fail(error, STATUS_RESOURCE_EXHAUSTED, "the step needs more than %d probes; use a breakpoint",
+                    MAX_STEP_PROBES);
+    struct breakpoint *probe = engine_add_probe_at(probes->engine, probes->context, address, &probes->request, error);
+    if (probe)
+        g_hash_table_insert(probes->probes, GSIZE_TO_POINTER(address), probe);
+    return probe != NULL;
+}
+
+static bool falls_through(const struct instruction *instruction)
+{
+    return instruction->flow == FLOW_NEXT || instruction->flow == FLOW_SYSTEM_CALL || instruction->flow == FLOW_CALL;
+}
+
+bool step_probes_watch(struct step_probes *probes, uint64_t address, GError **error)
+{
+    struct instruction instruction;
+    uint64_t at = address;
+    for (unsigned count = 0;; count++, at += instruction.length) {
+        if (!step_probes_decode(probes, at, &instruction, error))
+            return false;
+        if (instruction.flow == FLOW_TRAP)
+            return true;
+        if (!instruction.refusal)
+            break;
+        if (!falls_through(&instruction) || count == MAX_UNPROBED_RUN)
+            return fail(error, STATUS_UNAVAILABLE, "cannot stop at 0x%" PRIx64 ", which is %s; use a breakpoint", at,
+                        instruction.refusal);
+    }
+    if (at != address)
+        g_hash_table_insert(probes->origins, GSIZE_TO_POINTER(at), GSIZE_TO_POINTER(address));
+    return add_probe(probes, at, error);
+}
+
+uint64_t step_probes_origin(const struct step_probes *probes, uint64_t address)
+{
+    uint64_t origin = GPOINTER_TO_SIZE(g_hash_table_lookup(probes->origins, GSIZE_TO_POINTER(address)));
+    return origin ? origin : address;
+}
+
+static bool has_unknown_target(const struct instruction *instruction, bool enters_calls)
+{
+    return instruction->flow == FLOW_RETURN || (instruction->flow == FLOW_JUMP && !instruction->is_direct) ||
+           (instruction->flow == FLOW_CALL && enters_calls);
+}
+
+/* A jump that allows no probe, such as that of a switch under -fcf-protection, is reached from the one before it. */
+bool step_probes_must_observe(const struct step_probes *probes, const struct instruction *instruction,
+                              bool enters_calls)
+{
+    struct instruction next;
+    return has_unknown_target(instruction, enters_calls) ||
+           (instruction->flow == FLOW_NEXT && !instruction->refusal &&
+            code_instruction_at(probes->context, instruction->address + instruction->length, &next) && next.refusal &&
+            has_unknown_target(&next, enters_calls));
+}
+
+bool step_probes_watch_exits(struct step_probes *probes, uint64_t start, uint64_t end, bool enters_calls,
+                             GError **error)
+{
+    struct instruction instruction = {0};
+    uint64_t at = start;
+    for (; at < end; at += instruction.length) {
+        if (!step_probes_decode(probes, at, &instruction, error))
+            return false;
+        bool jumps_out = instruction.is_direct && instruction.flow != FLOW_CALL &&
+                         (instruction.target < start || instruction.target >= end);
+        if (jumps_out && !step_probes_watch(probes, instruction.target, error))
+            return false;
+        if (!instruction.refusal && step_probes_must_observe(probes, &instruction, enters_calls) &&
+            !add_probe(probes, at, error))
+            return false;
+    }
+    /* What follows a call that never returns need not be code. */
+    if (instruction.flow == FLOW_CALL && !code_instruction_at(probes->context, at, &(struct instruction){0}))
+        return true;
+    return (!falls_through(&instruction) && instruction.flow != FLOW_BRANCH) || step_probes_watch(probes, at, error);
+}

@@ -1,0 +1,34 @@
+/* The probes of one step, which stop only its thread. */
+#pragma once
+
+#include "engine/thread_stop.h"
+
+struct step_probes {
+    struct engine *engine;
+    struct context *context;
+    struct probe_request request;
+    GHashTable *probes;  /* address -> struct breakpoint */
+    GHashTable *origins; /* the address of a probe -> the earlier one that it stands in for */
+};
+
+void step_probes_init(struct step_probes *probes, const struct thread_stop *stop,
+                      void (*on_stop)(void *user, const struct engine_stop *stop), void *user);
+void step_probes_deinit(struct step_probes *probes);
+
+/* The instruction at an address. Fails where no uprobe can work: in generated code and the vDSO. */
+bool step_probes_decode(const struct step_probes *probes, uint64_t address, struct instruction *instruction,
+                        GError **error);
+
+/* Stops the thread at an address; or, if no probe may sit there, at the first instruction after it that allows one. */
+bool step_probes_watch(struct step_probes *probes, uint64_t address, GError **error);
+
+/* The address that was asked for, given the one at which the thread stopped. */
+uint64_t step_probes_origin(const struct step_probes *probes, uint64_t address);
+
+/* Whether the thread must stop before this instruction, to see where control goes. */
+bool step_probes_must_observe(const struct step_probes *probes, const struct instruction *instruction,
+                              bool enters_calls);
+
+/* Watches every way out of a range of code. Calls are such ways only with `enters_calls`. */
+bool step_probes_watch_exits(struct step_probes *probes, uint64_t start, uint64_t end, bool enters_calls,
+                             GError **error);

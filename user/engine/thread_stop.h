@@ -1,0 +1,75 @@
+/*
+ * A stopped thread as a debugger shows it. A uprobe stops its thread only after the probed instruction, so such a
+ * thread is "ahead": it is shown with the registers and the memory from before that instruction.
+ */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/tracer.h"
+#include "expr/values.h"
+#include "probe/instruction.h"
+
+/* An address of the process, in the terms of the file that is mapped there. */
+struct code_place {
+    struct binary *binary;
+    uint64_t address, bias;
+};
+
+bool code_place_of(const struct module *module, uint64_t address, struct code_place *place);
+
+/* Decodes the file's own bytes, since those of the process have the probes in them. */
+bool code_instruction_at(struct context *context, uint64_t address, struct instruction *instruction);
+
+enum {
+    STORE_MAX_SIZE = 256
+};
+
+struct thread_stop {
+    struct memory memory; /* as shown */
+    struct engine *engine;
+    struct context *context;
+    pid_t tid;
+    struct thread_registers actual;
+    struct registers shown;
+    bool is_ahead;
+    struct instruction instruction; /* that it is ahead by */
+    struct {
+        uint64_t address;
+        size_t size;
+        bool is_saved; /* otherwise these bytes cannot be read */
+        uint8_t bytes[STORE_MAX_SIZE];
+    } overwritten;
+    /* Unwound on first use. */
+    struct unwind_frame *frames;
+    struct registers *frame_registers;
+    size_t frame_count;
+    enum unwind_end end;
+};
+
+/* `hit` is the record of the probe that stopped it, or NULL. */
+struct thread_stop *thread_stop_create(struct engine *engine, const struct invocation *invocation,
+                                       const struct record *hit, GError **error);
+void thread_stop_destroy(struct thread_stop *stop);
+
+static inline uint64_t thread_stop_pc(const struct thread_stop *stop)
+{
+    return stop->shown.value[REGISTER_PC];
+}
+
+/* Fills in the frames, of which there is at least one. */
+void thread_stop_unwind(struct thread_stop *stop);
+
+/* Where a frame is: for an outer one, inside its call. */
+bool thread_stop_place(struct thread_stop *stop, size_t frame, struct code_place *place);
+
+/* Shows a thread that is ahead as it really is, one instruction on. */
+void thread_stop_advance(struct thread_stop *stop);
+
+/* Where the instruction at the pc goes, if it is a jump or a call through a register or memory. */
+bool thread_stop_indirect_target(struct thread_stop *stop, const struct instruction *instruction, uint64_t *target);
+
+/*
+ * Makes the writes (struct value_write), whose registers are those of a frame. A thread that is ahead is first put
+ * back on its instruction; where running that again could do harm, the writes that need it are refused.
+ */
+bool thread_stop_write(struct thread_stop *stop, size_t frame, const GArray *writes, GError **error);
