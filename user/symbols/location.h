@@ -56,6 +56,7 @@ struct location_site {
     uint64_t address;
     uint64_t pc;   /* what the program counter holds there */
     bool is_entry; /* nothing of the function has run, so the registers have their entry values */
+    bool is_start; /* of a function or an inlined copy: of several locations for this address, the first is wanted */
 };
 
 /* From a variable's DW_AT_location or DW_AT_const_value. NULL if it is nowhere. */
@@ -65,12 +66,9 @@ const struct location *location_from_die(const struct location_site *site, Dwarf
 /* Whether a variable's location is a list by address. A single one may hold only once the prologue has run. */
 bool location_is_list(Dwarf_Die *variable);
 
-/* The canonical frame address as a register plus an offset. */
-bool location_frame_address(struct binary *binary, uint64_t address, unsigned *number, int64_t *offset);
-
 /*
- * Turns a location that holds once the prologue has run, read for the entry, into one that holds at the entry itself.
- * What cannot be traced back to a register or to the caller's part of the stack is left out.
+ * Where a parameter is at the entry, from where it is once the prologue has run. What cannot be traced back to a
+ * register or to the caller's part of the stack is left out.
  */
-const struct location *location_before_prologue(const struct location_site *site, const struct location *location,
+const struct location *location_before_prologue(const struct location_site *entry, Dwarf_Die *variable, uint64_t size,
                                                 struct arena *arena);

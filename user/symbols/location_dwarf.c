@@ -47,19 +47,18 @@ static bool push_address(struct translation *translation, uint64_t address)
     return address && address != UINT64_MAX && push_register(translation, REGISTER_PC, address - translation->site->pc);
 }
 
-bool location_frame_address(struct binary *binary, uint64_t address, unsigned *number, int64_t *offset)
+/* LLVM names the frame pointer as the base also where it still, or again, holds the caller's. */
+static bool holds_frame(const struct location_site *site, uint64_t number)
 {
-    Dwarf_Frame *row = binary_cfi_row(binary, address);
+    if (number != REGISTER_FP)
+        return !site->is_entry;
+    Dwarf_Frame *row = binary_cfi_row(site->binary, site->address);
     Dwarf_Op *ops;
     size_t count;
-    bool found = row && dwarf_frame_cfa(row, &ops, &count) == 0 && count == 1 && ops->atom == DW_OP_bregx &&
-                 ops->number < REGISTER_PC;
-    if (found) {
-        *number = ops->number;
-        *offset = ops->number2;
-    }
+    bool holds = !row || (dwarf_frame_cfa(row, &ops, &count) == 0 && count &&
+                          (ops->atom != DW_OP_bregx || ops->number == number));
     free(row);
-    return found;
+    return holds;
 }
 
 static bool push_frame_address(struct translation *translation)
@@ -87,8 +86,9 @@ static bool push_frame_base(struct translation *translation, uint64_t offset)
         dwarf_getlocation_addr(&attribute, site->address, &ops, &count, 1) != 1 || !count)
         return false;
     translation->in_frame_base = true;
-    bool pushed = count == 1 && register_of(ops, &number) ? push_register(translation, number, 0)
-                                                          : translate_all(translation, ops, count);
+    bool pushed = count == 1 && register_of(ops, &number)
+                      ? holds_frame(site, number) && push_register(translation, number, 0)
+                      : translate_all(translation, ops, count);
     translation->in_frame_base = false;
     if (!pushed)
         return false;
@@ -295,6 +295,17 @@ static const struct location *from_constant(Dwarf_Attribute *attribute, uint64_t
                         arena);
 }
 
+/* A parameter that the first statement changes has its first value in an empty range at the start. */
+static bool find_expression(const struct location_site *site, Dwarf_Attribute *attribute, Dwarf_Op **ops, size_t *count)
+{
+    Dwarf_Addr base, start, end;
+    for (ptrdiff_t at = 0;
+         site->is_start && (at = dwarf_getlocations(attribute, at, &base, &start, &end, ops, count)) > 0;)
+        if (start == site->address)
+            return true;
+    return dwarf_getlocation_addr(attribute, site->address, ops, count, 1) == 1;
+}
+
 const struct location *location_from_die(const struct location_site *site, Dwarf_Die *variable, uint64_t size,
                                          struct arena *arena)
 {
@@ -304,7 +315,7 @@ const struct location *location_from_die(const struct location_site *site, Dwarf
     if (!dwarf_attr(variable, DW_AT_location, &attribute))
         return dwarf_attr_integrate(variable, DW_AT_const_value, &attribute) ? from_constant(&attribute, size, arena)
                                                                              : NULL;
-    if (dwarf_getlocation_addr(&attribute, site->address, &ops, &count, 1) != 1)
+    if (!find_expression(site, &attribute, &ops, &count))
         return NULL;
     return from_expression(site, &attribute, ops, count, size, arena);
 }

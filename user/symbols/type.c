@@ -83,7 +83,7 @@ static void read_complex(struct type *type, struct arena *arena)
 
 static void read_base(struct type *type, struct arena *arena)
 {
-    uint64_t encoding = die_number(&type->die, DW_AT_encoding, 0);
+    uint64_t encoding = die_number_or(&type->die, DW_AT_encoding, 0);
     /* Sixteen bytes can also be an IEEE quadruple, which has another layout and travels in other registers. */
     bool is_extended = strstr(type->name, "long double");
     type->alignment = type->size;
@@ -120,7 +120,7 @@ static void read_enum(struct type *type, struct arena *arena)
     Dwarf_Die child;
     type->is_signed = underlying->is_signed;
     FOR_EACH_CHILD (child, &type->die) {
-        struct enumerator one = {dwarf_diename(&child), die_number(&child, DW_AT_const_value, 0)};
+        struct enumerator one = {dwarf_diename(&child), die_number_or(&child, DW_AT_const_value, 0)};
         if (dwarf_tag(&child) != DW_TAG_enumerator || !one.name)
             continue;
         type->is_signed |= underlying == &type_void && (int64_t)one.value < 0;
@@ -174,12 +174,12 @@ static bool place_member(Dwarf_Die *die, struct member *member)
             return false;
         offset = ops->number;
     }
-    uint64_t bit_size = die_number(die, DW_AT_bit_size, 0);
-    uint64_t bit = offset * 8 + die_number(die, DW_AT_data_bit_offset, 0);
+    uint64_t bit_size = die_number_or(die, DW_AT_bit_size, 0);
+    uint64_t bit = offset * 8 + die_number_or(die, DW_AT_data_bit_offset, 0);
     /* The older attribute counts from the most significant bit of a storage unit. */
     if (dwarf_hasattr(die, DW_AT_bit_offset))
-        bit +=
-            die_number(die, DW_AT_byte_size, member->type->size) * 8 - die_number(die, DW_AT_bit_offset, 0) - bit_size;
+        bit += die_number_or(die, DW_AT_byte_size, member->type->size) * 8 - die_number_or(die, DW_AT_bit_offset, 0) -
+               bit_size;
     member->offset = bit / 8;
     member->bit_offset = bit % 8;
     member->bit_size = bit_size;
@@ -218,8 +218,8 @@ static void note_member_function(Dwarf_Die *function, Dwarf_Die *class, struct s
     size_t length = strcspn(class_name, "<");
     bool is_deleted = die_flag(function, DW_AT_deleted), has_more;
     bool is_provided = !is_deleted && !die_flag(function, DW_AT_artificial) &&
-                       die_number(function, DW_AT_defaulted, DW_DEFAULTED_no) != DW_DEFAULTED_in_class;
-    if (die_number(function, DW_AT_virtuality, 0) || (name[0] == '~' && is_provided)) {
+                       die_number_or(function, DW_AT_defaulted, DW_DEFAULTED_no) != DW_DEFAULTED_in_class;
+    if (die_number_or(function, DW_AT_virtuality, 0) || (name[0] == '~' && is_provided)) {
         special->passing = PASSED_BY_REFERENCE;
     } else if (g_str_equal(name, "operator=")) {
         special->suppresses_copy |= reference_to_class(function, class, &has_more) == DW_TAG_rvalue_reference_type;
@@ -235,7 +235,7 @@ static void note_member_function(Dwarf_Die *function, Dwarf_Die *class, struct s
 
 static enum type_passing passing_of(Dwarf_Die *class, const struct special_members *special)
 {
-    uint64_t stated = die_number(class, DW_AT_calling_convention, 0);
+    uint64_t stated = die_number_or(class, DW_AT_calling_convention, 0);
     if (stated)
         return stated == DW_CC_pass_by_reference ? PASSED_BY_REFERENCE : PASSED_BY_VALUE;
     return special->suppresses_copy && !special->can_be_copied ? PASSED_BY_REFERENCE : special->passing;
@@ -274,14 +274,14 @@ static void read_struct(struct type *type, struct arena *arena)
             special.passing = PASSED_BY_REFERENCE;
             continue;
         }
-        uint64_t alignment = die_number(&child, DW_AT_alignment, member.type->alignment) ?: 1;
+        uint64_t alignment = die_number_or(&child, DW_AT_alignment, member.type->alignment) ?: 1;
         is_packed |= type->size % alignment || (!member.bit_size && member.offset % alignment);
         type->alignment = MAX(type->alignment, alignment);
         g_array_append_val(members, member);
     }
     type->kind = TYPE_STRUCT;
     type->is_union = dwarf_tag(&type->die) == DW_TAG_union_type;
-    type->alignment = die_number(&type->die, DW_AT_alignment, is_packed ? 1 : type->alignment);
+    type->alignment = die_number_or(&type->die, DW_AT_alignment, is_packed ? 1 : type->alignment);
     type->members = arena_copy(arena, members->data, members->len * sizeof(struct member));
     type->count = members->len;
     type->passing = passing_of(&type->die, &special);
@@ -339,7 +339,7 @@ const struct type *type_from_die(struct binary *binary, Dwarf_Die *die)
     g_autofree char *name = type_declaration(die, "");
     struct type *type = arena_new(&cache->arena, struct type, 1);
     *type = (struct type){.name = arena_strdup(&cache->arena, name), .binary = binary, .die = *die};
-    type->size = MIN(die_number(die, DW_AT_byte_size, 0), MAX_TYPE_SIZE);
+    type->size = MIN(die_number_or(die, DW_AT_byte_size, 0), MAX_TYPE_SIZE);
     cache->nesting++;
     read_type(type, &cache->arena);
     cache->nesting--;

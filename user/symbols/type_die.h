@@ -16,7 +16,7 @@ static inline bool die_follow(Dwarf_Die *die, unsigned name, Dwarf_Die *target)
     return dwarf_formref_die(dwarf_attr_integrate(die, name, &attribute), target);
 }
 
-static inline uint64_t die_number(Dwarf_Die *die, unsigned name, uint64_t otherwise)
+static inline uint64_t die_number_or(Dwarf_Die *die, unsigned name, uint64_t otherwise)
 {
     Dwarf_Attribute attribute;
     Dwarf_Word number;
@@ -33,7 +33,7 @@ static inline bool die_flag(Dwarf_Die *die, unsigned name)
 /* The number of elements in one dimension of an array; 0 if that is not fixed. */
 static inline uint64_t die_element_count(Dwarf_Die *subrange)
 {
-    return die_number(subrange, DW_AT_count, die_number(subrange, DW_AT_upper_bound, -1) + 1);
+    return die_number_or(subrange, DW_AT_count, die_number_or(subrange, DW_AT_upper_bound, -1) + 1);
 }
 
 /* Appends a function's formal parameters to an array of Dwarf_Die, with C++'s parameter packs unpacked. */

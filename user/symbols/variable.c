@@ -10,7 +10,6 @@
 #include "symbols/type_die.h"
 
 enum {
-    MAX_USDT_ARGUMENTS = 12,
     MAX_LOCALS = 1024,
     FIRST_CLANG_TO_MARK_CHANGES = 15,
 };
@@ -30,7 +29,7 @@ struct parameter {
     Dwarf_Die declared, placed; /* the second has the location; they differ in a copy of a function */
 };
 
-static const char *argument_name(size_t index, struct arena *arena)
+const char *argument_name(size_t index, struct arena *arena)
 {
     char name[32];
     g_snprintf(name, sizeof(name), "arg%zu", index);
@@ -94,9 +93,8 @@ static bool describe_function(struct binary *binary, uint64_t entry, Dwarf_Die *
 
 static bool find_function(struct binary *binary, uint64_t entry, struct function *function)
 {
-    g_autoptr(GArray) scopes = source_scopes_at(binary, entry);
-    return scopes->len &&
-           describe_function(binary, entry, &g_array_index(scopes, Dwarf_Die, scopes->len - 1), function);
+    Dwarf_Die die;
+    return source_function_at(binary, entry, &die) && describe_function(binary, entry, &die, function);
 }
 
 static bool is_c_family(const struct function *function)
@@ -120,7 +118,7 @@ static bool is_c_family(const struct function *function)
 
 static bool has_normal_convention(struct function *function)
 {
-    return die_number(&function->die, DW_AT_calling_convention, DW_CC_normal) == DW_CC_normal;
+    return die_number_or(&function->die, DW_AT_calling_convention, DW_CC_normal) == DW_CC_normal;
 }
 
 /* LLVM rewrites the parameters and result of a function whose callers it all sees, and keeps the name. */
@@ -185,7 +183,7 @@ static bool starts_in_another_register(const struct location *a, const struct lo
            a->pieces->offset == b->pieces->offset && a->pieces->number != b->pieces->number;
 }
 
-/* Replaces what DWARF gave by what the convention says, unless they disagree, as under __attribute__((ms_abi)). */
+/* Replaces what DWARF gave by what the convention says, unless they disagree: gcc does not mark ms_abi. */
 static void place_by_convention(struct function *function, GArray *parameters, struct variable *items,
                                 struct arena *arena)
 {
@@ -196,7 +194,7 @@ static void place_by_convention(struct function *function, GArray *parameters, s
     for (size_t i = 0; i < parameters->len; i++) {
         Dwarf_Die *placed = &g_array_index(parameters, struct parameter, i).placed;
         locations[i] = abi_next_argument(&call, items[i].type, arena);
-        if (starts_in_another_register(locations[i], items[i].location))
+        if (!function->is_llvm && starts_in_another_register(locations[i], items[i].location))
             return;
         /* LLVM's callers do not pass what the function never uses; without a prototype, a float comes as a double. */
         if ((function->is_llvm && function->is_optimised && !dwarf_hasattr(placed, DW_AT_location)) ||
@@ -207,17 +205,68 @@ static void place_by_convention(struct function *function, GArray *parameters, s
         items[i].location = locations[i] ?: items[i].location;
 }
 
+static bool is_in_argument_registers(const struct location *location)
+{
+    for (const struct piece *piece = location->pieces; piece < location->pieces + location->count; piece++)
+        if (piece->kind != PIECE_VECTOR && (piece->kind != PIECE_REGISTER || abi_is_preserved(piece->number)))
+            return false;
+    return true;
+}
+
+static bool is_computed(const struct location *location)
+{
+    for (size_t i = 0; i < location->count; i++)
+        if (location->pieces[i].kind == PIECE_COMPUTED)
+            return true;
+    return false;
+}
+
+/* What is to be believed of a location that DWARF gives for the entry. */
+static const struct location *vet_at_entry(const struct function *function, const struct location_site *site,
+                                           Dwarf_Die *die, const struct variable *variable, struct arena *arena)
+{
+    const struct location *location = variable->location;
+    if (!dwarf_hasattr(die, DW_AT_location))
+        return location;
+    /* LLVM drops empty ranges, so a value that is computed at the entry is one that the first statement has changed. */
+    if (location && location_is_list(die))
+        return function->is_llvm && is_computed(location) ? NULL : location;
+    if (location && is_in_argument_registers(location))
+        return location;
+    /* Go fills its slots, which are in the caller's frame, after the prologue. */
+    return function->language == DW_LANG_Go ? NULL : location_before_prologue(site, die, variable->type->size, arena);
+}
+
+/* For the same reason, two parameters are in one register where the first statement assigns one to the other. */
+static void drop_shared_registers(struct variable *items, size_t count)
+{
+    uint32_t seen = 0, shared = 0;
+    for (int pass = 0; pass < 2; pass++) {
+        for (struct variable *item = items; item < items + count; item++) {
+            if (!item->location || item->location->pieces->kind != PIECE_REGISTER)
+                continue;
+            uint32_t bit = UINT32_C(1) << item->location->pieces->number;
+            if (pass == 0)
+                shared |= seen & bit;
+            else if (shared & bit)
+                item->location = NULL;
+            seen |= bit;
+        }
+    }
+}
+
 static struct variables parameters_at_entry(struct function *function, bool follows_abi, struct arena *arena)
 {
     g_autoptr(GArray) parameters = list_parameters(&function->die, false);
-    struct location_site site = {function->binary, &function->die, function->entry, function->entry, .is_entry = true};
+    struct location_site site = {function->binary, &function->die, function->entry, function->entry, true, true};
     struct variable *items = arena_new(arena, struct variable, parameters->len);
     for (size_t i = 0; i < parameters->len; i++) {
         Dwarf_Die *placed = &g_array_index(parameters, struct parameter, i).placed;
         items[i] = read_variable(&site, placed, i, arena);
-        if (!location_is_list(placed))
-            items[i].location = location_before_prologue(&site, items[i].location, arena);
+        items[i].location = vet_at_entry(function, &site, placed, &items[i], arena);
     }
+    if (function->is_llvm)
+        drop_shared_registers(items, parameters->len);
     if (follows_abi && is_c_family(function) && has_normal_convention(function) && !may_be_rewritten(function))
         place_by_convention(function, parameters, items, arena);
     return (struct variables){items, parameters->len};
@@ -250,7 +299,7 @@ struct variables variables_of_inlined(struct binary *binary, Dwarf_Die *copy, ui
 {
     g_autoptr(GArray) scopes = source_scopes_at(binary, address);
     Dwarf_Die *function = scopes->len ? &g_array_index(scopes, Dwarf_Die, scopes->len - 1) : NULL;
-    struct location_site site = {binary, function, address, address, function && starts_at(function, address)};
+    struct location_site site = {binary, function, address, address, function && starts_at(function, address), true};
     return read_parameters(&site, copy, arena);
 }
 
@@ -267,21 +316,19 @@ static void append_locals(const struct location_site *site, Dwarf_Die *scope, GA
     }
 }
 
-/* Between the entry and the end of the prologue, a location that is not a list cannot be trusted. */
-static void drop_unwritten(const struct location_site *site, struct variables variables)
+/* Until the prologue has run, the frame's slots hold nothing, and may not even be the frame's. */
+static void drop_unwritten(const struct location_site *site, struct variable *items, size_t count)
 {
-    uint64_t entry, end;
-    Dwarf_Addr low;
-    if (dwarf_entrypc(site->function, &low) != 0)
+    Dwarf_Addr entry;
+    uint64_t end;
+    if (site->pc != site->address || dwarf_entrypc(site->function, &entry) != 0 || site->address < entry ||
+        !source_prologue_end(site->binary, entry, &end) || site->address >= end)
         return;
-    entry = low;
-    if (site->pc != site->address || site->address < entry || !source_prologue_end(site->binary, entry, &end) ||
-        site->address >= end)
-        return;
-    for (size_t i = 0; i < variables.count; i++) {
-        struct variable *variable = (struct variable *)&variables.items[i];
-        if (variable->location && variable->location->pieces->kind == PIECE_MEMORY)
-            variable->location = NULL;
+    for (struct variable *item = items; item < items + count; item++) {
+        const struct piece *piece = item->location ? item->location->pieces : NULL;
+        if (piece && piece->kind == PIECE_MEMORY && piece->program.ops->operand != REGISTER_PC &&
+            (item->is_local || !site->is_entry))
+            item->location = NULL;
     }
 }
 
@@ -293,9 +340,7 @@ static struct variables parameters_in_scope(const struct location_site *site, Dw
     const struct symbol *symbol = binary_function_at(site->binary, site->address);
     if (site->is_entry && describe_function(site->binary, site->address, scope, &function))
         return parameters_at_entry(&function, !symbol || name_part_of(symbol->name) == PART_WHOLE, arena);
-    struct variables parameters = read_parameters(site, scope, arena);
-    drop_unwritten(site, parameters);
-    return parameters;
+    return read_parameters(site, scope, arena);
 }
 
 struct variables variables_in_scope(struct binary *binary, uint64_t address, uint64_t pc, unsigned inline_depth,
@@ -309,7 +354,8 @@ struct variables variables_in_scope(struct binary *binary, uint64_t address, uin
         return (struct variables){0};
     }
     Dwarf_Die *function = &g_array_index(scopes, Dwarf_Die, scopes->len - 1);
-    struct location_site site = {binary, function, address, pc, pc == address && starts_at(function, address)};
+    struct location_site site = {binary, function, address, pc,
+                                 .is_entry = pc == address && starts_at(function, address)};
     g_autoptr(GArray) found = g_array_new(false, false, sizeof(struct variable));
     unsigned depth = 0;
     for (size_t i = 0; i < scopes->len && depth <= inline_depth; i++) {
@@ -323,7 +369,9 @@ struct variables variables_in_scope(struct binary *binary, uint64_t address, uin
         }
         depth += is_function;
     }
-    return (struct variables){arena_copy(arena, found->data, found->len * sizeof(struct variable)), found->len};
+    struct variable *items = arena_copy(arena, found->data, found->len * sizeof(*items));
+    drop_unwritten(&site, items, found->len);
+    return (struct variables){items, found->len};
 }
 
 /* Go's and Rust's own conventions agree with C's about a first result that is one word. */
@@ -355,38 +403,6 @@ const struct variable *variable_result(struct binary *binary, uint64_t entry, bo
     if (follows_abi && result_follows_convention(&function, result->type))
         result->location = abi_result(result->type, arena);
     return result;
-}
-
-/* SIZE@OPERAND, where a negative size means signed, and an "f" after it floating point. Old notes have no size. */
-static struct variable usdt_argument(struct binary *binary, const char *text, uint64_t address, struct arena *arena)
-{
-    static const struct type type_float = {TYPE_FLOAT, "float", sizeof(float), .alignment = sizeof(float)};
-    const char *at = strchr(text, '@');
-    long size = at ? strtol(text, NULL, 10) : 8;
-    uint64_t bytes = size < 0 ? -(uint64_t)size : (uint64_t)size;
-    if (bytes != 1 && bytes != 2 && bytes != 4 && bytes != 8)
-        return (struct variable){0};
-    struct variable variable = {.location = abi_operand(binary, at ? at + 1 : text, address, bytes, arena)};
-    if (at && at[-1] == 'f')
-        variable.type = bytes == sizeof(double) ? &type_double : &type_float;
-    else if (size != 8) /* A pointer is also noted as 8, so that stays an untyped word. */
-        variable.type = type_integer(bytes, size < 0);
-    return variable;
-}
-
-struct variables variables_of_usdt(struct binary *binary, const struct usdt_note *note, struct arena *arena)
-{
-    g_auto(GStrv) words = g_strsplit(note->arguments, " ", -1);
-    struct variable *items = arena_new(arena, struct variable, MAX_USDT_ARGUMENTS);
-    size_t count = 0;
-    for (char **word = words; *word && count < MAX_USDT_ARGUMENTS; word++) {
-        if (!**word)
-            continue;
-        items[count] = usdt_argument(binary, *word, note->address, arena);
-        items[count].name = argument_name(count, arena);
-        count++;
-    }
-    return (struct variables){items, count};
 }
 
 char *function_signature(struct binary *binary, uint64_t entry)
