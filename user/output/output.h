@@ -20,9 +20,13 @@ struct output_options {
     enum output_format format;
     const char *path; /* NULL or "-": stdout */
     bool by_thread;
+    bool is_diff;       /* two whole streams will be written, the old one first: top, folded and svg compare them */
     uint64_t rotate_ns; /* start a new self-contained file this often; 0: never */
     unsigned keep;      /* how many of those files to keep; 0: all */
 };
+
+/* By its name on the command line. The error lists the names. */
+bool output_format_of_name(const char *name, enum output_format *format, GError **error);
 
 /* The format that a file's name asks for, or `otherwise`. */
 enum output_format output_format_of_path(const char *path, enum output_format otherwise);

@@ -1,0 +1,153 @@
+#include "output/file.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "output/path.h"
+
+enum {
+    SPILL_SIZE = 64 * 1024,
+    PRIVATE_MODE = 0600,
+    ORDINARY_MODE = 0666,
+};
+
+bool output_path_is_stdout(const char *path)
+{
+    return !path || !strcmp(path, "-") || !strcmp(path, "/dev/stdout");
+}
+
+static bool create(struct output_file *file, GError **error)
+{
+    mode_t mode = file->flags & OUTPUT_PRIVATE ? PRIVATE_MODE : ORDINARY_MODE;
+    file->fd = output_path_create(file->folder_fd, file->path, mode, error);
+    file->is_new = file->is_regular = file->fd >= 0;
+    return file->is_new;
+}
+
+/* An empty file, such as one from mktemp, is not worth the place of an older FILE.old. */
+static bool must_move_aside(const struct output_file *file)
+{
+    struct stat status;
+    return file->flags & OUTPUT_KEEP_OLD && file->is_regular && fstat(file->fd, &status) == 0 && status.st_size > 0;
+}
+
+static bool open_path(struct output_file *file, GError **error)
+{
+    file->folder_fd = output_path_open_folder(file->path, error);
+    if (file->folder_fd < 0 || !output_path_open_existing(file->folder_fd, file->path, &file->fd, error))
+        return false;
+    if (file->fd < 0)
+        return create(file, error);
+    struct stat status;
+    /* /dev/stderr may be a log file, which is neither to be emptied nor written from its start. */
+    if (!strcmp(file->path, "/dev/stderr"))
+        return dup3(STDERR_FILENO, file->fd, O_CLOEXEC) >= 0 || fail_errno(error, "cannot write %s", file->path);
+    file->is_regular = fstat(file->fd, &status) == 0 && S_ISREG(status.st_mode);
+    if (must_move_aside(file) && faccessat(file->folder_fd, ".", W_OK, AT_EACCESS) != 0)
+        return fail_errno(error, "cannot keep %s as %s.old", file->path, file->path);
+    return true;
+}
+
+static bool open_stdout(struct output_file *file, GError **error)
+{
+    file->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    return file->fd >= 0 || fail_errno(error, "cannot write stdout");
+}
+
+static bool check_kind(struct output_file *file, GError **error)
+{
+    if (file->flags & OUTPUT_REGULAR && !file->is_regular)
+        return fail(error, STATUS_USAGE, "this format needs a regular file, which %s is not; name one with -o",
+                    file->path);
+    if (!isatty(file->fd))
+        return true;
+    if (file->flags & OUTPUT_BINARY)
+        return fail(error, STATUS_USAGE, "this format is binary, and %s is a terminal; name a file with -o",
+                    file->path);
+    const char *no_colour = g_getenv("NO_COLOR");
+    file->colour = !(no_colour && *no_colour) && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
+    return true;
+}
+
+struct output_file *output_file_open(const char *path, unsigned flags, GError **error)
+{
+    bool is_stdout = output_path_is_stdout(path);
+    auto_ptr(output_file) file = g_new(struct output_file, 1);
+    *file = (struct output_file){
+        .buffer = g_string_new(NULL),
+        .path = g_strdup(is_stdout ? "stdout" : path),
+        .folder_fd = -1,
+        .fd = -1,
+        .flags = flags,
+    };
+    if (!(is_stdout ? open_stdout(file, error) : open_path(file, error)) || !check_kind(file, error))
+        return NULL;
+    return g_steal_pointer(&file);
+}
+
+bool output_file_begin(struct output_file *file, GError **error)
+{
+    if (file->has_begun)
+        return true;
+    file->has_begun = true;
+    if (!file->is_regular || file->is_new)
+        return true;
+    if (must_move_aside(file)) {
+        const char *name = output_path_name(file->path);
+        g_autofree char *old_name = g_strconcat(name, ".old", NULL);
+        if (renameat(file->folder_fd, name, file->folder_fd, old_name) != 0)
+            return fail_errno(error, "cannot keep %s as %s.old", file->path, file->path);
+        fd_clear(&file->fd);
+        return create(file, error);
+    }
+    if (ftruncate(file->fd, 0) != 0 || (file->flags & OUTPUT_PRIVATE && fchmod(file->fd, PRIVATE_MODE) != 0))
+        return fail_errno(error, "cannot write %s", file->path);
+    return true;
+}
+
+static bool write_buffer(struct output_file *file, GError **error)
+{
+    for (size_t done = 0; done < file->buffer->len;) {
+        ssize_t written = write(file->fd, file->buffer->str + done, file->buffer->len - done);
+        if (written >= 0)
+            done += written;
+        else if (errno == EAGAIN) /* A target that shares stdout may have made it non-blocking. */
+            poll(&(struct pollfd){.fd = file->fd, .events = POLLOUT}, 1, -1);
+        else if (errno == EPIPE)
+            return fail(error, STATUS_CLOSED_PIPE, "the reader of %s has gone", file->path);
+        else if (errno != EINTR)
+            return fail_errno(error, "cannot write %s", file->path);
+    }
+    return true;
+}
+
+bool output_file_flush(struct output_file *file, GError **error)
+{
+    if (!file->failure && output_file_begin(file, &file->failure))
+        write_buffer(file, &file->failure);
+    g_string_truncate(file->buffer, 0);
+    if (file->failure)
+        g_propagate_error(error, g_error_copy(file->failure));
+    return !file->failure;
+}
+
+void output_file_spill(struct output_file *file)
+{
+    if (file->buffer->len >= SPILL_SIZE)
+        output_file_flush(file, NULL);
+}
+
+void output_file_close(struct output_file *file)
+{
+    if (file->is_new && !file->has_begun)
+        unlinkat(file->folder_fd, output_path_name(file->path), 0);
+    fd_clear(&file->fd);
+    fd_clear(&file->folder_fd);
+    g_clear_error(&file->failure);
+    g_string_free(file->buffer, TRUE);
+    g_free(file->path);
+    g_free(file);
+}

@@ -1,0 +1,141 @@
+#include "output/rotation.h"
+
+#include "output/format.h"
+#include "output/path.h"
+#include "output/perf_symbols.h"
+
+struct rotation {
+    struct event_sink sink;
+    struct output_options options;
+    char *stem, *ending;
+    unsigned file_count;
+    GQueue paths; /* of the files that are kept, oldest first */
+    struct event_sink *current;
+    struct event start; /* of the current file */
+    bool has_started;
+    char *command_line, *weight_label;
+    struct summary_event in_current, in_earlier; /* their events and stacks */
+};
+
+static struct event_sink *open_next(struct rotation *rotation, GError **error)
+{
+    char *path = g_strdup_printf("%s.%04u%s", rotation->stem, ++rotation->file_count, rotation->ending);
+    g_queue_push_tail(&rotation->paths, path);
+    struct output_options options = rotation->options;
+    options.path = path;
+    options.rotate_ns = options.keep = 0;
+    return output_open(&options, error);
+}
+
+/* Called when the newest file is complete, so that `keep` whole files are there at all times. */
+static void remove_oldest(struct rotation *rotation)
+{
+    while (rotation->options.keep && rotation->paths.length > rotation->options.keep) {
+        g_autofree char *path = g_queue_pop_head(&rotation->paths);
+        auto_fd folder_fd = output_path_open_folder(path, NULL);
+        unlinkat(folder_fd, output_path_name(path), 0);
+        if (rotation->options.format == FORMAT_PERF)
+            perf_symbols_remove(folder_fd, path);
+    }
+}
+
+static bool finish_current(struct rotation *rotation, const struct event *summary, GError **error)
+{
+    if (!rotation->current->write(rotation->current, summary, error))
+        return false;
+    remove_oldest(rotation);
+    return true;
+}
+
+static bool rotate_if_due(struct rotation *rotation, uint64_t time_ns, GError **error)
+{
+    uint64_t start_ns = rotation->start.time_ns, period_ns = rotation->options.rotate_ns;
+    if (!rotation->has_started || time_ns < start_ns + period_ns)
+        return true;
+    uint64_t elapsed_ns = (time_ns - start_ns) / period_ns * period_ns;
+    struct event summary = {.kind = EVENT_SUMMARY, .time_ns = start_ns + elapsed_ns, .summary = rotation->in_current};
+    if (!finish_current(rotation, &summary, error))
+        return false;
+    rotation->in_earlier.events += rotation->in_current.events;
+    rotation->in_earlier.stacks += rotation->in_current.stacks;
+    rotation->in_current = (struct summary_event){0};
+    rotation->start.time_ns += elapsed_ns;
+    rotation->start.start.wall_time_ns += elapsed_ns;
+    rotation->current->destroy(rotation->current);
+    rotation->current = open_next(rotation, error);
+    return rotation->current && rotation->current->write(rotation->current, &rotation->start, error);
+}
+
+/* Losses are known only at the end, so the last file has them all, and the files' summaries add up to the run's. */
+static bool finish_last(struct rotation *rotation, const struct event *event, GError **error)
+{
+    struct event last = *event;
+    last.summary.events -= MIN(last.summary.events, rotation->in_earlier.events);
+    last.summary.stacks -= MIN(last.summary.stacks, rotation->in_earlier.stacks);
+    return finish_current(rotation, &last, error);
+}
+
+static bool rotation_write(struct event_sink *sink, const struct event *event, GError **error)
+{
+    struct rotation *rotation = (struct rotation *)sink;
+    if (event->kind == EVENT_SUMMARY)
+        return finish_last(rotation, event, error);
+    if (event->kind == EVENT_START) {
+        rotation->start = *event;
+        rotation->start.start.command_line = rotation->command_line = g_strdup(event->start.command_line);
+        rotation->start.start.weight_label = rotation->weight_label = g_strdup(event->start.weight_label);
+        rotation->has_started = true;
+    } else if (event->kind == EVENT_SAMPLE || event->kind == EVENT_CALL || event->kind == EVENT_RETURN) {
+        if (!rotate_if_due(rotation, event->time_ns, error))
+            return false;
+        rotation->in_current.events++;
+        rotation->in_current.stacks += event->stack != NULL;
+    }
+    return rotation->current->write(rotation->current, event, error);
+}
+
+static bool rotation_flush(struct event_sink *sink, uint64_t time_ns, GError **error)
+{
+    struct rotation *rotation = (struct rotation *)sink;
+    /* The end of time says only that the run is over. */
+    if (time_ns != UINT64_MAX && !rotate_if_due(rotation, time_ns, error))
+        return false;
+    return rotation->current->flush(rotation->current, time_ns, error);
+}
+
+static void rotation_destroy(struct event_sink *sink)
+{
+    struct rotation *rotation = (struct rotation *)sink;
+    if (rotation->current)
+        rotation->current->destroy(rotation->current);
+    g_queue_clear_full(&rotation->paths, g_free);
+    g_free(rotation->stem);
+    g_free(rotation->ending);
+    g_free(rotation->command_line);
+    g_free(rotation->weight_label);
+    g_free(rotation);
+}
+
+struct event_sink *rotation_open(const struct output_options *options, GError **error)
+{
+    if (output_path_is_stdout(options->path)) {
+        error_set(error, STATUS_USAGE, "--rotate writes a series of files, which stdout cannot hold; name one with -o");
+        return NULL;
+    }
+    const char *ending = format_ending_of_path(options->path);
+    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+    g_autofree char *time = g_date_time_format(now, "%Y%m%dT%H%M%SZ");
+    struct rotation *rotation = g_new(struct rotation, 1);
+    *rotation = (struct rotation){
+        .sink = {rotation_write, rotation_flush, rotation_destroy},
+        .options = *options,
+        .stem = g_strdup_printf("%.*s.%s", (int)(ending - options->path), options->path, time),
+        .ending = g_strdup(ending),
+    };
+    rotation->current = open_next(rotation, error);
+    if (!rotation->current) {
+        rotation_destroy(&rotation->sink);
+        return NULL;
+    }
+    return &rotation->sink;
+}
