@@ -152,3 +152,11 @@ struct event_sink {
     bool (*flush)(struct event_sink *sink, uint64_t time_ns, GError **error);
     void (*destroy)(struct event_sink *sink);
 };
+
+/* What an event adds to the `events` of its stream's summary. */
+static inline uint64_t event_tally(const struct event *event)
+{
+    if (event->kind == EVENT_COUNT || event->kind == EVENT_HISTOGRAM)
+        return event->count.count;
+    return event->kind == EVENT_CALL || event->kind == EVENT_RETURN || event->kind == EVENT_SAMPLE;
+}

@@ -1,0 +1,241 @@
+#include "capture/encoder.h"
+
+#include "base/clock.h"
+#include "capture/interner.h"
+#include "capture/version.h"
+#include "capture/wire_value.h"
+
+_Static_assert((int)WIRE_FRAME_KIND_TRUNCATED == (int)FRAME_TRUNCATED &&
+                   (int)CAPTURE_PROFILE_WEIGHT == (int)PROFILE_WEIGHT &&
+                   (int)CAPTURE_OUTCOME_UNWOUND == (int)RETURN_UNWOUND &&
+                   (int)CAPTURE_JIT_ACTION_REMOVED == (int)JIT_REMOVED &&
+                   (int)CAPTURE_JIT_SOURCE_JITDUMP == (int)JIT_SOURCE_JITDUMP,
+               "events and the schema number their enumerations alike");
+
+/* What a killed snag loses, besides what was still in the kernel's buffers. */
+#define LONGEST_WAIT_NS (250 * NS_PER_MS)
+
+enum {
+    LARGEST_BATCH = 4096,
+    LARGEST_PENDING_SIZE = 1 << 20,
+    LARGEST_INTERNER_SIZE = 16 << 20,
+};
+
+struct capture_encoder {
+    struct interner *interner;
+    GArray *samples, *weights;
+    uint64_t batch_start_ns;
+    bool has_weights;
+    struct arena arena; /* for one record */
+    GByteArray *packed;
+};
+
+struct capture_encoder *capture_encoder_create(void)
+{
+    struct capture_encoder *encoder = g_new(struct capture_encoder, 1);
+    *encoder = (struct capture_encoder){
+        .interner = interner_create(),
+        .samples = g_array_new(FALSE, FALSE, sizeof(struct capture_sample)),
+        .weights = g_array_new(FALSE, FALSE, sizeof(uint64_t)),
+        .packed = g_byte_array_new(),
+    };
+    return encoder;
+}
+
+void capture_encoder_destroy(struct capture_encoder *encoder)
+{
+    interner_destroy(encoder->interner);
+    g_array_unref(encoder->samples);
+    g_array_unref(encoder->weights);
+    g_byte_array_unref(encoder->packed);
+    arena_deinit(&encoder->arena);
+    g_free(encoder);
+}
+
+static void append_record(struct capture_encoder *encoder, uint64_t time_ns, struct capture_body body, GString *out)
+{
+    struct capture_definitions definitions = interner_pending(encoder->interner);
+    struct capture_record record = {
+        .version = body.kind == CAPTURE_BODY_START ? CAPTURE_VERSION : 0,
+        .time_ns = time_ns,
+        .definitions = interner_pending_size(encoder->interner) ? &definitions : NULL,
+        .body = body,
+    };
+    flat_pack(&capture_record_type, &record, g_byte_array_set_size(encoder->packed, 0));
+    g_string_append_len(out, (const char *)encoder->packed->data, encoder->packed->len);
+    if (record.definitions)
+        interner_clear_pending(encoder->interner);
+    arena_reset(&encoder->arena);
+}
+
+static void append_batch(struct capture_encoder *encoder, GString *out)
+{
+    if (!encoder->samples->len)
+        return;
+    struct capture_samples batch = {
+        .samples = (const void *)encoder->samples->data,
+        .samples_count = encoder->samples->len,
+        .weights = encoder->has_weights ? (const void *)encoder->weights->data : NULL,
+        .weights_count = encoder->has_weights ? encoder->weights->len : 0,
+    };
+    append_record(encoder, encoder->batch_start_ns, (struct capture_body){CAPTURE_BODY_SAMPLES, .samples = &batch},
+                  out);
+    g_array_set_size(encoder->samples, 0);
+    g_array_set_size(encoder->weights, 0);
+    encoder->has_weights = false;
+}
+
+void capture_encode_overdue(struct capture_encoder *encoder, uint64_t time_ns, GString *out)
+{
+    if (time_ns >= encoder->batch_start_ns + LONGEST_WAIT_NS)
+        append_batch(encoder, out);
+}
+
+static void add_sample(struct capture_encoder *encoder, const struct event *event, GString *out)
+{
+    /* The difference is also huge for a sample that is older than the batch. */
+    if (event->time_ns - encoder->batch_start_ns >= LONGEST_WAIT_NS || encoder->samples->len == LARGEST_BATCH ||
+        interner_pending_size(encoder->interner) >= LARGEST_PENDING_SIZE)
+        append_batch(encoder, out);
+    if (!encoder->samples->len)
+        encoder->batch_start_ns = event->time_ns;
+    struct capture_sample sample = {.delay_ns = event->time_ns - encoder->batch_start_ns};
+    sample.thread = interner_thread(encoder->interner, &event->thread);
+    sample.stack = interner_stack(encoder->interner, event->stack);
+    g_array_append_val(encoder->samples, sample);
+    g_array_append_val(encoder->weights, event->weight);
+    encoder->has_weights |= event->weight != 1;
+}
+
+static void append_start(struct capture_encoder *encoder, const struct event *event, GString *out)
+{
+    struct capture_start start = {
+        .wall_time_ns = event->start.wall_time_ns,
+        .command_line = interner_string(encoder->interner, event->start.command_line),
+        .profile = event->start.profile,
+        .period_ns = event->start.period_ns,
+        .weight_label = interner_string(encoder->interner, event->start.weight_label),
+        .has_returns = event->start.has_returns,
+    };
+    append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_START, .start = &start}, out);
+}
+
+static void append_call(struct capture_encoder *encoder, const struct event *event, GString *out)
+{
+    struct capture_call call = {
+        .is_return = event->kind == EVENT_RETURN,
+        .thread = interner_thread(encoder->interner, &event->thread),
+        .stack = interner_stack(encoder->interner, event->stack),
+        .module = interner_string(encoder->interner, event->call.module),
+        .function = interner_string(encoder->interner, event->call.function),
+        .arguments = values_to_wire(event->call.arguments, event->call.argument_count, &encoder->arena),
+        .arguments_count = event->call.argument_count,
+        .depth = event->call.depth,
+        .call_id = event->call.call_id,
+        .how = event->call.how,
+        .result = values_to_wire(event->call.result, 1, &encoder->arena),
+        .duration_ns = event->call.duration_ns,
+    };
+    append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_CALL, .call = &call}, out);
+}
+
+static void append_count(struct capture_encoder *encoder, const struct event *event, GString *out)
+{
+    struct capture_bucket *buckets = arena_new(&encoder->arena, struct capture_bucket, event->count.bucket_count);
+    for (size_t i = 0; i < event->count.bucket_count; i++) {
+        const struct histogram_bucket *bucket = &event->count.buckets[i];
+        buckets[i] = (struct capture_bucket){bucket->low_ns, bucket->high_ns, bucket->count};
+    }
+    struct capture_count count = {
+        .module = interner_string(encoder->interner, event->count.module),
+        .function = interner_string(encoder->interner, event->count.function),
+        .count = event->count.count,
+        .inlined_sites = event->count.inlined_sites,
+        .is_histogram = event->kind == EVENT_HISTOGRAM,
+        .buckets = buckets,
+        .buckets_count = event->count.bucket_count,
+        .total_ns = event->count.total_ns,
+    };
+    append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_COUNT, .count = &count}, out);
+}
+
+static void append_jit(struct capture_encoder *encoder, const struct event *event, GString *out)
+{
+    struct capture_jit jit = {
+        .pid = event->thread.pid,
+        .action = event->jit.action,
+        .source = event->jit.source,
+        .is_bytecode = event->jit.is_bytecode,
+        .name = interner_string(encoder->interner, event->jit.name),
+        .address = event->jit.address,
+        .size = event->jit.size,
+        .flags = event->jit.flags,
+    };
+    append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_JIT, .jit = &jit}, out);
+}
+
+static const struct capture_tally *tallies_of(struct capture_encoder *encoder, const struct tally *tallies,
+                                              size_t count)
+{
+    struct capture_tally *converted = arena_new(&encoder->arena, struct capture_tally, count);
+    for (size_t i = 0; i < count; i++) {
+        converted[i].count = tallies[i].count;
+        converted[i].what = interner_string(encoder->interner, tallies[i].what);
+    }
+    return converted;
+}
+
+static void append_summary(struct capture_encoder *encoder, const struct event *event, GString *out)
+{
+    struct capture_summary summary = {
+        .events = event->summary.events,
+        .lost = event->summary.lost,
+        .stacks = event->summary.stacks,
+        .incomplete = tallies_of(encoder, event->summary.incomplete, event->summary.incomplete_count),
+        .incomplete_count = event->summary.incomplete_count,
+        .troubles = tallies_of(encoder, event->summary.troubles, event->summary.trouble_count),
+        .troubles_count = event->summary.trouble_count,
+    };
+    append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_SUMMARY, .summary = &summary}, out);
+}
+
+static void append_forget(struct capture_encoder *encoder, uint64_t time_ns, GString *out)
+{
+    append_batch(encoder, out);
+    append_record(encoder, time_ns, (struct capture_body){.kind = CAPTURE_BODY_FORGET}, out);
+    interner_destroy(encoder->interner);
+    encoder->interner = interner_create();
+}
+
+void capture_encode(struct capture_encoder *encoder, const struct event *event, GString *out)
+{
+    if (interner_size(encoder->interner) >= LARGEST_INTERNER_SIZE)
+        append_forget(encoder, event->time_ns, out);
+    if (event->kind != EVENT_SAMPLE)
+        append_batch(encoder, out);
+    switch (event->kind) {
+    case EVENT_START:
+        append_start(encoder, event, out);
+        break;
+    case EVENT_SAMPLE:
+        add_sample(encoder, event, out);
+        break;
+    case EVENT_CALL:
+    case EVENT_RETURN:
+        append_call(encoder, event, out);
+        break;
+    case EVENT_COUNT:
+    case EVENT_HISTOGRAM:
+        append_count(encoder, event, out);
+        break;
+    case EVENT_JIT:
+        append_jit(encoder, event, out);
+        break;
+    case EVENT_FORGET_STACKS:
+        append_forget(encoder, event->time_ns, out);
+        break;
+    case EVENT_SUMMARY:
+        append_summary(encoder, event, out);
+        break;
+    }
+}

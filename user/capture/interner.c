@@ -1,0 +1,216 @@
+#include "capture/interner.h"
+
+#include <string.h>
+
+enum {
+    ENTRY_OVERHEAD = 48
+};
+
+struct interner {
+    GHashTable *string_ids, *thread_ids;
+    size_t size;
+
+    /* The capture's ids, by the source's. They differ, as a capture has only what its events use. */
+    GArray *module_ids, *frame_ids, *stack_ids;
+    uint32_t module_count, frame_count, stack_count;
+
+    GPtrArray *strings;
+    GByteArray *raw_strings, *branches;
+    GArray *modules, *frames, *threads;
+    size_t pending_size;
+
+    GPtrArray *branch;
+};
+
+static guint thread_hash(const void *key)
+{
+    const struct capture_thread *thread = key;
+    return thread->tid * 31u + thread->comm * 65599u + thread->cgroup;
+}
+
+static gboolean thread_equal(const void *left, const void *right)
+{
+    return !memcmp(left, right, sizeof(struct capture_thread));
+}
+
+struct interner *interner_create(void)
+{
+    struct interner *interner = g_new(struct interner, 1);
+    *interner = (struct interner){
+        .string_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .thread_ids = g_hash_table_new_full(thread_hash, thread_equal, g_free, NULL),
+        .module_ids = g_array_new(FALSE, TRUE, sizeof(uint32_t)),
+        .frame_ids = g_array_new(FALSE, TRUE, sizeof(uint32_t)),
+        .stack_ids = g_array_new(FALSE, TRUE, sizeof(uint32_t)),
+        .strings = g_ptr_array_new(),
+        .raw_strings = g_byte_array_new(),
+        .branches = g_byte_array_new(),
+        .modules = g_array_new(FALSE, FALSE, sizeof(struct capture_module)),
+        .frames = g_array_new(FALSE, TRUE, sizeof(struct capture_frame)),
+        .threads = g_array_new(FALSE, FALSE, sizeof(struct capture_thread)),
+        .branch = g_ptr_array_new(),
+    };
+    return interner;
+}
+
+void interner_destroy(struct interner *interner)
+{
+    g_hash_table_unref(interner->string_ids);
+    g_hash_table_unref(interner->thread_ids);
+    g_array_unref(interner->module_ids);
+    g_array_unref(interner->frame_ids);
+    g_array_unref(interner->stack_ids);
+    g_ptr_array_unref(interner->strings);
+    g_byte_array_unref(interner->raw_strings);
+    g_byte_array_unref(interner->branches);
+    g_array_unref(interner->modules);
+    g_array_unref(interner->frames);
+    g_array_unref(interner->threads);
+    g_ptr_array_unref(interner->branch);
+    g_free(interner);
+}
+
+/* Takes over `key`. */
+static uint32_t add_key(struct interner *interner, GHashTable *ids, void *key, size_t size)
+{
+    uint32_t id = g_hash_table_size(ids) + 1;
+    g_hash_table_insert(ids, key, GUINT_TO_POINTER(id));
+    interner->size += size + ENTRY_OVERHEAD;
+    interner->pending_size += size;
+    return id;
+}
+
+uint32_t interner_string(struct interner *interner, const char *string)
+{
+    if (!string)
+        return 0;
+    uint32_t id = GPOINTER_TO_UINT(g_hash_table_lookup(interner->string_ids, string));
+    if (id)
+        return id;
+    char *copy = g_strdup(string);
+    size_t size = strlen(copy) + 1;
+    bool is_raw = !*copy || !g_utf8_validate(copy, -1, NULL);
+    if (is_raw)
+        g_byte_array_append(interner->raw_strings, (const guint8 *)copy, size);
+    g_ptr_array_add(interner->strings, is_raw ? "" : copy);
+    return add_key(interner, interner->string_ids, copy, size);
+}
+
+uint32_t interner_thread(struct interner *interner, const struct event_thread *thread)
+{
+    struct capture_thread key = {.pid = thread->pid, .tid = thread->tid};
+    key.comm = interner_string(interner, thread->comm);
+    key.process_comm = interner_string(interner, thread->process_comm);
+    key.cgroup = interner_string(interner, thread->cgroup);
+    uint32_t id = GPOINTER_TO_UINT(g_hash_table_lookup(interner->thread_ids, &key));
+    if (id)
+        return id;
+    g_array_append_val(interner->threads, key);
+    return add_key(interner, interner->thread_ids, g_memdup2(&key, sizeof key), sizeof key);
+}
+
+static uint32_t *id_slot(GArray *ids, uint32_t source_id)
+{
+    if (source_id >= ids->len)
+        g_array_set_size(ids, source_id + 1);
+    return &g_array_index(ids, uint32_t, source_id);
+}
+
+static uint32_t intern_module(struct interner *interner, const struct frame_module *module)
+{
+    uint32_t *id = id_slot(interner->module_ids, module->id);
+    if (!*id) {
+        struct capture_module definition = {.name = interner_string(interner, module->name)};
+        definition.path = interner_string(interner, module->path);
+        definition.build_id = interner_string(interner, module->build_id);
+        g_array_append_val(interner->modules, definition);
+        *id = ++interner->module_count;
+    }
+    return *id;
+}
+
+static uint32_t intern_frame(struct interner *interner, const struct frame *frame)
+{
+    uint32_t *id = id_slot(interner->frame_ids, frame->id);
+    if (*id)
+        return *id;
+    /* Filled in place, so that its padding is the array's zeros. */
+    g_array_set_size(interner->frames, interner->frames->len + 1);
+    struct capture_frame *definition =
+        &g_array_index(interner->frames, struct capture_frame, interner->frames->len - 1);
+    definition->address = frame->address;
+    definition->module_address = frame->module_address;
+    definition->function = interner_string(interner, frame->function);
+    definition->module = intern_module(interner, frame->module);
+    definition->file = interner_string(interner, frame->file);
+    definition->line = frame->line;
+    definition->kind = frame->kind;
+    definition->inlined = frame->inlined;
+    interner->pending_size += sizeof *definition;
+    return *id = ++interner->frame_count;
+}
+
+static void append_leb128(GByteArray *out, uint32_t number)
+{
+    do {
+        g_byte_array_append(out, &(guint8){(number & 0x7f) | (number > 0x7f ? 0x80 : 0)}, 1);
+        number >>= 7;
+    } while (number);
+}
+
+uint32_t interner_stack(struct interner *interner, const struct stack *stack)
+{
+    for (; stack && !*id_slot(interner->stack_ids, stack->id); stack = stack->caller)
+        g_ptr_array_add(interner->branch, (void *)stack);
+    uint32_t known = stack ? *id_slot(interner->stack_ids, stack->id) : 0;
+    if (!interner->branch->len)
+        return known;
+    append_leb128(interner->branches, known);
+    append_leb128(interner->branches, interner->branch->len);
+    for (size_t i = interner->branch->len; i--;) {
+        const struct stack *node = interner->branch->pdata[i];
+        append_leb128(interner->branches, intern_frame(interner, node->frame));
+        *id_slot(interner->stack_ids, node->id) = ++interner->stack_count;
+    }
+    g_ptr_array_set_size(interner->branch, 0);
+    return interner->stack_count;
+}
+
+size_t interner_pending_size(const struct interner *interner)
+{
+    return interner->pending_size + interner->branches->len;
+}
+
+size_t interner_size(const struct interner *interner)
+{
+    return interner->size;
+}
+
+struct capture_definitions interner_pending(const struct interner *interner)
+{
+    return (struct capture_definitions){
+        .strings = (const char *const *)interner->strings->pdata,
+        .strings_count = interner->strings->len,
+        .raw_strings = interner->raw_strings->data,
+        .raw_strings_count = interner->raw_strings->len,
+        .modules = (const void *)interner->modules->data,
+        .modules_count = interner->modules->len,
+        .frames = (const void *)interner->frames->data,
+        .frames_count = interner->frames->len,
+        .branches = interner->branches->data,
+        .branches_count = interner->branches->len,
+        .threads = (const void *)interner->threads->data,
+        .threads_count = interner->threads->len,
+    };
+}
+
+void interner_clear_pending(struct interner *interner)
+{
+    g_ptr_array_set_size(interner->strings, 0);
+    g_byte_array_set_size(interner->raw_strings, 0);
+    g_byte_array_set_size(interner->branches, 0);
+    g_array_set_size(interner->modules, 0);
+    g_array_set_size(interner->frames, 0);
+    g_array_set_size(interner->threads, 0);
+    interner->pending_size = 0;
+}

@@ -1,0 +1,160 @@
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "capture/reader.h"
+#include "cli/command.h"
+#include "output/merge.h"
+#include "output/output.h"
+
+#define DEFAULT_CAPTURE "snag.data"
+
+extern const struct command report_command;
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
+
+struct report {
+    struct output_options output;
+    struct event_filter filter;
+    char **inputs;
+    int input_count;
+    bool met_damage;
+};
+
+static void report_deinit(struct report *report)
+{
+    g_clear_pointer(&report->filter.pids, g_array_unref);
+    g_clear_pointer(&report->filter.tids, g_array_unref);
+    g_clear_pointer(&report->filter.comms, g_ptr_array_unref);
+}
+
+static bool option_start(const char *text, void *destination, GError **error)
+{
+    bool is_zero = *text == '0' && !text[strspn(text, "0.")];
+    return is_zero || option_seconds(text, destination, error);
+}
+
+static bool parse(struct report *report, int argc, char **argv, GError **error)
+{
+    static char *default_inputs[] = {DEFAULT_CAPTURE};
+    const char *format = NULL;
+    const struct option_spec options[] = {
+        {"format", 0, "FORMAT", option_string, &format,
+         "top (the default), folded, svg, perf, script, pprof, trace, json, text or capture"},
+        {"output", 'o', "FILE", option_string, &report->output.path, "write there; the name can pick the format"},
+        {"pid", 'p', "PID[,PID]", option_ids, &report->filter.pids, "only these processes"},
+        {"tid", 't', "TID[,TID]", option_ids, &report->filter.tids, "only these threads"},
+        {"comm", 0, "GLOB", option_strings, &report->filter.comms, "only threads or processes of this name"},
+        {"cgroup", 0, "PATH", option_string, &report->filter.cgroup, "only this cgroup and those below it"},
+        {"from", 0, "SECONDS", option_start, &report->filter.from_ns, "only from this long after the start"},
+        {"to", 0, "SECONDS", option_seconds, &report->filter.to_ns, "only up to this long after the start"},
+        {"by-thread", 0, NULL, option_flag, &report->output.by_thread, "keep threads apart in top, folded and svg"},
+        {"diff", 0, NULL, option_flag, &report->output.is_diff, "compare two captures, OLD and NEW"},
+        {0},
+    };
+    struct operands operands;
+    if (!command_parse(&report_command, options, argc, argv, &operands, error))
+        return false;
+    if (operands.command)
+        return fail(error, STATUS_USAGE, "report reads captures and runs nothing; snag record -- COMMAND makes one");
+    report->inputs = operands.count ? operands.words : default_inputs;
+    report->input_count = MAX(operands.count, 1);
+    if (report->output.is_diff && operands.count != 2)
+        return fail(error, STATUS_USAGE, "--diff takes two captures: snag report --diff OLD NEW");
+    if (report->output.is_diff && report->output.by_thread)
+        return fail(error, STATUS_USAGE, "two runs have no threads in common; use --diff without --by-thread");
+    if (report->filter.to_ns && report->filter.to_ns <= report->filter.from_ns)
+        return fail(error, STATUS_USAGE, "--to must be later than --from");
+    report->output.format = output_format_of_path(report->output.path, FORMAT_TOP);
+    return !format || output_format_of_name(format, &report->output.format, error);
+}
+
+/* Before the output is touched. */
+static bool check_input(const char *path, const char *output_path, GError **error)
+{
+    bool is_stdin = !strcmp(path, "-");
+    struct stat input, output;
+    if (is_stdin && isatty(STDIN_FILENO))
+        return fail(error, STATUS_USAGE, "stdin is a terminal; pipe a capture in, or name one");
+    if ((is_stdin ? fstat(STDIN_FILENO, &input) : stat(path, &input)) != 0) {
+        if (errno == ENOENT)
+            return fail(error, STATUS_NOT_FOUND, "there is no capture %s; snag record makes one", path);
+        return fail_errno(error, "cannot read %s", path);
+    }
+    if (output_path && stat(output_path, &output) == 0 && S_ISREG(output.st_mode) && input.st_dev == output.st_dev &&
+        input.st_ino == output.st_ino)
+        return fail(error, STATUS_USAGE, "-o %s would overwrite the capture being read; choose another name",
+                    output_path);
+    return true;
+}
+
+static void wait_for_the_end(int number G_GNUC_UNUSED)
+{
+}
+
+static bool replay(struct report *report, const char *path, struct merge *merge, GError **error)
+{
+    bool is_stdin = !strcmp(path, "-");
+    g_autoptr(FILE) file = is_stdin ? NULL : fopen(path, "rbe");
+    if (!is_stdin && !file)
+        return fail_errno(error, "cannot read %s", path);
+    /* Ctrl-C reaches both ends of `snag record -o - | snag report -`, and the first is meant for the recorder. */
+    if (is_stdin && lseek(STDIN_FILENO, 0, SEEK_CUR) < 0)
+        sigaction(SIGINT, &(struct sigaction){.sa_handler = wait_for_the_end, .sa_flags = SA_RESTART | SA_RESETHAND},
+                  NULL);
+    enum capture_state state;
+    if (!capture_replay(is_stdin ? stdin : file, is_stdin ? "stdin" : path, merge_input(merge), &state, error))
+        return false;
+    report->met_damage |= state == CAPTURE_DAMAGED;
+    return true;
+}
+
+static bool write_report(struct report *report, struct event_sink *output, GError **error)
+{
+    auto_ptr(merge) merge = merge_create(&report->filter, output);
+    for (int i = 0; i < report->input_count; i++) {
+        if (!replay(report, report->inputs[i], merge, error))
+            return false;
+        bool is_last = i == report->input_count - 1;
+        if (!is_last && !report->output.is_diff)
+            continue;
+        const struct summary_event *summary = merge_finish(merge, error);
+        if (!summary)
+            return false;
+        output_log_summary(summary, merge_profile(merge) == PROFILE_NONE ? "events" : "samples",
+                           is_last ? report->output.path : NULL);
+    }
+    return true;
+}
+
+static int run(int argc, char **argv, GError **error)
+{
+    __attribute__((cleanup(report_deinit))) struct report report = {0};
+    if (!parse(&report, argc, argv, error))
+        return EXIT_FAILURE;
+    for (int i = 0; i < report.input_count; i++) {
+        if (!check_input(report.inputs[i], report.output.path, error))
+            return EXIT_FAILURE;
+    }
+    struct event_sink *output = output_open(&report.output, error);
+    if (!output)
+        return EXIT_FAILURE;
+    bool is_written = write_report(&report, output, error);
+    output->destroy(output);
+    return is_written && !report.met_damage ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const struct command report_command = {
+    .name = "report",
+    .arguments = "[FILE...]",
+    .summary = "turn a capture into something to read",
+    .details = "FILE is " DEFAULT_CAPTURE " unless given, and - is stdin. Several captures are added up.\n"
+               "These names for -o pick a format: *.svg, *.folded, perf.data or *.perf, *.pb.gz, *.trace.json.\n\n"
+               "Examples:\n"
+               "  snag report | head -20\n"
+               "  snag report -o flame.svg --comm 'worker*' --from 10 --to 20\n"
+               "  snag report --diff before.data after.data -o change.svg\n"
+               "  ssh host snag record -a -d 10 -o - | snag report -\n",
+    .run = run,
+};

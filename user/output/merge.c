@@ -1,0 +1,244 @@
+#include "output/merge.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "output/names.h"
+
+#define CGROUP_MOUNT "/sys/fs/cgroup"
+
+/* Tallies summed by name, in the order in which the names came. */
+struct tallies {
+    GArray *sums;
+    GHashTable *positions; /* plus 1 */
+};
+
+struct merge {
+    struct event_sink sink;
+    const struct event_filter *filter;
+    struct event_sink *output;
+    bool is_filtering;
+
+    enum profile_kind profile;
+    char *measure; /* what the weights mean; NULL before the first stream */
+
+    /* Streams come from different boots and machines, so only their wall clocks can be compared. */
+    bool has_started;
+    uint64_t first_start_ns, first_wall_time_ns;
+    uint64_t to_elapsed_ns; /* what to add to a time of the current stream */
+    uint64_t end_ns;        /* elapsed */
+
+    struct summary_event summary;
+    struct tallies incomplete, troubles;
+    uint64_t kept, kept_stacks, kept_incomplete;
+};
+
+static struct tallies tallies_create(void)
+{
+    return (struct tallies){g_array_new(FALSE, FALSE, sizeof(struct tally)),
+                            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+}
+
+static void tallies_destroy(struct tallies *tallies)
+{
+    g_array_unref(tallies->sums);
+    g_hash_table_unref(tallies->positions);
+}
+
+static void tallies_clear(struct tallies *tallies)
+{
+    g_array_set_size(tallies->sums, 0);
+    g_hash_table_remove_all(tallies->positions);
+}
+
+static void tallies_add(struct tallies *tallies, const struct tally *added, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        size_t position = GPOINTER_TO_SIZE(g_hash_table_lookup(tallies->positions, added[i].what));
+        if (!position) {
+            char *what = g_strdup(added[i].what);
+            g_array_append_vals(tallies->sums, &(struct tally){what, 0}, 1);
+            position = tallies->sums->len;
+            g_hash_table_insert(tallies->positions, what, GSIZE_TO_POINTER(position));
+        }
+        g_array_index(tallies->sums, struct tally, position - 1).count += added[i].count;
+    }
+}
+
+static bool is_listed(const GArray *ids, pid_t id)
+{
+    for (size_t i = 0; ids && i < ids->len; i++) {
+        if (g_array_index(ids, pid_t, i) == id)
+            return true;
+    }
+    return !ids;
+}
+
+static bool matches_name(const GPtrArray *patterns, const char *name)
+{
+    for (size_t i = 0; name && i < patterns->len; i++) {
+        if (!strcmp(patterns->pdata[i], name) || !fnmatch(patterns->pdata[i], name, 0))
+            return true;
+    }
+    return false;
+}
+
+static bool is_in_cgroup(const char *path, const char *ancestor)
+{
+    if (g_str_has_prefix(ancestor, CGROUP_MOUNT))
+        ancestor += strlen(CGROUP_MOUNT);
+    ancestor += strspn(ancestor, "/");
+    size_t length = strlen(ancestor);
+    while (length && ancestor[length - 1] == '/')
+        length--;
+    path = path ? path + strspn(path, "/") : "";
+    return !length || (!strncmp(path, ancestor, length) && (!path[length] || path[length] == '/'));
+}
+
+static bool keeps(const struct merge *merge, const struct event *event)
+{
+    const struct event_filter *filter = merge->filter;
+    const struct event_thread *thread = &event->thread;
+    int64_t elapsed_ns = event->time_ns + merge->to_elapsed_ns;
+    if ((filter->from_ns && elapsed_ns < (int64_t)filter->from_ns) ||
+        (filter->to_ns && elapsed_ns >= (int64_t)filter->to_ns))
+        return false;
+    if (filter->comms && !matches_name(filter->comms, thread->comm) &&
+        !matches_name(filter->comms, thread->process_comm))
+        return false;
+    return is_listed(filter->pids, thread->pid) && is_listed(filter->tids, thread->tid) &&
+           (!filter->cgroup || is_in_cgroup(thread->cgroup, filter->cgroup));
+}
+
+static bool is_incomplete(const struct stack *stack)
+{
+    while (stack && stack->caller)
+        stack = stack->caller;
+    return stack && stack->frame->kind == FRAME_TRUNCATED;
+}
+
+static bool write_filtered(struct merge *merge, const struct event *event, GError **error)
+{
+    if (event->kind == EVENT_COUNT || event->kind == EVENT_HISTOGRAM)
+        return fail(error, STATUS_USAGE, "this capture holds counts for a whole run, which cannot be filtered");
+    if (!keeps(merge, event))
+        return true;
+    merge->kept += event_tally(event);
+    merge->kept_stacks += event->stack != NULL;
+    merge->kept_incomplete += is_incomplete(event->stack);
+    return merge->output->write(merge->output, event, error);
+}
+
+static char *measure_of(const struct start_event *start, bool with_rate)
+{
+    if (start->profile == PROFILE_CPU && with_rate)
+        return g_strdup_printf("samples every %" PRIu64 " ns", start->period_ns);
+    return g_strdup(profile_unit_name(start));
+}
+
+static bool begin_stream(struct merge *merge, const struct event *event, GError **error)
+{
+    /* Shares can be compared across rates, but samples cannot be added up. */
+    g_autofree char *measure = measure_of(&event->start, merge->has_started);
+    g_autofree char *earlier = merge->measure;
+    merge->measure = measure_of(&event->start, true);
+    if (earlier && (merge->has_started ? strcmp(earlier, measure) != 0 : !g_str_has_prefix(earlier, measure)))
+        return fail(error, STATUS_USAGE, "one capture counts %s and another %s; report them one by one", earlier,
+                    merge->measure);
+
+    bool is_first = !merge->has_started;
+    if (is_first) {
+        merge->has_started = true;
+        merge->profile = event->start.profile;
+        merge->first_start_ns = event->time_ns;
+        merge->first_wall_time_ns = event->start.wall_time_ns;
+        merge->summary = (struct summary_event){0};
+        merge->end_ns = merge->kept = merge->kept_stacks = merge->kept_incomplete = 0;
+        tallies_clear(&merge->incomplete);
+        tallies_clear(&merge->troubles);
+    }
+    merge->to_elapsed_ns = event->start.wall_time_ns - merge->first_wall_time_ns - event->time_ns;
+    return !is_first || merge->output->write(merge->output, event, error);
+}
+
+static bool end_stream(struct merge *merge, const struct event *event, GError **error)
+{
+    const struct summary_event *summary = &event->summary;
+    merge->end_ns = MAX((int64_t)merge->end_ns, (int64_t)(event->time_ns + merge->to_elapsed_ns));
+    merge->summary.events += summary->events;
+    merge->summary.lost += summary->lost;
+    merge->summary.stacks += summary->stacks;
+    tallies_add(&merge->troubles, summary->troubles, summary->trouble_count);
+    if (!merge->is_filtering)
+        tallies_add(&merge->incomplete, summary->incomplete, summary->incomplete_count);
+    return merge->output->write(merge->output, &(struct event){.kind = EVENT_FORGET_STACKS}, error);
+}
+
+static bool merge_write(struct event_sink *sink, const struct event *event, GError **error)
+{
+    struct merge *merge = (struct merge *)sink;
+    if (event->kind == EVENT_START)
+        return begin_stream(merge, event, error);
+    if (event->kind == EVENT_SUMMARY)
+        return end_stream(merge, event, error);
+    if (merge->is_filtering && event->kind != EVENT_FORGET_STACKS)
+        return write_filtered(merge, event, error);
+    return merge->output->write(merge->output, event, error);
+}
+
+static bool merge_flush(struct event_sink *sink, uint64_t time_ns, GError **error)
+{
+    struct event_sink *output = ((struct merge *)sink)->output;
+    return !output->flush || output->flush(output, time_ns, error);
+}
+
+struct merge *merge_create(const struct event_filter *filter, struct event_sink *output)
+{
+    struct merge *merge = g_new(struct merge, 1);
+    *merge = (struct merge){
+        .sink = {.write = merge_write, .flush = merge_flush},
+        .filter = filter,
+        .output = output,
+        .is_filtering =
+            filter->pids || filter->tids || filter->comms || filter->cgroup || filter->from_ns || filter->to_ns,
+        .incomplete = tallies_create(),
+        .troubles = tallies_create(),
+    };
+    return merge;
+}
+
+void merge_destroy(struct merge *merge)
+{
+    tallies_destroy(&merge->incomplete);
+    tallies_destroy(&merge->troubles);
+    g_free(merge->measure);
+    g_free(merge);
+}
+
+struct event_sink *merge_input(struct merge *merge)
+{
+    return &merge->sink;
+}
+
+const struct summary_event *merge_finish(struct merge *merge, GError **error)
+{
+    struct summary_event *summary = &merge->summary;
+    if (merge->is_filtering) {
+        summary->events = merge->kept;
+        summary->stacks = merge->kept_stacks;
+        tallies_add(&merge->incomplete, &(struct tally){"any reason", merge->kept_incomplete}, 1);
+    }
+    summary->incomplete = (const void *)merge->incomplete.sums->data;
+    summary->incomplete_count = merge->incomplete.sums->len;
+    summary->troubles = (const void *)merge->troubles.sums->data;
+    summary->trouble_count = merge->troubles.sums->len;
+    merge->has_started = false;
+    struct event event = {.kind = EVENT_SUMMARY, .time_ns = merge->first_start_ns + merge->end_ns, .summary = *summary};
+    return merge->output->write(merge->output, &event, error) ? summary : NULL;
+}
+
+enum profile_kind merge_profile(const struct merge *merge)
+{
+    return merge->profile;
+}
