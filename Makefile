@@ -87,6 +87,9 @@ endef
 $(eval $(call variant,$(BUILD),$$(CC),$$(CFLAGS)))
 $(eval $(call variant,$(BUILD)/sanitized,$$(CC),$$(SANITIZE)))
 
+# The assembler includes the script, so the compiler's own list of dependencies lacks it.
+$(addsuffix /obj/user/output/flame_graph.o,$(BUILD) $(BUILD)/sanitized): user/output/flame_graph.js
+
 include tests/rules.mk
 
 clean:
