@@ -49,7 +49,7 @@ PACKAGES_FOR_test-vm := test vm
 PACKAGES_FOR_demo := demo
 PACKAGES_FOR_lint := lint
 PACKAGES_FOR_deb := deb
-PACKAGE_GROUPS := $(sort $(foreach goal,$(MAKECMDGOALS),$(PACKAGES_FOR_$(goal))))
+PACKAGE_GROUPS := $(sort $(foreach goal,$(patsubst test-vm-%,test-vm,$(MAKECMDGOALS)),$(PACKAGES_FOR_$(goal))))
 ifneq ($(PACKAGE_GROUPS),)
 PACKAGE_STAMP := $(BUILD)/packages-$(subst $() ,-,$(PACKAGE_GROUPS)).mk
 include $(PACKAGE_STAMP)

@@ -1,0 +1,16 @@
+# The system tests on Debian's kernels under QEMU. `make test-vm-6.1 VM_TESTS=tests/system` runs them all on one.
+VM_KERNELS ?= 6.1 6.12
+VM_PACKAGE_6.1 := linux-image-amd64
+VM_PACKAGE_6.12 := linux-image-6.12-amd64
+# Emulation is slow, so these are the tests of what differs between kernels.
+VM_TESTS ?= $(shell grep -v '^#' tests/vm/core.txt)
+
+.PHONY: test-vm
+test-vm: $(VM_KERNELS:%=test-vm-%)
+
+$(BUILD)/vm/%/initrd: tests/vm/prepare tests/vm/init
+	tests/vm/prepare $(VM_PACKAGE_$*) $(@D)
+
+test-vm-%: $(BUILD)/vm/%/initrd all
+	@tests/vm/run $(<D) env SNAG=$(abspath $(BUILD)/snag) SNAG_TEST_TIMEOUT=600 sh -c \
+		'uname -r && $$SNAG check && exec "$$@"' sh $(PYTHON) -B -m pytest --timeout=1200 $(VM_TESTS) $(PYTEST_FLAGS)
