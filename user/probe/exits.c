@@ -6,7 +6,8 @@
 
 enum {
     MAX_FOLLOW_DEPTH = 3,
-    MAX_SPANS = 48,
+    MAX_SPANS = 64,
+    MAX_FOLLOWED_SPANS = 32,
     MAX_FOLLOWED_EXITS = 256,
 };
 
@@ -172,7 +173,7 @@ static bool walk_past_end(struct walk *walk, uint64_t end, unsigned depth)
 static bool walk_span(struct walk *walk, struct span span, unsigned depth)
 {
     g_autoptr(GArray) outlines = g_array_new(false, false, sizeof(struct instruction_outline));
-    if (walk->exits->spans->len == MAX_SPANS)
+    if (walk->exits->spans->len >= (depth ? MAX_FOLLOWED_SPANS : MAX_SPANS))
         return refuse(walk, span.start, "one part too many");
     if (!outline_span(walk, span, outlines))
         return false;

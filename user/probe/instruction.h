@@ -64,7 +64,9 @@ struct instruction {
     bool writes_stack;          /* through the stack pointer: a push, a call, a store to 8(%rsp) */
     bool writes_memory;         /* through anything else, the frame pointer included */
     bool writes_vector;         /* or any other register that is not a general one */
-    bool may_fault;             /* other than by running out of stack */
+    bool operand_may_fault;     /* its memory is not on the stack, nor at a fixed place in the binary or the thread */
+    bool may_fault;             /* for any other reason: a division, a second memory operand */
+    bool fills_register;        /* a mov or lea from its memory operand into a whole general register */
     bool copies_stack_pointer;  /* to somewhere other than the frame pointer */
     bool loses_stack_pointer;   /* it changes by an amount that is not stack_change */
     bool switches_stack;        /* it is loaded from memory, or from a register other than the frame pointer */
@@ -73,7 +75,7 @@ struct instruction {
     /* Its memory operand; failing that, the register of an indirect jump or call, or the constant that it moves. */
     struct instruction_operand operand;
     bool reads_operand, writes_operand; /* if it is memory */
-    int8_t branch_test; /* of a FLOW_BRANCH that tests the flags, for guard.h; else -1 */
+    int8_t branch_test;                 /* of a FLOW_BRANCH that tests the flags, for guard.h; else -1 */
 };
 
 /* Both fail if the bytes do not begin with a whole, valid instruction. */

@@ -191,7 +191,7 @@ static void note_memory(struct instruction *out, const ZydisDecodedOperand *oper
     bool is_static =
         place.base == NO_REGISTER && !is_indexed && (place.is_pc_relative || operand->mem.segment == ZYDIS_REGISTER_FS);
     if (operand->mem.type != ZYDIS_MEMOP_TYPE_AGEN && !on_stack && !is_static)
-        out->may_fault = true;
+        *(out->operand.is_memory ? &out->may_fault : &out->operand_may_fault) = true;
     if (operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE)
         *(on_stack ? &out->writes_stack : &out->writes_memory) = true;
 
@@ -264,6 +264,9 @@ static void note_operands(struct instruction *out, const ZydisDecodedInstruction
         raw->meta.category == ZYDIS_CATEGORY_X87_ALU || (raw->attributes & ZYDIS_ATTRIB_IS_PRIVILEGED))
         out->may_fault = true;
 
+    out->fills_register = (raw->mnemonic == ZYDIS_MNEMONIC_MOV || raw->mnemonic == ZYDIS_MNEMONIC_LEA) &&
+                          operands[1].type == ZYDIS_OPERAND_TYPE_MEMORY && raw->operand_width == 64 &&
+                          out->written_registers;
     if (out->operand.is_memory || out->is_direct)
         return;
     if (out->flow == FLOW_JUMP || out->flow == FLOW_CALL)

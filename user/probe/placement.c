@@ -1,6 +1,7 @@
 #include "probe/placement.h"
 
 #include "probe/branches.h"
+#include "symbols/sections.h"
 #include "symbols/symbol_table.h"
 
 enum {
@@ -44,11 +45,29 @@ static bool stores_below_frame(const struct placement_request *request, const st
     return request->is_entry && place->stack_change + end <= 0;
 }
 
+static bool may_fault(const struct placement *place)
+{
+    const struct instruction *instruction = &place->instruction;
+    bool is_sure =
+        instruction->operand.index == NO_REGISTER && (place->sure_registers >> instruction->operand.base & 1);
+    return instruction->may_fault || (instruction->operand_may_fault && !is_sure);
+}
+
+/* Position-independent code finds a variable by its distance, or through the GOT. */
+static bool finds_variable(struct binary *binary, const struct instruction *instruction)
+{
+    if (!instruction->fills_register || !instruction->operand.is_pc_relative)
+        return false;
+    GElf_Shdr got;
+    return instruction->operand.size == 0 || (section_named(binary_elf(binary), ".got", &got) &&
+                                              (uint64_t)instruction->operand.displacement - got.sh_addr < got.sh_size);
+}
+
 /* A call that faults on the way would go uncounted. That is accepted only where the function has no other place. */
 static bool can_skip(const struct placement_request *request, const struct placement *place, bool must)
 {
     const struct instruction *instruction = &place->instruction;
-    if (instruction->flow != FLOW_NEXT || instruction->loses_stack_pointer || (instruction->may_fault && !must))
+    if (instruction->flow != FLOW_NEXT || instruction->loses_stack_pointer || (may_fault(place) && !must))
         return false;
     if (instruction->written_registers & request->inputs.registers & ~(1U << REGISTER_SP))
         return false;
@@ -67,6 +86,10 @@ static bool advance(struct binary *binary, const struct placement_request *reque
     if (!can_skip(request, place, must) || !span_holds(request->function, next))
         return false;
     place->stack_change += place->instruction.stack_change;
+    if (finds_variable(binary, &place->instruction))
+        place->sure_registers |= place->instruction.written_registers;
+    else
+        place->sure_registers &= ~place->instruction.written_registers;
     return code_decode(binary, next, &place->instruction);
 }
 

@@ -25,7 +25,8 @@ struct placement_request {
 
 struct placement {
     struct instruction instruction;
-    int32_t stack_change; /* since the origin */
+    int32_t stack_change;    /* since the origin */
+    uint32_t sure_registers; /* a bit for each that now points at a variable of the binary or the thread */
 };
 
 /* NULL, or why there is no place: what the instruction at the origin is. */

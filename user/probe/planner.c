@@ -353,7 +353,7 @@ void planner_add_entry(struct planner *planner, const struct entry *entry, GHash
     if (!find_place(planner, &draft, request, &place))
         return;
     if (checks_stack && !place.instruction.is_emulated && request.reach == REACH_EMULATED && !reentries->len) {
-        place = (struct placement){stack_check, 0};
+        place = (struct placement){.instruction = stack_check};
         draft.site.guard = guard_taken(&stack_check, false, &plan->arena);
     } else if (reentries->len) {
         draft.site.flags |= SITE_MAY_REPEAT;
