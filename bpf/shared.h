@@ -1,6 +1,7 @@
 /* The maps' values and the rings' records: all that the BPF programs and the engine share. */
 #pragma once
 
+#include "bpf/hold_table.h"
 #include "bpf/interpreter.h"
 
 enum {
@@ -11,6 +12,7 @@ enum {
     MAX_CGROUPS = 8,
     MAX_OPEN_CALLS = 1 << 16,
     MAX_HISTOGRAM_CELLS = 1 << 16,
+    MAX_HARDWARE_SITES = 4096,
     MAX_KERNEL_FRAMES = 127,
     MAX_STACK_BYTES = 1 << 20,
 };
@@ -69,13 +71,12 @@ struct site_entry {
 };
 
 struct probe_entry {
-    __u64 fired;   /* kept only while settings.measures_rates is set */
+    __u64 fired;   /* kept only while measures_rates is set */
     __u64 matched; /* kept only when `every` is above 1 */
     __u32 every;
     __u32 only_tid;
     __u16 action;
-    __u8 wants_stack;
-    __u8 is_internal; /* the loader gate: it serves every thread of a process, whichever are targets */
+    __u16 wants_stack;
     __u32 padding;
 };
 
@@ -113,7 +114,7 @@ enum record_flags {
     RECORD_STACK_CUT = 1 << 1,       /* the stack is larger than what was copied */
     RECORD_ON_THREAD_STACK = 1 << 2, /* not on a coroutine's or a signal's */
     RECORD_MAYBE_IN_TRAP = 1 << 3,   /* the pc may be one past a uprobe whose instruction has not run */
-    RECORD_IN_SYSTEM_CALL = 1 << 4,
+    RECORD_AFTER_TAIL_CALL = 1 << 4, /* the open call with this frame had jumped to another function */
 };
 
 struct stack_piece {
@@ -147,12 +148,20 @@ enum counter {
     COUNTER_COUNT,
 };
 
-/* Written by the engine while the programs run. */
-struct settings {
+/* In the `hardware_sites` map, whose values are site indexes. */
+struct hardware_key {
+    __u64 address;
+    __u64 pid;
+};
+
+/* The one value of the `state` map, which the engine has mapped. */
+struct shared_state {
     __u32 active;
     __u32 all_processes;
-    __u32 cgroup_count;
-    __u32 own_pid;
     __u32 measures_rates;
     __u32 reports_forks;
+    __u64 cgroups[MAX_CGROUPS]; /* ids; 0 for none */
+    __u64 counters[COUNTER_COUNT];
+    struct hold_table holds;
+    struct probe_entry probes[MAX_PROBES];
 };

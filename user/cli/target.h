@@ -42,3 +42,9 @@ struct engine *target_open(const struct target *target, struct engine_options op
  */
 int target_run(const struct target *target, struct engine *engine, struct event_sink *sink, struct start_event start,
                GError **error);
+
+static inline void sink_destroy(struct event_sink *sink)
+{
+    sink->destroy(sink);
+}
+DEFINE_AUTO(event_sink, sink_destroy)

@@ -59,6 +59,9 @@ pid_t engine_launch(struct engine *engine, const struct launch_request *request,
 /* Whether the launched command has ended, and its status as a shell would give it. `wait` blocks until it has. */
 bool engine_launch_status(struct engine *engine, bool wait, int *status);
 
+/* Signals the launched command, unless it has ended. */
+void engine_end_launched(struct engine *engine, int signal_number);
+
 /* A thread that a probe has stopped. Borrowed for the call. */
 struct engine_stop {
     struct breakpoint *breakpoint;

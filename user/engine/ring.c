@@ -1,8 +1,10 @@
 #include "engine/ring.h"
 
 #include <linux/bpf.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 
+#include "base/cleanup.h"
 #include "bpf/registers_x86_64.h"
 
 /* Telling the kernel after every record would bounce a cache line between the target's CPU and ours. */
@@ -41,6 +43,22 @@ void ring_deinit(struct ring *ring)
     munmap(ring->consumer, CPU_PAGE_SIZE);
     munmap((void *)ring->producer, ring->mapped_size);
     *ring = (struct ring){0};
+}
+
+/* The ring's own descriptor is readable whenever it holds anything, which in a busy run is always. */
+int ring_open_wake_ups(const struct ring *ring, GError **error)
+{
+    int fd = epoll_create1(EPOLL_CLOEXEC);
+    if (fd >= 0 && epoll_ctl(fd, EPOLL_CTL_ADD, ring->fd, &(struct epoll_event){.events = EPOLLIN | EPOLLET}) == 0)
+        return fd;
+    error_set_errno(error, "cannot wait for a BPF ring");
+    fd_clear(&fd);
+    return -1;
+}
+
+void ring_acknowledge_wake_up(int wake_up_fd)
+{
+    epoll_wait(wake_up_fd, &(struct epoll_event){0}, 1, 0);
 }
 
 static void publish(struct ring *ring)

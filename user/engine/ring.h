@@ -17,6 +17,10 @@ struct ring {
 bool ring_init(struct ring *ring, int map_fd, size_t size, size_t largest_record, GError **error);
 void ring_deinit(struct ring *ring);
 
+/* A descriptor that is readable from when BPF asks for a wake-up until that is acknowledged; or -1. */
+int ring_open_wake_ups(const struct ring *ring, GError **error);
+void ring_acknowledge_wake_up(int wake_up_fd);
+
 /* The oldest record, or NULL if there is none or it is still being written. */
 const void *ring_peek(struct ring *ring, size_t *size);
 

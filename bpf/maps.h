@@ -1,0 +1,112 @@
+/* What every program shares: the maps, the constants set before loading, and the scratch memory. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "bpf/shared.h"
+#include "vmlinux/kernel.h"
+
+#define INLINE static __always_inline
+/* Verified once, whatever the number of callers. Such a function must check its pointers for NULL. */
+#define GLOBAL __attribute__((noinline))
+
+const volatile __u32 pid_namespace_inode;
+const volatile __u32 own_pid;
+const volatile __u32 wake_level; /* bytes in the event ring at which the engine is woken */
+const volatile bool may_have_cgroups;
+
+struct fetched_record {
+    struct record record;
+    __u8 fetched[VM_FETCH_SIZE];
+};
+
+struct open_call {
+    __u64 start_ns;
+    __u64 followed;
+    struct vm_saved saved;
+};
+
+/*
+ * Loops keep their progress here, not on the stack, where the verifier would follow every value of it.
+ * A sleepable program has its task's; the others cannot be preempted, and have their CPU's.
+ */
+struct scratch {
+    struct fetched_record event;
+    __u8 overrun[sizeof(struct vm_copy) + VM_COPY_MAX + 8]; /* the verifier cannot see that copies stop short of it */
+    __u64 kernel_frames[MAX_KERNEL_FRAMES];
+    struct vm vm;
+    struct open_call call;
+    struct code_range program;
+    __u64 word[2];
+    __u64 cursor, limit, offset;
+};
+
+struct last_hit {
+    __u32 site, rank;
+};
+
+#define MAP(name, kind, entries, key_type, value_type, flags) \
+    struct {                                                  \
+        __uint(type, BPF_MAP_TYPE_##kind);                    \
+        __uint(max_entries, entries);                         \
+        __uint(map_flags, flags);                             \
+        __type(key, key_type);                                \
+        __type(value, value_type);                            \
+    } name SEC(".maps")
+
+#define RING(name, bytes)                   \
+    struct {                                \
+        __uint(type, BPF_MAP_TYPE_RINGBUF); \
+        __uint(max_entries, bytes);         \
+    } name SEC(".maps")
+
+MAP(state, ARRAY, 1, __u32, struct shared_state, BPF_F_MMAPABLE);
+MAP(sites, ARRAY, MAX_SITES, __u32, struct site_entry, 0);
+MAP(code, ARRAY, MAX_CODE_OPS, __u32, struct vm_op, 0);
+MAP(targets, HASH, MAX_TARGETS, __u32, __u32, BPF_F_NO_PREALLOC);
+MAP(open_calls, HASH, MAX_OPEN_CALLS, struct call_key, struct open_call, BPF_F_NO_PREALLOC);
+MAP(deferred_calls, HASH, MAX_OPEN_CALLS, struct call_key, struct fetched_record, BPF_F_NO_PREALLOC);
+MAP(histograms, HASH, MAX_HISTOGRAM_CELLS, struct histogram_key, __u64, BPF_F_NO_PREALLOC);
+MAP(skips, HASH, HOLD_SLOTS, __u32, struct hold_skip, 0);
+MAP(hardware_sites, HASH, MAX_HARDWARE_SITES, struct hardware_key, __u32, 0);
+MAP(sleepers, HASH, MAX_TARGETS, __u32, __u32, 0);
+MAP(cpu_scratch, PERCPU_ARRAY, 1, __u32, struct scratch, 0);
+MAP(task_scratch, TASK_STORAGE, 0, int, struct scratch, BPF_F_NO_PREALLOC);
+MAP(last_hits, TASK_STORAGE, 0, int, struct last_hit, BPF_F_NO_PREALLOC);
+RING(events, CPU_PAGE_SIZE); /* the engine sets the size */
+RING(control, 1 << 20);
+
+INLINE struct shared_state *get_state(void)
+{
+    __u32 zero = 0;
+    return bpf_map_lookup_elem(&state, &zero);
+}
+
+INLINE struct scratch *get_scratch(bool sleepable)
+{
+    __u32 zero = 0;
+    if (!sleepable)
+        return bpf_map_lookup_elem(&cpu_scratch, &zero);
+    return bpf_task_storage_get(&task_scratch, bpf_get_current_task_btf(), 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+}
+
+INLINE void count_trouble(enum counter counter)
+{
+    struct shared_state *shared = get_state();
+    if (shared)
+        __sync_fetch_and_add(&shared->counters[counter], 1);
+}
+
+/* A value that the verifier knows to be at most `most`, in the very register that is then used. */
+INLINE __u64 at_most(__u64 value, __u64 most)
+{
+    barrier_var(value);
+    if (value > most)
+        value = most;
+    barrier_var(value);
+    return value;
+}

@@ -1,0 +1,127 @@
+/* The programs. The engine loads only those that a run needs. */
+#include "bpf/hit.h"
+
+char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+/* Counting alone, for sites without a guard or a condition: no scratch memory, and no sleeping. */
+SEC("uprobe")
+int count(struct pt_regs *context)
+{
+    struct hit hit;
+    if (find_hit(bpf_get_attach_cookie(context), &hit) && takes_turn(hit.probe))
+        __sync_fetch_and_add(&hit.site->hits, 1);
+    return 0;
+}
+
+SEC("uprobe.s")
+int probe(struct pt_regs *context)
+{
+    at_site(bpf_get_attach_cookie(context), true);
+    return 0;
+}
+
+/* Holds a thread in the dynamic loader until the new libraries have their probes. Its records have site 0. */
+SEC("uprobe.s")
+int gate(struct pt_regs *context)
+{
+    struct shared_state *shared = get_state();
+    __u64 cookie = bpf_get_attach_cookie(context);
+    __u32 rank = cookie >> COOKIE_RANK_SHIFT;
+    if (!cookie || !shared || !shared->active || (rank && repeats_last_hit(0, rank)))
+        return 0;
+    struct scratch *scratch = get_scratch(true);
+    if (!scratch) {
+        count_trouble(COUNTER_HOLDS_MISSED);
+        return 0;
+    }
+    begin_record(&scratch->event.record, RECORD_HOLD, current_ids());
+    hold(scratch);
+    return 0;
+}
+
+/* An event that a thread has inherited carries no cookie, so the site is found by its address. */
+SEC("perf_event")
+int breakpoint(void *context __attribute__((unused)))
+{
+    struct hardware_key key = {user_registers()->ip, current_ids().pid};
+    const __u32 *site = bpf_map_lookup_elem(&hardware_sites, &key);
+    if (site)
+        at_site(*site, false);
+    return 0;
+}
+
+SEC("perf_event")
+int timer(void *context)
+{
+    struct shared_state *shared = get_state();
+    struct scratch *scratch = get_scratch(false);
+    struct ids ids = current_ids();
+    if (shared && scratch && is_target(shared, ids))
+        emit_sample(context, scratch, RECORD_TIMER, ids);
+    return 0;
+}
+
+/* The arguments are: whether it is a preemption, the task that leaves, the task that comes. */
+SEC("raw_tp/sched_switch")
+int task_switch(struct bpf_raw_tracepoint_args *context)
+{
+    struct shared_state *shared = get_state();
+    struct scratch *scratch = get_scratch(false);
+    struct task_struct *leaving = bpf_get_current_task_btf();
+    if (!shared || !scratch)
+        return 0;
+    struct ids ids = current_ids();
+    bool blocks = !context->args[0] && leaving->__state && !(leaving->flags & PF_EXITING);
+    if (blocks && is_target(shared, ids)) {
+        if (bpf_map_update_elem(&sleepers, &ids.tid, &ids.pid, BPF_ANY))
+            count_trouble(COUNTER_NO_MEMORY);
+        else
+            emit_sample(context, scratch, RECORD_SWITCH_OUT, ids);
+    }
+    ids = ids_of((struct task_struct *)context->args[2]);
+    if (ids.tid && bpf_map_lookup_elem(&sleepers, &ids.tid)) {
+        bpf_map_delete_elem(&sleepers, &ids.tid);
+        scratch->event.record = (struct record){
+            .time_ns = bpf_ktime_get_ns(), .kind = RECORD_SWITCH_IN, .thread.pid = ids.pid, .thread.tid = ids.tid};
+        emit_without_stack(&scratch->event);
+    }
+    return 0;
+}
+
+/* The child is a target before it first runs. The arguments are the parent and the child. */
+SEC("raw_tp/sched_process_fork")
+int task_fork(struct bpf_raw_tracepoint_args *context)
+{
+    struct shared_state *shared = get_state();
+    struct ids parent = current_ids();
+    const __u32 *flags = bpf_map_lookup_elem(&targets, &parent.pid);
+    if (!shared || !flags || !(*flags & TARGET_FOLLOW))
+        return 0;
+    struct ids child = ids_of((struct task_struct *)context->args[1]);
+    __u32 child_flags = TARGET_WHOLE | TARGET_FOLLOW;
+    if (child.pid == parent.pid)
+        return 0;
+    if (bpf_map_update_elem(&targets, &child.pid, &child_flags, BPF_ANY)) {
+        count_trouble(COUNTER_TARGETS_FULL);
+        return 0;
+    }
+    struct record record = {
+        .time_ns = bpf_ktime_get_ns(), .kind = RECORD_FORK, .thread.pid = child.pid, .thread.tid = child.tid};
+    if (shared->reports_forks && bpf_ringbuf_output(&control, &record, sizeof(record), BPF_RB_FORCE_WAKEUP))
+        count_trouble(COUNTER_HOLDS_MISSED);
+    return 0;
+}
+
+/* An id stops being a target before anything else can be given it. */
+SEC("raw_tp/sched_process_exit")
+int task_exit(void *context __attribute__((unused)))
+{
+    struct ids ids = current_ids();
+    __u32 thread_key = ids.tid | TARGET_THREAD_KEY;
+    if (!bpf_map_lookup_elem(&targets, &ids.pid))
+        return 0;
+    bpf_map_delete_elem(&targets, &thread_key);
+    if (!bpf_get_current_task_btf()->signal->live.counter)
+        bpf_map_delete_elem(&targets, &ids.pid);
+    return 0;
+}

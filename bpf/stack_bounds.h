@@ -1,0 +1,93 @@
+/* Which part of the current thread's memory is its live stack. */
+#pragma once
+
+#include "bpf/thread_x86_64.h"
+
+enum {
+    STACK_CHUNK = 256,
+    /* A coroutine's stack can lie anywhere in a huge heap, so less is copied where the top is not known. */
+    FOREIGN_STACK_BYTES = 128 << 10,
+    USUAL_STACK_LIMIT = 8 << 20,
+    SIGNAL_FRAME_SEARCH_BYTES = 16 << 10,
+};
+
+static long note_mapping_end(struct task_struct *task __attribute__((unused)), struct vm_area_struct *mapping,
+                             struct scratch **scratch)
+{
+    (*scratch)->limit = mapping->vm_end;
+    return 0;
+}
+
+/* The top of the stack that holds `sp` if it is the thread's own, or 0. Leaves the mapping's end in scratch->limit. */
+GLOBAL __u64 own_stack_top(struct scratch *scratch, __u64 sp)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (!scratch)
+        return 0;
+    /* The search fails when another thread has the mappings locked. */
+    scratch->limit = sp + USUAL_STACK_LIMIT;
+    bpf_find_vma(task, sp, note_mapping_end, &scratch, 0);
+    __u64 reach = scratch->limit - sp;
+    /* The main thread's stack ends at its arguments; glibc and musl put a thread's descriptor above its stack. */
+    if (task->mm->start_stack - sp < reach)
+        return task->mm->start_stack + sizeof(__u64);
+    if (task->pid != task->tgid && thread_pointer(task) - sp < reach)
+        return thread_pointer(task);
+    return 0;
+}
+
+/* A goroutine's descriptor starts with the bounds of its stack. */
+INLINE __u64 goroutine_stack_top(const struct record *record, __u64 sp)
+{
+    __u64 descriptor = record->thread.registers[REGISTER_GOROUTINE];
+    __u64 low = peek_user(descriptor), high = peek_user(descriptor + sizeof(__u64));
+    __u64 size = high - low;
+    return low && sp - low < size && !(size & (size - 1)) ? high : 0;
+}
+
+INLINE void set_piece(struct record *record, struct stack_piece *piece, __u64 sp, __u64 top, __u64 most)
+{
+    piece->address = (sp - STACK_RED_ZONE) & -(__u64)STACK_CHUNK;
+    piece->size = (top - piece->address + STACK_CHUNK - 1) & -(__u64)STACK_CHUNK;
+    if (piece->size > most) {
+        piece->size = most;
+        record->flags |= RECORD_STACK_CUT;
+    }
+}
+
+static long find_signal_frame(__u32 turn __attribute__((unused)), struct scratch **pointer)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct scratch *scratch = *pointer;
+    __u64 at = scratch->cursor -= SIGNAL_FRAME_ALIGNMENT;
+    if (peek_user(at) != task->sas_ss_sp || peek_user(at + SIGNAL_FRAME_STACK_SIZE) != task->sas_ss_size)
+        return 0;
+    scratch->word[0] = peek_user(at + SIGNAL_FRAME_SAVED_SP);
+    return 1;
+}
+
+/* Fills in the record's stack pieces. */
+GLOBAL int measure_stack(struct scratch *scratch)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (!scratch)
+        return 0;
+    struct record *record = &scratch->event.record;
+    struct stack_piece *piece = &record->stack[0];
+    __u64 sp = record->thread.registers[REGISTER_SP];
+    record->flags |= RECORD_HAS_USER_STACK;
+    if (sp - task->sas_ss_sp < task->sas_ss_size) {
+        __u64 signal_top = task->sas_ss_sp + task->sas_ss_size;
+        set_piece(record, piece++, sp, signal_top, FOREIGN_STACK_BYTES);
+        scratch->cursor = signal_top & -(__u64)SIGNAL_FRAME_ALIGNMENT;
+        scratch->word[0] = 0;
+        struct scratch *pointer = scratch;
+        bpf_loop(SIGNAL_FRAME_SEARCH_BYTES / SIGNAL_FRAME_ALIGNMENT, find_signal_frame, &pointer, 0);
+        sp = scratch->word[0];
+        if (!sp)
+            return 0;
+    }
+    __u64 top = own_stack_top(scratch, sp) ?: goroutine_stack_top(record, sp);
+    set_piece(record, piece, sp, top ?: scratch->limit, top ? MAX_STACK_BYTES : FOREIGN_STACK_BYTES);
+    return 0;
+}

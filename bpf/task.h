@@ -1,0 +1,72 @@
+/* Who the current thread is, and whether it is a target. */
+#pragma once
+
+#include "bpf/maps.h"
+
+enum {
+    MAX_CGROUP_DEPTH = 24
+};
+
+struct ids {
+    __u32 pid, tid;
+};
+
+/* A task has a number in its own PID namespace and in each one above it. 0 if snag's is none of those. */
+GLOBAL __u32 number_in_own_namespace(__u64 pid_address)
+{
+    struct pid *pid = (struct pid *)pid_address;
+    __u32 level = BPF_CORE_READ(pid, level);
+    char *numbers = (char *)pid + bpf_core_field_offset(pid->numbers);
+    for (__u32 i = 0; i <= MAX_PID_NS_LEVEL && i <= level; i++) {
+        struct upid *number = (struct upid *)(numbers + i * bpf_core_type_size(struct upid));
+        if (BPF_CORE_READ(number, ns, ns.inum) == pid_namespace_inode)
+            return BPF_CORE_READ(number, nr);
+    }
+    return 0;
+}
+
+INLINE struct ids ids_of(struct task_struct *task)
+{
+    if (pid_namespace_inode == PROC_PID_INIT_INO)
+        return (struct ids){BPF_CORE_READ(task, tgid), BPF_CORE_READ(task, pid)};
+    return (struct ids){number_in_own_namespace((__u64)BPF_CORE_READ(task, group_leader, thread_pid)),
+                        number_in_own_namespace((__u64)BPF_CORE_READ(task, thread_pid))};
+}
+
+INLINE struct ids current_ids(void)
+{
+    if (pid_namespace_inode != PROC_PID_INIT_INO)
+        return ids_of((struct task_struct *)bpf_get_current_task());
+    __u64 both = bpf_get_current_pid_tgid();
+    return (struct ids){both >> 32, both};
+}
+
+/* A sleepable program cannot use a map of cgroups, so this compares ancestors. */
+GLOBAL int is_in_target_cgroup(void)
+{
+    struct shared_state *shared = get_state();
+    for (int level = 0; shared && shared->cgroups[0] && level < MAX_CGROUP_DEPTH; level++) {
+        __u64 id = bpf_get_current_ancestor_cgroup_id(level);
+        if (!id)
+            break;
+        for (int i = 0; i < MAX_CGROUPS; i++) {
+            if (shared->cgroups[i] == id)
+                return true;
+        }
+    }
+    return false;
+}
+
+INLINE bool is_target(const struct shared_state *shared, struct ids ids)
+{
+    if (!shared->active || !ids.pid || ids.pid == own_pid)
+        return false;
+    if (shared->all_processes)
+        return true;
+    __u32 key = ids.pid;
+    const __u32 *flags = bpf_map_lookup_elem(&targets, &key);
+    key = ids.tid | TARGET_THREAD_KEY;
+    if (flags && ((*flags & TARGET_WHOLE) || bpf_map_lookup_elem(&targets, &key)))
+        return true;
+    return may_have_cgroups && is_in_target_cgroup();
+}

@@ -1,0 +1,117 @@
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "cli/probe_options.h"
+#include "output/output.h"
+
+extern const struct command record_command;
+
+/* Not round, so that samples do not fall in step with the target's own timers. */
+enum {
+    DEFAULT_HERTZ = 999,
+    DEFAULT_WIDE_HERTZ = 99,
+    MAX_HERTZ = 20000,
+};
+
+struct record_options {
+    struct probe_options probes;
+    struct output_options output;
+    GPtrArray *entries; /* the probes of -e */
+    const char *weight;
+    unsigned hertz;
+    bool off_cpu;
+};
+
+static bool check_options(const struct record_options *options, const struct operands *operands, GError **error)
+{
+    if (operands->count)
+        return fail(error, STATUS_USAGE, "unexpected '%s'; a command to launch goes after --", operands->words[0]);
+    if (!!options->hertz + !!options->entries + options->off_cpu > 1)
+        return fail(error, STATUS_USAGE, "-F, -e and --off-cpu are three ways to sample; choose one");
+    if (!options->entries && (options->weight || options->probes.request.every))
+        return fail(error, STATUS_USAGE, "--weight and --every are for calls; add -e PROBE");
+    if (options->hertz > MAX_HERTZ)
+        return fail(error, STATUS_USAGE, "-F: more than %d samples a second would slow the target badly", MAX_HERTZ);
+    if (options->output.keep && !options->output.rotate_ns)
+        return fail(error, STATUS_USAGE, "--keep is for the files of --rotate; add that");
+    return true;
+}
+
+static struct start_event describe_profile(const struct record_options *options, const struct target *target)
+{
+    if (options->entries)
+        return (struct start_event){.profile = options->weight ? PROFILE_WEIGHT : PROFILE_CALLS,
+                                    .weight_label = options->weight};
+    if (options->off_cpu)
+        return (struct start_event){.profile = PROFILE_OFF_CPU};
+    unsigned usual = target->all || target->cgroups ? DEFAULT_WIDE_HERTZ : DEFAULT_HERTZ;
+    return (struct start_event){.profile = PROFILE_CPU, .period_ns = NS_PER_SECOND / (options->hertz ?: usual)};
+}
+
+static int record(struct record_options *options, const struct target *target, GError **error)
+{
+    auto_ptr(expr) weight = options->weight ? expr_parse(options->weight, error) : NULL;
+    if (options->weight && !weight)
+        return EXIT_FAILURE;
+    options->probes.request.action = BREAKPOINT_SAMPLE;
+    options->probes.request.plan.weight = weight;
+    options->output.format = output_format_of_path(options->output.path, FORMAT_CAPTURE);
+    auto_ptr(event_sink) sink = output_open(&options->output, error);
+    if (!sink)
+        return EXIT_FAILURE;
+
+    struct start_event start = describe_profile(options, target);
+    struct engine_options engine_options = {
+        .features = ENGINE_JIT | (start.period_ns ? ENGINE_TIMER : 0) | (options->off_cpu ? ENGINE_OFF_CPU : 0),
+        .follow = target->command && !options->entries,
+    };
+    const GPtrArray *entries = options->entries;
+    auto_ptr(engine) engine =
+        probe_options_open(&options->probes, target, engine_options, entries ? (char **)entries->pdata : NULL,
+                           entries ? entries->len : 0, error);
+    if (!engine || (start.period_ns && !engine_start_timer(engine, NS_PER_SECOND / start.period_ns, error)))
+        return EXIT_FAILURE;
+    int status = target_run(target, engine, sink, start, error);
+    if (!*error)
+        output_log_summary(engine_summary(engine), "samples", options->output.path);
+    return status;
+}
+
+static int run(int argc, char **argv, GError **error)
+{
+    auto_target target = {0};
+    struct record_options options = {.output.path = "snag.data"};
+    const struct option_spec specs[] = {
+        TARGET_OPTIONS(target),
+        {"frequency", 'F', "HZ", option_count, &options.hertz, "samples a second (999; 99 with -a or --cgroup)"},
+        {"entry", 'e', "PROBE", option_strings, &options.entries, "sample at each call instead"},
+        {"weight", 0, "EXPR", option_string, &options.weight, "weigh each call by this expression"},
+        {"off-cpu", 0, NULL, option_flag, &options.off_cpu, "sample where threads wait, weighted by time"},
+        PROBE_OPTIONS(options.probes),
+        {"output", 'o', "FILE", option_string, &options.output.path, "where to write (snag.data); - is stdout"},
+        {"rotate", 0, "SECONDS", option_seconds, &options.output.rotate_ns, "start a new file this often"},
+        {"keep", 0, "N", option_count, &options.output.keep, "keep only the last N of those files"},
+        {0},
+    };
+    struct operands operands;
+    bool is_sound = command_parse(&record_command, specs, argc, argv, &operands, error) &&
+                    check_options(&options, &operands, error) && target_check(&target, &operands, error);
+    int status = is_sound ? record(&options, &target, error) : EXIT_FAILURE;
+    g_clear_pointer(&options.entries, g_ptr_array_unref);
+    return status;
+}
+
+const struct command record_command = {
+    .name = "record",
+    .arguments = "TARGET",
+    .summary = "sample stacks, on a timer or at function entry",
+    .details = "The name given to -o picks the format: .svg, .folded, perf.data or .perf, .pb.gz, .trace.json.\n"
+               "Any other name gets a capture, for snag report.\n"
+               "\n"
+               "examples:\n"
+               "  snag record -o flame.svg -- ./app\n"
+               "  snag record -a -d 30\n"
+               "  snag record -e libc:malloc --weight arg0 -o bytes.svg -p 1234\n"
+               "  snag record -a --rotate 60 --keep 10 -o cpu.pb.gz\n",
+    .run = run,
+};

@@ -1,0 +1,19 @@
+/* The binaries that targets map. A file that many processes map is opened and parsed once. */
+#pragma once
+
+#include "proc/proc.h"
+#include "symbols/binary.h"
+
+struct files *files_create(void);
+void files_destroy(struct files *files);
+
+/* These give a new reference. STATUS_INVALID_ARGUMENT: the file is there, but is no ELF file that snag can read. */
+struct binary *files_open_mapped(struct files *files, pid_t tid, int root_fd, const struct proc_mapping *mapping,
+                                 GError **error);
+struct binary *files_open_path(struct files *files, const char *path, GError **error);
+
+/* Borrowed, or NULL. Every 64-bit process has the same one as snag. */
+struct binary *files_vdso(struct files *files);
+
+/* Closes what no process has mapped for a while. */
+void files_sweep(struct files *files, uint64_t now_ns);

@@ -1,0 +1,91 @@
+#include "engine/jobs.h"
+
+enum {
+    MAX_REMEMBERED_PATHS = 4096
+};
+
+struct jobs {
+    struct cgroups *cgroups; /* NULL, with the reason in `absence` */
+    GError *absence;
+    GHashTable *paths; /* cgroup id -> path */
+};
+
+struct jobs *jobs_create(void)
+{
+    struct jobs *jobs = g_new0(struct jobs, 1);
+    jobs->cgroups = cgroups_open(&jobs->absence);
+    jobs->paths = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    return jobs;
+}
+
+void jobs_destroy(struct jobs *jobs)
+{
+    g_clear_pointer(&jobs->cgroups, cgroups_destroy);
+    g_clear_error(&jobs->absence);
+    g_hash_table_unref(jobs->paths);
+    g_free(jobs);
+}
+
+struct cgroups *jobs_cgroups(struct jobs *jobs, GError **error)
+{
+    if (!jobs->cgroups)
+        g_propagate_error(error, g_error_copy(jobs->absence));
+    return jobs->cgroups;
+}
+
+static const char *remember(struct jobs *jobs, uint64_t id, char *path)
+{
+    if (g_hash_table_size(jobs->paths) >= MAX_REMEMBERED_PATHS)
+        g_hash_table_remove_all(jobs->paths);
+    g_hash_table_insert(jobs->paths, GSIZE_TO_POINTER(id), path);
+    return path;
+}
+
+/* Adds the job and those above it. `ancestry` becomes their ids. */
+static struct job *job_at(struct engine *engine, const char *path, GArray *ancestry)
+{
+    g_autofree char *parent = g_path_get_dirname(path);
+    if (strcmp(parent, path) != 0 && !job_at(engine, parent, ancestry))
+        return NULL;
+    uint64_t id = cgroups_id_of_path(engine->jobs->cgroups, path);
+    struct job *job = registry_find_job(engine->registry, id);
+    if (id && !job) {
+        g_autofree char *name = g_path_get_basename(path);
+        job = registry_add_job(engine->registry, (struct ancestry){(uint64_t *)ancestry->data, ancestry->len}, id, name,
+                               NULL);
+    }
+    g_array_append_val(ancestry, id);
+    return job;
+}
+
+static void move_to(struct engine *engine, struct context *context, const char *path)
+{
+    g_autoptr(GArray) ancestry = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    struct job *job = job_at(engine, path, ancestry);
+    if (job)
+        registry_move_context(engine->registry, context, job);
+}
+
+void jobs_place(struct engine *engine, struct context *context)
+{
+    g_autofree char *path = engine->jobs->cgroups ? cgroups_path_of_process(context->pid) : NULL;
+    if (!path)
+        return;
+    move_to(engine, context, path);
+    /* The cgroup may be gone by the time that its samples are read. */
+    if (context->job)
+        remember(engine->jobs, context->job->id, g_steal_pointer(&path));
+}
+
+const char *jobs_observe(struct engine *engine, struct context *context, uint64_t cgroup_id)
+{
+    struct jobs *jobs = engine->jobs;
+    if (!jobs->cgroups || !cgroup_id)
+        return "";
+    const char *path = g_hash_table_lookup(jobs->paths, GSIZE_TO_POINTER(cgroup_id));
+    if (!path)
+        path = remember(jobs, cgroup_id, cgroups_path_of_id(jobs->cgroups, cgroup_id) ?: g_strdup(""));
+    if (*path && context && (!context->job || context->job->id != cgroup_id))
+        move_to(engine, context, path);
+    return path;
+}

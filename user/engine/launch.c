@@ -1,0 +1,252 @@
+#include "engine/launch.h"
+
+#include <fcntl.h>
+#include <glib-unix.h>
+#include <grp.h>
+#include <poll.h>
+#include <pwd.h>
+#include <sys/pidfd.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "base/log.h"
+#include "engine/processes.h"
+#include "engine/tracer.h"
+
+enum {
+    EXIT_CANNOT_RUN = 127,
+    EXIT_BY_SIGNAL = 128,
+    /* The loader tells debuggers before it maps the first libraries, and again before their constructors run. */
+    GATES_AT_STARTUP = 2,
+};
+
+struct launch {
+    char *name;
+    pid_t pid;
+    int pidfd, go_fd, report_fd;
+    unsigned watch;
+    bool is_held, is_released, has_ended;
+    unsigned gates_left;
+    int status;
+};
+
+/* Prepared before the fork, after which only system calls are safe. */
+struct identity {
+    uid_t uid;
+    gid_t gid;
+    gid_t groups[256];
+    int group_count;
+    GStrv environment;
+};
+
+static bool look_up_user(const char *name, struct identity *identity, GError **error)
+{
+    guint64 number;
+    const struct passwd *user =
+        g_ascii_string_to_unsigned(name, 10, 0, G_MAXUINT32, &number, NULL) ? getpwuid(number) : getpwnam(name);
+    if (!user)
+        return fail(error, STATUS_NOT_FOUND, "no such user: %s", name);
+    identity->uid = user->pw_uid;
+    identity->gid = user->pw_gid;
+    identity->group_count = G_N_ELEMENTS(identity->groups);
+    if (getgrouplist(user->pw_name, user->pw_gid, identity->groups, &identity->group_count) < 0)
+        return fail(error, STATUS_RESOURCE_EXHAUSTED, "user %s is in too many groups", name);
+    identity->environment = g_environ_setenv(g_get_environ(), "HOME", user->pw_dir, TRUE);
+    identity->environment = g_environ_setenv(identity->environment, "USER", user->pw_name, TRUE);
+    identity->environment = g_environ_setenv(identity->environment, "LOGNAME", user->pw_name, TRUE);
+    return true;
+}
+
+static bool prepare_child(const struct launch_request *request, const struct identity *identity, rlim_t file_limit)
+{
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = file_limit;
+    for (int fd = 0; request->stdio && fd <= STDERR_FILENO; fd++) {
+        if (dup2(request->stdio[fd], fd) < 0)
+            return false;
+    }
+    return !setrlimit(RLIMIT_NOFILE, &files) &&
+           (!request->user || (!setgroups(identity->group_count, identity->groups) && !setgid(identity->gid) &&
+                               !setuid(identity->uid))) &&
+           (!request->directory || !chdir(request->directory));
+}
+
+static G_NORETURN void run_child(const struct launch_request *request, const struct identity *identity,
+                                 rlim_t file_limit, int go_fd, int report_fd)
+{
+    char go;
+    if (read(go_fd, &go, 1) != 1)
+        _exit(EXIT_CANNOT_RUN);
+    if (prepare_child(request, identity, file_limit))
+        execvpe(request->argv[0], request->argv, identity->environment ? identity->environment : environ);
+    int number = errno;
+    _exit(write(report_fd, &number, sizeof(number)) < 0 ? EXIT_FAILURE : EXIT_CANNOT_RUN);
+}
+
+/* Waiting any sooner would take ptrace stops away from the tracer thread. */
+static void reap_if_ended(struct launch *launch, bool wait)
+{
+    struct pollfd ended = {.fd = launch->pidfd, .events = POLLIN};
+    int status;
+    if (launch->has_ended || TEMP_FAILURE_RETRY(poll(&ended, 1, wait ? -1 : 0)) != 1)
+        return;
+    launch->has_ended = true;
+    if (TEMP_FAILURE_RETRY(waitpid(launch->pid, &status, 0)) == launch->pid)
+        launch->status = WIFSIGNALED(status) ? EXIT_BY_SIGNAL + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+static gboolean on_ended(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *user)
+{
+    struct engine *engine = user;
+    engine->launch->watch = 0;
+    reap_if_ended(engine->launch, false);
+    engine_catch_up(engine);
+    return G_SOURCE_REMOVE;
+}
+
+static bool spawn(struct engine *engine, const struct launch_request *request, GError **error)
+{
+    struct launch *launch = engine->launch;
+    struct identity identity = {0};
+    if (request->user && !look_up_user(request->user, &identity, error))
+        return false;
+    g_auto(GStrv) environment G_GNUC_UNUSED = identity.environment;
+    int go[2] = {-1, -1}, report[2] = {-1, -1};
+    bool has_pipes = !pipe2(go, O_CLOEXEC) && !pipe2(report, O_CLOEXEC);
+    auto_fd child_go = go[0];
+    auto_fd child_report = report[1];
+    launch->go_fd = go[1];
+    launch->report_fd = report[0];
+    pid_t pid = has_pipes ? fork() : -1;
+    if (pid < 0)
+        return fail_errno(error, "cannot start %s", launch->name);
+    if (!pid) {
+        close(launch->go_fd);
+        run_child(request, &identity, engine->inherited_file_limit, child_go, child_report);
+    }
+    launch->pid = pid;
+    launch->pidfd = pidfd_open(pid, 0);
+    return launch->pidfd >= 0 || fail_errno(error, "cannot watch %s", launch->name);
+}
+
+/* The pipe closes at the exec, or brings the reason why there was none. */
+static bool check_exec(struct launch *launch, GError **error)
+{
+    int number;
+    fd_clear(&launch->go_fd);
+    bool has_failed = TEMP_FAILURE_RETRY(read(launch->report_fd, &number, sizeof(number))) == sizeof(number);
+    fd_clear(&launch->report_fd);
+    if (!has_failed)
+        return true;
+    errno = number;
+    return fail_errno(error, "cannot run %s", launch->name);
+}
+
+static bool hold_at_exec(struct engine *engine, GError **error)
+{
+    struct launch *launch = engine->launch;
+    g_autoptr(GError) refusal = NULL;
+    launch->is_held = tracer_hold_at_exec(engine->tracer, launch->pid, launch->go_fd, &refusal);
+    if (launch->is_held || refusal->code != STATUS_PERMISSION_DENIED)
+        return check_exec(launch, error) && (launch->is_held || fail(error, refusal->code, "%s", refusal->message));
+    log_warning("%s; probes on %s are attached late", refusal->message, launch->name);
+    return true;
+}
+
+static bool has_interpreter(const struct context *context)
+{
+    const struct process *process = context->state;
+    for (size_t i = 0; i < process->mapped->len; i++) {
+        struct binary *binary = engine_module_binary(process->mapped->pdata[i]);
+        if (binary && binary_interpreter(binary))
+            return true;
+    }
+    return false;
+}
+
+pid_t engine_launch(struct engine *engine, const struct launch_request *request, GError **error)
+{
+    if (engine->launch && !engine->launch->has_ended) {
+        error_set(error, STATUS_FAILED_PRECONDITION, "a launched command is running already");
+        return 0;
+    }
+    g_clear_pointer(&engine->launch, launch_destroy);
+    struct launch *launch = engine->launch = g_new(struct launch, 1);
+    *launch = (struct launch){.name = g_strdup(request->argv[0]), .pidfd = -1, .go_fd = -1, .report_fd = -1};
+    if (!spawn(engine, request, error) || !hold_at_exec(engine, error) ||
+        !engine_add_process(engine, launch->pid, error)) {
+        launch_abort(engine);
+        g_clear_pointer(&engine->launch, launch_destroy);
+        return 0;
+    }
+    launch->gates_left = has_interpreter(registry_find_process(engine->registry, launch->pid)) ? GATES_AT_STARTUP : 0;
+    launch->watch = g_unix_fd_add(launch->pidfd, G_IO_IN, on_ended, engine);
+    return launch->pid;
+}
+
+bool launch_release(struct engine *engine, GError **error)
+{
+    struct launch *launch = engine->launch;
+    if (!launch || launch->is_released)
+        return true;
+    launch->is_released = true;
+    const struct context *context = registry_find_process(engine->registry, launch->pid);
+    if (!launch->is_held || !context || !((struct process *)context->state)->gate)
+        launch->gates_left = 0;
+    if (!launch->is_held)
+        return (write(launch->go_fd, "", 1) == 1 || fail_errno(error, "cannot start %s", launch->name)) &&
+               check_exec(launch, error);
+    tracer_release(engine->tracer, launch->pid);
+    return true;
+}
+
+bool launch_is_loading(const struct engine *engine)
+{
+    return engine->launch && engine->launch->gates_left;
+}
+
+void launch_note_gate(struct engine *engine, pid_t pid)
+{
+    if (launch_is_loading(engine) && engine->launch->pid == pid)
+        engine->launch->gates_left--;
+}
+
+bool launch_has_ended(const struct launch *launch)
+{
+    return launch->has_ended;
+}
+
+bool engine_launch_status(struct engine *engine, bool wait, int *status)
+{
+    if (!engine->launch)
+        return false;
+    reap_if_ended(engine->launch, wait);
+    *status = engine->launch->status;
+    return engine->launch->has_ended;
+}
+
+void engine_end_launched(struct engine *engine, int signal_number)
+{
+    if (engine->launch && engine->launch->pid && !engine->launch->has_ended)
+        kill(engine->launch->pid, signal_number);
+}
+
+void launch_abort(struct engine *engine)
+{
+    if (!engine->launch || engine->launch->is_released)
+        return;
+    engine_end_launched(engine, SIGKILL);
+    if (engine->launch->pidfd >= 0)
+        reap_if_ended(engine->launch, true);
+}
+
+void launch_destroy(struct launch *launch)
+{
+    g_clear_handle_id(&launch->watch, g_source_remove);
+    fd_clear(&launch->pidfd);
+    fd_clear(&launch->go_fd);
+    fd_clear(&launch->report_fd);
+    g_free(launch->name);
+    g_free(launch);
+}

@@ -1,0 +1,116 @@
+#include "engine/mappings.h"
+
+#include "engine/files.h"
+#include "engine/jit_watch.h"
+#include "engine/probes.h"
+#include "engine/processes.h"
+#include "engine/tallies.h"
+
+/* Takes over the reference to `binary`. */
+static struct module *find_or_add_module(struct engine *engine, struct context *context, enum module_kind kind,
+                                         const char *path, struct binary *binary, uint64_t bias, bool *is_new)
+{
+    struct process *process = context->state;
+    for (size_t i = 0; i < process->mapped->len; i++) {
+        struct module *known = process->mapped->pdata[i];
+        if (known->kind == kind && known->backing == binary && known->bias == bias &&
+            (binary || !strcmp(known->path, path))) {
+            g_clear_pointer(&binary, binary_unref);
+            return known;
+        }
+    }
+    struct module *module = module_create(kind, path, binary ? binary_build_id(binary) : "", bias, binary,
+                                          binary ? (GDestroyNotify)binary_unref : NULL);
+    *is_new = true;
+    g_ptr_array_add(process->mapped, module);
+    registry_add_module(engine->registry, context, module);
+    module_unref(module);
+    return module;
+}
+
+static struct module *module_for(struct engine *engine, struct context *context, const struct proc_mapping *mapping,
+                                 bool *is_new)
+{
+    const struct process *process = context->state;
+    enum module_kind kind = MODULE_ANONYMOUS;
+    struct binary *binary = NULL;
+    g_autoptr(GError) error = NULL;
+    if (!strcmp(mapping->path, "[vdso]") && mapping->start > UINT32_MAX && files_vdso(engine->files)) {
+        kind = MODULE_VDSO;
+        binary = binary_ref(files_vdso(engine->files));
+    } else if (g_str_has_prefix(mapping->path, "[uprobes")) {
+        kind = MODULE_UPROBES;
+    } else if (mapping->inode && *mapping->path == '/') {
+        binary = files_open_mapped(engine->files, processes_live_thread(context), process->root_fd, mapping, &error);
+        bool holds_generated_code = mapping->is_shared || (error && error->code == STATUS_INVALID_ARGUMENT);
+        kind = binary || !holds_generated_code ? MODULE_FILE : MODULE_ANONYMOUS;
+    }
+    uint64_t bias = 0;
+    if (binary && !binary_bias(binary, mapping->start, mapping->offset, &bias))
+        g_clear_pointer(&binary, binary_unref);
+    struct module *module =
+        find_or_add_module(engine, context, kind, *mapping->path ? mapping->path : "[anon]", binary, bias, is_new);
+    if (*is_new && kind == MODULE_FILE && error)
+        tally_trouble(engine, "mapped files that could not be opened", 1);
+    return module;
+}
+
+static bool is_in(const GArray *regions, const struct module *module)
+{
+    for (size_t i = 0; i < regions->len; i++) {
+        if (g_array_index(regions, struct region, i).module == module)
+            return true;
+    }
+    return false;
+}
+
+static void remove_modules_without_regions(struct engine *engine, struct context *context)
+{
+    const struct process *process = context->state;
+    g_autoptr(GArray) regions = region_map_list(context->mappings, 0, UINT64_MAX);
+    for (size_t i = process->mapped->len; i-- > 0;) {
+        if (!is_in(regions, process->mapped->pdata[i]))
+            registry_remove_module(engine->registry, context, g_ptr_array_remove_index(process->mapped, i));
+    }
+}
+
+struct module *mappings_add(struct engine *engine, struct context *context, const struct proc_mapping *mapping,
+                            uint64_t time_ns)
+{
+    bool is_new = false;
+    struct module *module = module_for(engine, context, mapping, &is_new);
+    g_autoptr(GArray) before = region_map_list(context->mappings, mapping->start, mapping->end);
+    const struct region *only = before->len == 1 ? (const struct region *)before->data : NULL;
+    bool repeats = only && only->module == module;
+    if (repeats && only->start <= mapping->start && only->end >= mapping->end)
+        return module;
+    region_map_add(context->mappings, mapping->start, mapping->end, time_ns, module);
+    if (before->len && !repeats)
+        remove_modules_without_regions(engine, context);
+    if (is_new && module->kind == MODULE_FILE && module->backing)
+        probes_module_mapped(engine, context, module, time_ns);
+    if (is_new && engine->jit)
+        jit_watch_mapped(engine->jit, context, module, mapping, time_ns);
+    return module;
+}
+
+bool mappings_scan(struct engine *engine, struct context *context, uint64_t time_ns, GError **error)
+{
+    g_autoptr(GArray) mappings = proc_read_mappings(processes_live_thread(context), error);
+    if (!mappings)
+        return false;
+    g_autoptr(GHashTable) present = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < mappings->len; i++) {
+        const struct proc_mapping *mapping = &g_array_index(mappings, struct proc_mapping, i);
+        if (mapping->is_executable)
+            g_hash_table_add(present, mappings_add(engine, context, mapping, time_ns));
+    }
+    g_autoptr(GArray) regions = region_map_list(context->mappings, 0, UINT64_MAX);
+    for (size_t i = 0; i < regions->len; i++) {
+        const struct region *region = &g_array_index(regions, struct region, i);
+        if (!g_hash_table_contains(present, region->module))
+            region_map_end(context->mappings, region->start, region->end, time_ns, region->module);
+    }
+    remove_modules_without_regions(engine, context);
+    return true;
+}

@@ -1,0 +1,53 @@
+/* The user's probes: which modules of which contexts each one is placed in, as those come and go. */
+#pragma once
+
+#include "engine/placement.h"
+
+struct probe {
+    struct breakpoint breakpoint; /* first, so that a pointer to one is a pointer to the other */
+    struct probe_request request;
+    struct probe_spec *spec; /* NULL for a probe at an address */
+    uint32_t index;          /* in shared_state.probes */
+    GPtrArray *placements;
+    char *path;                /* a MODULE that is a path, made absolute */
+    struct binary *named_file; /* the file at that path, if there is one */
+    GPtrArray *searched;       /* the binaries in which it found nothing, until it resolves */
+    GError *refusal;           /* why something that matched has no sites; not reported yet */
+    bool is_detached;          /* for firing too often */
+    bool is_hopeless;          /* and has been reported as such */
+    uint64_t second_began_ns, fired_before;
+};
+
+struct probes {
+    GPtrArray *all; /* struct probe, oldest first */
+    uint32_t next_index;
+    bool forbid_uretprobes;
+};
+
+struct probes *probes_create(void);
+void probes_destroy(struct engine *engine);
+
+static inline bool probe_defers_calls(const struct probe *probe)
+{
+    return probe->spec && probe->spec->condition && expr_needs_return(probe->spec->condition);
+}
+
+/* Records that the probe has these sites in a context, and tells its owner. */
+void probe_resolve(struct probe *probe, struct context *context, struct module *module, const struct plan *plan);
+
+void probes_begin_process(struct engine *engine, struct context *context);
+void probes_module_mapped(struct engine *engine, struct context *context, struct module *module, uint64_t time_ns);
+void probes_follow_threads(struct engine *engine, struct context *context);
+void probes_end_context(struct engine *engine, struct context *context);
+void probes_detach_process(struct engine *engine, pid_t pid);
+void probes_free_children(struct engine *engine, struct context *context);
+
+/* Whether a module that is loaded later could match a probe. */
+bool probes_await_modules(const struct engine *engine);
+
+/* Reports what has been refused since the last call. A probe that is left with no hope fails the run. */
+void probes_settle(struct engine *engine);
+
+/* Detaches the probes that have fired too often in the present second. */
+void probes_limit_rates(struct engine *engine, uint64_t now_ns);
+void probes_detach_all(struct engine *engine);

@@ -1,0 +1,229 @@
+#include "engine/processes.h"
+
+#include <fcntl.h>
+
+#include "base/clock.h"
+#include "engine/calls.h"
+#include "engine/gate.h"
+#include "engine/jit_watch.h"
+#include "engine/jobs.h"
+#include "engine/mappings.h"
+#include "engine/probes.h"
+#include "engine/sleepers.h"
+#include "engine/targets.h"
+
+pid_t processes_live_thread(const struct context *context)
+{
+    void *tid = GINT_TO_POINTER(context->pid);
+    if (!g_hash_table_contains(context->invocations, tid)) {
+        GHashTableIter threads;
+        g_hash_table_iter_init(&threads, context->invocations);
+        g_hash_table_iter_next(&threads, &tid, NULL);
+    }
+    return GPOINTER_TO_INT(tid);
+}
+
+static struct process *process_create(void)
+{
+    struct process *process = g_new(struct process, 1);
+    *process = (struct process){.root_fd = -1, .mapped = g_ptr_array_new(), .gated_since_ns = UINT64_MAX};
+    return process;
+}
+
+static struct context *add_context(struct engine *engine, struct process *process, pid_t pid, uint64_t time_ns,
+                                   const char *comm, struct job *job)
+{
+    struct context *context = registry_add_context(engine->registry, (struct ancestry){0}, pid, time_ns, comm, NULL);
+    context->state = process;
+    if (job)
+        registry_move_context(engine->registry, context, job);
+    return context;
+}
+
+static struct process *end_context(struct engine *engine, struct context *context, bool has_ended)
+{
+    struct process *process = context->state;
+    calls_end_context(engine, context, has_ended);
+    probes_end_context(engine, context);
+    registry_remove_context(engine->registry, context);
+    g_ptr_array_set_size(process->mapped, 0);
+    return process;
+}
+
+void processes_remove(struct engine *engine, struct context *context, bool has_ended)
+{
+    pid_t pid = context->pid;
+    struct process *process = end_context(engine, context, has_ended);
+    probes_detach_process(engine, pid);
+    targets_forget(engine, pid);
+    gate_close(process);
+    fd_clear(&process->root_fd);
+    g_ptr_array_unref(process->mapped);
+    g_free(process);
+}
+
+/* Keeps the root that it had if the process is already gone. */
+static void refresh_root(struct process *process, pid_t tid)
+{
+    int root_fd = proc_open_root(tid, NULL);
+    if (root_fd < 0)
+        return;
+    fd_clear(&process->root_fd);
+    process->root_fd = root_fd;
+}
+
+static void scan_threads(struct engine *engine, struct context *context, const GArray *tids)
+{
+    g_autoptr(GHashTable) live = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < tids->len; i++) {
+        pid_t tid = g_array_index(tids, pid_t, i);
+        struct proc_status status;
+        g_hash_table_add(live, GINT_TO_POINTER(tid));
+        if (!registry_find_thread(engine->registry, tid))
+            registry_add_invocation(
+                engine->registry, context, tid,
+                tid != context->pid && proc_read_status(tid, &status, NULL) ? status.comm : context->comm, NULL);
+    }
+    g_autoptr(GList) known = g_hash_table_get_values(context->invocations);
+    for (GList *link = known; link; link = link->next) {
+        struct invocation *invocation = link->data;
+        if (!g_hash_table_contains(live, GINT_TO_POINTER(invocation->tid)))
+            registry_remove_invocation(engine->registry, invocation);
+    }
+}
+
+static bool scan(struct engine *engine, struct context *context, uint64_t time_ns, GError **error)
+{
+    struct process *process = context->state;
+    process->scanned_ns = clock_now_ns();
+    g_autoptr(GArray) tids = proc_list_threads(context->pid, error);
+    if (!tids)
+        return false;
+    if (!tids->len)
+        return fail(error, STATUS_NOT_FOUND, "process %d has exited", context->pid);
+    scan_threads(engine, context, tids);
+    refresh_root(process, processes_live_thread(context));
+    jobs_place(engine, context);
+    return mappings_scan(engine, context, time_ns, error);
+}
+
+struct context *processes_adopt(struct engine *engine, pid_t pid, GError **error)
+{
+    struct proc_status status;
+    if (!proc_read_status(pid, &status, error))
+        return NULL;
+    if (status.is_kernel_thread) {
+        error_set(error, STATUS_INVALID_ARGUMENT, "%d is a kernel thread; record -a samples those too", pid);
+        return NULL;
+    }
+    struct context *context = add_context(engine, process_create(), pid, clock_now_ns(), status.comm, NULL);
+    if (!scan(engine, context, 0, error)) {
+        processes_remove(engine, context, true);
+        return NULL;
+    }
+    probes_begin_process(engine, context);
+    return context;
+}
+
+void processes_rescan(struct engine *engine)
+{
+    g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
+    for (size_t i = 0; i < contexts->len; i++) {
+        struct context *context = contexts->pdata[i];
+        struct proc_status status;
+        if (proc_read_status(context->pid, &status, NULL))
+            g_strlcpy(context->comm, status.comm, sizeof(context->comm));
+        if (!scan(engine, context, clock_now_ns(), NULL))
+            processes_remove(engine, context, true);
+    }
+    targets_rescan(engine);
+}
+
+static const char *name_of_thread(struct engine *engine, pid_t tid, const struct context *context)
+{
+    const struct invocation *invocation = registry_find_thread(engine->registry, tid);
+    return invocation ? invocation->comm : context->comm;
+}
+
+static void fork_process(struct engine *engine, struct context *parent, const struct change *change)
+{
+    struct process *parent_state = parent->state;
+    if (!engine_probes_everyone(engine)) {
+        parent_state->has_stray_children = true;
+        return;
+    }
+    const char *comm = name_of_thread(engine, change->parent_tid, parent);
+    struct process *process = process_create();
+    process->root_fd = fcntl(parent_state->root_fd, F_DUPFD_CLOEXEC, 0);
+    g_ptr_array_extend(process->mapped, parent_state->mapped, NULL, NULL);
+    struct context *child = add_context(engine, process, change->pid, change->time_ns, comm, parent->job);
+    registry_add_invocation(engine->registry, child, change->tid, comm, NULL);
+    registry_inherit(engine->registry, child, parent);
+    probes_begin_process(engine, child);
+    if (engine->jit)
+        jit_watch_forked(engine->jit, child, parent, change->time_ns);
+}
+
+static void exec_process(struct engine *engine, struct context *before, const struct change *change)
+{
+    struct job *job = before->job;
+    struct process *process = end_context(engine, before, true);
+    struct context *context = add_context(engine, process, change->pid, change->time_ns, change->name, job);
+    registry_add_invocation(engine->registry, context, change->tid, change->name, NULL);
+    refresh_root(process, change->tid);
+}
+
+static void exit_thread(struct engine *engine, struct context *context, pid_t tid)
+{
+    struct invocation *invocation = g_hash_table_lookup(context->invocations, GINT_TO_POINTER(tid));
+    if (!invocation)
+        return;
+    sleepers_forget(engine, tid);
+    registry_remove_invocation(engine->registry, invocation);
+    if (!g_hash_table_size(context->invocations))
+        processes_remove(engine, context, true);
+    else if (tid == context->pid)
+        probes_follow_threads(engine, context);
+}
+
+static void rename_thread(struct context *context, const struct change *change)
+{
+    struct invocation *invocation = g_hash_table_lookup(context->invocations, GINT_TO_POINTER(change->tid));
+    if (invocation)
+        g_strlcpy(invocation->comm, change->name, sizeof(invocation->comm));
+    if (change->tid == change->pid)
+        g_strlcpy(context->comm, change->name, sizeof(context->comm));
+}
+
+void processes_apply(struct engine *engine, const struct change *change)
+{
+    struct context *context = registry_find_process(engine->registry, change->pid);
+    if (context && change->time_ns < ((struct process *)context->state)->scanned_ns)
+        return;
+    if (change->kind == CHANGE_FORK && change->pid != change->parent_pid) {
+        struct context *parent = registry_find_process(engine->registry, change->parent_pid);
+        /* The id is in use again, so the end of the process that had it was lost. */
+        if (context)
+            processes_remove(engine, context, true);
+        if (parent)
+            fork_process(engine, parent, change);
+        else
+            targets_consider(engine, change->pid);
+    } else if (!context) {
+        if (change->kind == CHANGE_EXEC)
+            targets_consider(engine, change->pid);
+    } else if (change->kind == CHANGE_FORK) {
+        registry_add_invocation(engine->registry, context, change->tid,
+                                name_of_thread(engine, change->parent_tid, context), NULL);
+        if (!g_hash_table_contains(context->invocations, GINT_TO_POINTER(context->pid)))
+            probes_follow_threads(engine, context);
+    } else if (change->kind == CHANGE_EXEC) {
+        exec_process(engine, context, change);
+    } else if (change->kind == CHANGE_RENAME) {
+        rename_thread(context, change);
+    } else if (change->kind == CHANGE_MAPPING) {
+        mappings_add(engine, context, &change->mapping, change->time_ns);
+    } else {
+        exit_thread(engine, context, change->tid);
+    }
+}

@@ -1,0 +1,20 @@
+/* From the stack bytes in a record to a named, interned stack. */
+#pragma once
+
+#include "engine/internal.h"
+
+struct stacks *stacks_create(void);
+void stacks_destroy(struct stacks *stacks);
+
+/* `context` may be NULL. `returned_from`, if not 0, is a pc in the function that a uretprobe has just left. */
+const struct stack *stacks_of_record(struct engine *engine, struct context *context, const struct record *record,
+                                     uint64_t returned_from);
+
+/* Starts the table afresh when it has grown large, so that a long run's memory stays flat. */
+void stacks_bound_memory(struct engine *engine);
+
+/* The same stack in the present table. */
+const struct stack *stacks_carry_over(struct engine *engine, const struct stack *stack);
+
+/* How a summary explains an incomplete stack; NULL for a whole one. */
+const char *stacks_shortfall(enum unwind_end end);

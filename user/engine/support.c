@@ -1,0 +1,124 @@
+#include "engine/support.h"
+
+#include <linux/hw_breakpoint.h>
+#include <signal.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#include "engine/perf_group.h"
+#include "engine/programs.h"
+#include "engine/uprobes.h"
+#include "proc/cgroup.h"
+#include "symbols/kernel.h"
+
+static bool try_programs(struct programs **programs, GError **error)
+{
+    struct programs_request everything = {(1U << PROGRAM_IDS) - 1, CPU_PAGE_SIZE, true};
+    return (*programs = programs_load(&everything, error));
+}
+
+static bool try_uprobes(GError **error)
+{
+    return access("/sys/bus/event_source/devices/uprobe/type", R_OK) == 0 ||
+           fail(error, STATUS_UNAVAILABLE, "the kernel was built without CONFIG_UPROBE_EVENTS");
+}
+
+static bool try_event(struct perf_event_attr attributes, GError **error)
+{
+    attributes.disabled = true;
+    auto_fd event = perf_open(attributes, 0, -1);
+    return event >= 0 || fail_errno(error, "perf_event_open");
+}
+
+static bool try_timer(GError **error)
+{
+    return try_event((struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK}, error);
+}
+
+static bool try_hardware_breakpoint(GError **error)
+{
+    return try_event((struct perf_event_attr){.type = PERF_TYPE_BREAKPOINT,
+                                              .bp_type = HW_BREAKPOINT_X,
+                                              .bp_addr = (uintptr_t)try_timer,
+                                              .bp_len = sizeof(long)},
+                     error);
+}
+
+static bool try_ptrace(GError **error)
+{
+    pid_t child = fork();
+    if (child < 0)
+        return fail_errno(error, "fork");
+    if (!child) {
+        alarm(5);
+        pause();
+        _exit(0);
+    }
+    bool works = ptrace(PTRACE_SEIZE, child, 0, 0) == 0 || fail_errno(error, "PTRACE_SEIZE");
+    kill(child, SIGKILL);
+    waitpid(child, NULL, 0);
+    return works;
+}
+
+static bool try_cgroups(GError **error)
+{
+    struct cgroups *cgroups = cgroups_open(error);
+    bool works = cgroups;
+    g_clear_pointer(&cgroups, cgroups_destroy);
+    return works;
+}
+
+static bool try_kernel_symbols(GError **error)
+{
+    struct kernel_symbols *symbols = kernel_symbols_load("/proc/kallsyms", error);
+    bool works = symbols;
+    g_clear_pointer(&symbols, kernel_symbols_destroy);
+    return works;
+}
+
+/* `otherwise` is NULL for what snag cannot do without. Frees the error. */
+static void add(GArray *results, const char *name, GError *error, const char *otherwise)
+{
+    struct support support = {name, !otherwise, !error, NULL};
+    if (error)
+        support.detail = otherwise ? g_strdup_printf("%s; %s", error->message, otherwise) : g_strdup(error->message);
+    g_array_append_val(results, support);
+    g_clear_error(&error);
+}
+
+static void clear_support(void *support)
+{
+    g_free(((struct support *)support)->detail);
+}
+
+GArray *support_check(void)
+{
+    static const struct {
+        const char *name;
+        bool (*try)(GError **error);
+        const char *otherwise;
+    } checks[] = {
+        {"uprobes", try_uprobes, NULL},
+        {"perf_events", try_timer, NULL},
+        {"ptrace", try_ptrace, "no stops, and libraries are attached late"},
+        {"hardware_breakpoints", try_hardware_breakpoint, "no jit: probes"},
+        {"cgroup_v2", try_cgroups, "no --cgroup"},
+        {"kernel_symbols", try_kernel_symbols, "kernel frames have no names"},
+    };
+    GArray *results = g_array_new(FALSE, FALSE, sizeof(struct support));
+    g_array_set_clear_func(results, clear_support);
+    auto_ptr(programs) programs = NULL;
+    GError *error = NULL;
+    try_programs(&programs, &error);
+    add(results, "bpf", g_steal_pointer(&error), NULL);
+    if (!programs || !programs_have_multi(programs))
+        error_set(&error, STATUS_UNAVAILABLE, "needs BPF and Linux 6.10");
+    g_autofree char *one_by_one =
+        g_strdup_printf("a probe has at most %d sites, and detaches slowly", MAX_PERF_UPROBES);
+    add(results, "uprobe_multi", g_steal_pointer(&error), one_by_one);
+    for (size_t i = 0; i < G_N_ELEMENTS(checks); i++) {
+        checks[i].try(&error);
+        add(results, checks[i].name, g_steal_pointer(&error), checks[i].otherwise);
+    }
+    return results;
+}

@@ -1,0 +1,98 @@
+#include "engine/tallies.h"
+
+struct tallies {
+    struct summary_event summary;
+    GArray *incomplete, *troubles; /* struct tally */
+    uint64_t counters_seen[COUNTER_COUNT];
+};
+
+static const struct {
+    const char *what; /* NULL if "lost" says it all */
+    bool is_loss;
+} counter_meanings[COUNTER_COUNT] = {
+    [COUNTER_RING_FULL] = {NULL, true},
+    [COUNTER_NO_MEMORY] = {"events lost because the kernel had no memory for them", true},
+    [COUNTER_CALLS_UNTRACKED] = {"returns lost because too many calls were open", true},
+    [COUNTER_CONDITION_BAD_READ] = {"expressions taken as false or 0: they read unreadable memory"},
+    [COUNTER_CONDITION_DIVISION] = {"expressions taken as false or 0: division by zero"},
+    [COUNTER_CONDITION_UNAVAILABLE] = {"expressions taken as false or 0: a value was unavailable"},
+    [COUNTER_TARGETS_FULL] = {"children not followed: too many processes"},
+    [COUNTER_HOLDS_MISSED] = {"times a thread could not be stopped, and ran on"},
+};
+
+struct tallies *tallies_create(void)
+{
+    struct tallies *tallies = g_new0(struct tallies, 1);
+    tallies->incomplete = g_array_new(FALSE, FALSE, sizeof(struct tally));
+    tallies->troubles = g_array_new(FALSE, FALSE, sizeof(struct tally));
+    return tallies;
+}
+
+void tallies_destroy(struct tallies *tallies)
+{
+    g_array_unref(tallies->incomplete);
+    g_array_unref(tallies->troubles);
+    g_free(tallies);
+}
+
+static void add(GArray *tallies, const char *what, uint64_t count)
+{
+    for (size_t i = 0; i < tallies->len; i++) {
+        struct tally *tally = &g_array_index(tallies, struct tally, i);
+        if (!strcmp(tally->what, what)) {
+            tally->count += count;
+            return;
+        }
+    }
+    if (count)
+        g_array_append_vals(tallies, &(struct tally){what, count}, 1);
+}
+
+void tally_trouble(struct engine *engine, const char *what, uint64_t count)
+{
+    add(engine->tallies->troubles, what, count);
+}
+
+void tally_stack(struct engine *engine, const char *reason)
+{
+    engine->tallies->summary.stacks++;
+    if (reason)
+        add(engine->tallies->incomplete, reason, 1);
+}
+
+void tally_events(struct engine *engine, uint64_t count)
+{
+    engine->tallies->summary.events += count;
+}
+
+uint64_t tallies_lost(const struct engine *engine)
+{
+    return __atomic_load_n(&engine->shared->counters[COUNTER_RING_FULL], __ATOMIC_RELAXED);
+}
+
+const struct summary_event *engine_summary(struct engine *engine)
+{
+    struct tallies *tallies = engine->tallies;
+    for (int counter = 0; engine->shared && counter < COUNTER_COUNT; counter++) {
+        uint64_t added =
+            __atomic_load_n(&engine->shared->counters[counter], __ATOMIC_RELAXED) - tallies->counters_seen[counter];
+        tallies->counters_seen[counter] += added;
+        if (counter_meanings[counter].is_loss)
+            tallies->summary.lost += added;
+        if (counter_meanings[counter].what)
+            add(tallies->troubles, counter_meanings[counter].what, added);
+    }
+    tallies->summary.incomplete = (const struct tally *)tallies->incomplete->data;
+    tallies->summary.incomplete_count = tallies->incomplete->len;
+    tallies->summary.troubles = (const struct tally *)tallies->troubles->data;
+    tallies->summary.trouble_count = tallies->troubles->len;
+    return &tallies->summary;
+}
+
+void tallies_reset(struct engine *engine)
+{
+    engine_summary(engine);
+    engine->tallies->summary = (struct summary_event){0};
+    g_array_set_size(engine->tallies->incomplete, 0);
+    g_array_set_size(engine->tallies->troubles, 0);
+}

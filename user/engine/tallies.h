@@ -1,0 +1,21 @@
+/* What a run delivered, and what it dropped, cut or could not read. */
+#pragma once
+
+#include "engine/internal.h"
+
+struct tallies *tallies_create(void);
+void tallies_destroy(struct tallies *tallies);
+
+/* Starts all figures again from zero. */
+void tallies_reset(struct engine *engine);
+
+/* `what` is a literal that follows a number: "files that could not be read". */
+void tally_trouble(struct engine *engine, const char *what, uint64_t count);
+
+/* A stack, with the reason why it is incomplete, a literal too; NULL if it is whole. */
+void tally_stack(struct engine *engine, const char *reason);
+
+void tally_events(struct engine *engine, uint64_t count);
+
+/* Records that BPF could not deliver. */
+uint64_t tallies_lost(const struct engine *engine);

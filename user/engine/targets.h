@@ -1,0 +1,19 @@
+/* Which processes are targets: BPF's filter, and the perf events that follow them. */
+#pragma once
+
+#include "engine/internal.h"
+
+struct targets *targets_create(void);
+void targets_destroy(struct targets *targets);
+
+/* An unknown process has appeared or exec'd: it is adopted if it lies in a wide target. */
+void targets_consider(struct engine *engine, pid_t pid);
+
+/* Adopts the processes of wide targets that are not known, and drops those that have left the cgroups. */
+void targets_rescan(struct engine *engine);
+
+/* Nothing reports a move between cgroups, so this looks for them. Call it now and then. */
+void targets_upkeep(struct engine *engine);
+
+void targets_forget(struct engine *engine, pid_t pid);
+bool targets_cover_thread(const struct engine *engine, const struct invocation *invocation);

@@ -1,0 +1,38 @@
+/* Uprobes on one file for one process or for all: one uprobe_multi link where that works, else a perf event each. */
+#pragma once
+
+#include "engine/programs.h"
+#include "symbols/binary.h"
+
+/* Without uprobe_multi the kernel detaches one probe at a time, and each takes a tenth of a second. */
+enum {
+    MAX_PERF_UPROBES = 256
+};
+
+struct uprobe_point {
+    uint64_t offset, semaphore_offset;
+    uint32_t cookie; /* never 0 */
+};
+
+struct uprobes_request {
+    struct binary *binary;
+    const struct uprobe_point *points; /* those that share an address run in this order */
+    size_t count;
+    enum program_id program;
+    bool at_return;
+    pid_t pid; /* 0: every process that maps the file */
+};
+
+/* Fails with STATUS_NOT_FOUND if the process is gone. */
+struct uprobes *uprobes_attach(struct programs *programs, const struct uprobes_request *request, GError **error);
+
+/* The kernel takes its time over this, so it finishes on another thread. */
+void uprobes_detach(struct uprobes *uprobes);
+bool uprobes_are_detaching(void);
+void uprobes_wait_until_detached(void);
+
+/* Perf events belong to threads: call this when a process gains a thread or loses its main one. */
+bool uprobes_follow_threads(struct uprobes *uprobes, GError **error);
+
+/* A forked child inherits the traps but gets no hits. This has the kernel take the traps out of such children. */
+void uprobes_free_children(struct uprobes *uprobes);
