@@ -15,12 +15,14 @@ struct target {
 };
 
 // clang-format off
-#define TARGET_OPTIONS(target) \
+#define LIVE_TARGET_OPTIONS(target) \
     {"pid", 'p', "PID[,PID]", option_ids, &(target).pids, "live processes, with all their threads"}, \
     {"tid", 't', "TID", option_ids, &(target).tids, "one thread"}, \
     {"cgroup", 0, "PATH", option_strings, &(target).cgroups, "a cgroup v2 and all below it"}, \
     {"all", 'a', NULL, option_flag, &(target).all, "every process in this PID namespace and below"}, \
-    {"follow", 'f', NULL, option_flag, &(target).follow, "also the children"}, \
+    {"follow", 'f', NULL, option_flag, &(target).follow, "also the children"}
+#define TARGET_OPTIONS(target) \
+    LIVE_TARGET_OPTIONS(target), \
     {"duration", 'd', "SECONDS", option_seconds, &(target).duration_ns, "stop after this long"}, \
     {"user", 0, "NAME", option_string, &(target).user, "run the launched command as this user"}
 // clang-format on

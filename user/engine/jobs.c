@@ -1,5 +1,7 @@
 #include "engine/jobs.h"
 
+#include "proc/jobs.h"
+
 enum {
     MAX_REMEMBERED_PATHS = 4096
 };
@@ -41,27 +43,9 @@ static const char *remember(struct jobs *jobs, uint64_t id, char *path)
     return path;
 }
 
-/* Adds the job and those above it. `ancestry` becomes their ids. */
-static struct job *job_at(struct engine *engine, const char *path, GArray *ancestry)
-{
-    g_autofree char *parent = g_path_get_dirname(path);
-    if (strcmp(parent, path) != 0 && !job_at(engine, parent, ancestry))
-        return NULL;
-    uint64_t id = cgroups_id_of_path(engine->jobs->cgroups, path);
-    struct job *job = registry_find_job(engine->registry, id);
-    if (id && !job) {
-        g_autofree char *name = g_path_get_basename(path);
-        job = registry_add_job(engine->registry, (struct ancestry){(uint64_t *)ancestry->data, ancestry->len}, id, name,
-                               NULL);
-    }
-    g_array_append_val(ancestry, id);
-    return job;
-}
-
 static void move_to(struct engine *engine, struct context *context, const char *path)
 {
-    g_autoptr(GArray) ancestry = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-    struct job *job = job_at(engine, path, ancestry);
+    struct job *job = jobs_add_cgroup(engine->registry, engine->jobs->cgroups, path);
     if (job)
         registry_move_context(engine->registry, context, job);
 }
