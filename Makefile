@@ -3,6 +3,9 @@
 # make test-sanitized  the system tests, with snag itself under ASan and UBSan
 # make lint            formatting, static analysis, the include order, and warnings under gcc and clang
 # make fuzz            each fuzzer for FUZZ_SECONDS; fuzz-NAME runs one, as unit-NAME runs one folder of unit tests
+# make test-vm         a core set of the system tests, on Debian's 6.1 and 6.12 kernels under QEMU
+# make install         under PREFIX (/usr/local) and DESTDIR; make uninstall takes it away again
+# make deb             a Debian package, in build/
 
 VERSION := 0.1.0
 BUILD ?= build
@@ -90,7 +93,7 @@ $(eval $(call variant,$(BUILD)/sanitized,$$(CC),$$(SANITIZE)))
 # The assembler includes the script, so the compiler's own list of dependencies lacks it.
 $(addsuffix /obj/user/output/flame_graph.o,$(BUILD) $(BUILD)/sanitized): user/output/flame_graph.js
 
-include tests/rules.mk
+include user/packaging/rules.mk tests/rules.mk
 
 clean:
 	rm -rf $(BUILD)
