@@ -67,6 +67,11 @@ static gboolean check_end(void *user)
     if (!service->has_targets || !engine_is_done(service->engine))
         return G_SOURCE_CONTINUE;
     service->has_targets = false;
+    g_autoptr(GError) failure = NULL;
+    if (registry_context_count(service->registry) > 0 && !engine_finish(service->engine, &failure)) {
+        tell_end(service, failure);
+        return G_SOURCE_CONTINUE;
+    }
     struct rpc_targets_ended event = {0};
     event.launched = engine_launch_status(service->engine, false, &event.exit_status);
     service_broadcast(service, RPC_EVENT_TARGETS_ENDED, &event);

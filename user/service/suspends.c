@@ -1,5 +1,6 @@
 #include "service/suspends.h"
 
+#include "engine/targets.h"
 #include "service/describe.h"
 #include "service/frames.h"
 #include "service/threads.h"
@@ -20,13 +21,14 @@ static int compare_ids(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
-static void add_invocations(GPtrArray *invocations, const struct context *context)
+static void add_invocations(struct service *service, GPtrArray *invocations, const struct context *context)
 {
     GHashTableIter iter;
     gpointer invocation;
     g_hash_table_iter_init(&iter, context->invocations);
     while (g_hash_table_iter_next(&iter, NULL, &invocation))
-        g_ptr_array_add(invocations, invocation);
+        if (targets_cover_thread(service->engine, invocation) || threads_find(service, invocation))
+            g_ptr_array_add(invocations, invocation);
 }
 
 /* Those with these ids, each once; or, for none, all. */
@@ -35,7 +37,7 @@ static GPtrArray *select_invocations(struct service *service, const uint64_t *id
     g_autoptr(GPtrArray) invocations = g_ptr_array_new();
     g_autoptr(GPtrArray) contexts = registry_contexts(service->registry);
     for (guint i = 0; count == 0 && i < contexts->len; i++)
-        add_invocations(invocations, contexts->pdata[i]);
+        add_invocations(service, invocations, contexts->pdata[i]);
     g_ptr_array_sort(invocations, compare_ids);
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < count; i++) {

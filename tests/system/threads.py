@@ -1,0 +1,26 @@
+"""What /proc says of the threads of a process under test."""
+
+from pathlib import Path
+
+from harness import wait_until
+
+
+def tids(pid):
+    return sorted(int(path.name) for path in Path(f"/proc/{pid}/task").iterdir())
+
+
+def status(tid, field):
+    lines = Path(f"/proc/{tid}/status").read_text().splitlines()
+    return next(line.split()[1] for line in lines if line.startswith(f"{field}:"))
+
+
+def is_untouched(pid):
+    """Whether no thread is traced or stopped."""
+    return all(status(tid, "TracerPid") == "0" and status(tid, "State") not in "tT" for tid in tids(pid))
+
+
+def wait_in_system_call(tid, *numbers):
+    def is_there():
+        return status(tid, "State") == "S" and Path(f"/proc/{tid}/syscall").read_text().split()[0] in map(str, numbers)
+
+    wait_until(is_there, f"thread {tid} to wait in system call {numbers}")

@@ -1,0 +1,132 @@
+#include "base/log.h"
+#include "cli/target.h"
+#include "engine/targets.h"
+#include "engine/thread_snapshot.h"
+#include "output/file.h"
+#include "output/json.h"
+#include "output/text.h"
+
+extern const struct command stack_command;
+
+struct stack_run {
+    struct engine *engine;
+    struct output_file *file;
+    bool json;
+    unsigned shown, incomplete, failed;
+    uint64_t longest_freeze_ns;
+    GError *first_failure;
+};
+
+static void write_stack(struct stack_run *run, const struct invocation *invocation,
+                        const struct thread_snapshot *snapshot)
+{
+    GString *out = run->file->buffer;
+    if (run->json) {
+        json_begin_event(out, "stack");
+        json_append_thread(out, &(struct event_thread){
+                                    .pid = invocation->context->pid, .tid = invocation->tid, .comm = invocation->comm});
+        json_append_stack(json_key(out, "stack"), snapshot->stack);
+        append_unsigned(json_key(out, "frozen_ns"), snapshot->frozen_ns);
+        json_end_event(out);
+        return;
+    }
+    append(out, run->shown ? "\n" : "");
+    text_set_style(out, STYLE_BOLD, run->file->colour);
+    g_string_append_printf(out, "thread %d of process %d: ", invocation->tid, invocation->context->pid);
+    text_append_printable(out, invocation->comm, -1);
+    text_set_style(out, STYLE_PLAIN, run->file->colour);
+    append(out, "\n");
+    text_append_stack(out, snapshot->stack, 2, run->file->colour);
+}
+
+/* A thread that has ended since it was listed is no failure. */
+static void show_thread(struct stack_run *run, const struct invocation *invocation)
+{
+    struct thread_snapshot snapshot;
+    g_autoptr(GError) why = NULL;
+    if (thread_snapshot_take(run->engine, invocation, &snapshot, &why)) {
+        write_stack(run, invocation, &snapshot);
+        run->shown++;
+        run->incomplete += snapshot.end != UNWIND_ROOT;
+        run->longest_freeze_ns = MAX(run->longest_freeze_ns, snapshot.frozen_ns);
+    } else if (why->code != STATUS_NOT_FOUND && why->code != STATUS_ABORTED && run->failed++ == 0) {
+        run->first_failure = g_steal_pointer(&why);
+    }
+}
+
+static int compare_tids(const void *first, const void *second)
+{
+    return ((const struct invocation *)first)->tid - ((const struct invocation *)second)->tid;
+}
+
+static bool show_all(struct stack_run *run, GError **error)
+{
+    g_autoptr(GPtrArray) contexts = registry_contexts(engine_registry(run->engine));
+    for (guint i = 0; i < contexts->len; i++) {
+        const struct context *context = contexts->pdata[i];
+        g_autoptr(GList) threads = g_list_sort(g_hash_table_get_values(context->invocations), compare_tids);
+        for (GList *link = threads; link; link = link->next)
+            if (targets_cover_thread(run->engine, link->data))
+                show_thread(run, link->data);
+        if (!output_file_flush(run->file, error))
+            return false;
+    }
+    return true;
+}
+
+static bool conclude(struct stack_run *run, GError **error)
+{
+    if (run->shown > 0) {
+        g_autoptr(GString) longest = g_string_new(NULL);
+        text_append_duration(longest, run->longest_freeze_ns);
+        log_note("%u %s, %u incomplete; no thread was frozen for more than %s", run->shown,
+                 run->shown == 1 ? "stack" : "stacks", run->incomplete, longest->str);
+    }
+    if (run->failed > 1)
+        return fail(error, run->first_failure->code, "%s (and %u more threads)", run->first_failure->message,
+                    run->failed - 1);
+    if (run->failed == 1)
+        return fail(error, run->first_failure->code, "%s", run->first_failure->message);
+    return run->shown > 0 || fail(error, STATUS_NOT_FOUND, "the target has no threads left");
+}
+
+static int run_stack(int argc, char **argv, GError **error)
+{
+    auto_target target = {0};
+    bool json = false, no_lines = false;
+    const struct option_spec options[] = {
+        TARGET_OPTIONS(target),
+        {"json", 0, NULL, option_flag, &json, "one JSON object for each thread"},
+        {"no-lines", 0, NULL, option_flag, &no_lines, "read no DWARF: no files, lines or inlined frames"},
+        {0},
+    };
+    struct operands operands;
+    if (!command_parse(&stack_command, options, argc, argv, &operands, error))
+        return 1;
+    if (operands.count > 0 || operands.command)
+        return !fail(error, STATUS_USAGE, "stack looks at running processes only; name one with -p PID");
+    if (!target_check(&target, &operands, error))
+        return 1;
+    auto_ptr(output_file) file = output_file_open(NULL, 0, error);
+    auto_ptr(engine) engine =
+        file ? target_open(&target, (struct engine_options){.features = ENGINE_JIT, .source_lines = !no_lines}, error)
+             : NULL;
+    if (!engine || !engine_start(engine, error))
+        return 1;
+    engine_catch_up(engine);
+    struct stack_run run = {.engine = engine, .file = file, .json = json};
+    bool succeeded = show_all(&run, error) && conclude(&run, error);
+    g_clear_error(&run.first_failure);
+    return !succeeded;
+}
+
+const struct command stack_command = {
+    .name = "stack",
+    .arguments = "TARGET",
+    .summary = "every thread's stack, now",
+    .details = "One thread at a time is frozen, and only while its registers and stack are copied.\n"
+               "\n"
+               "  snag stack -p 1234\n"
+               "  snag stack --json --cgroup /sys/fs/cgroup/system.slice/nginx.service\n",
+    .run = run_stack,
+};
