@@ -64,7 +64,8 @@ static bool is_index_taken(const struct engine *engine, uint32_t index)
     return index == 0;
 }
 
-static struct probe *probe_create(struct engine *engine, const struct probe_request *request, GError **error)
+static struct probe *probe_create(struct engine *engine, uint64_t id, const struct probe_request *request,
+                                  GError **error)
 {
     struct probes *probes = engine->probes;
     if (!engine->programs || probes->all->len >= MAX_PROBES - 1) {
@@ -79,7 +80,7 @@ static struct probe *probe_create(struct engine *engine, const struct probe_requ
                             .placements = g_ptr_array_new(),
                             .searched = g_ptr_array_new_with_free_func((GDestroyNotify)binary_unref)};
     probes->next_index = (probes->next_index + 1) % MAX_PROBES;
-    breakpoint_init(&probe->breakpoint, registry_next_id(engine->registry), request->text, request->action);
+    breakpoint_init(&probe->breakpoint, id, request->text, request->action);
     probe->request.text = probe->breakpoint.text;
     probe->request.plan.values = request->action == BREAKPOINT_LOG || request->action == BREAKPOINT_STOP;
     probe->request.plan.stops = request->action == BREAKPOINT_STOP;
@@ -212,7 +213,7 @@ static bool resolve_everywhere(struct engine *engine, struct probe *probe, GErro
 struct breakpoint *engine_add_probe(struct engine *engine, const struct probe_request *request, GError **error)
 {
     engine_catch_up(engine);
-    struct probe *probe = probe_create(engine, request, error);
+    struct probe *probe = probe_create(engine, ++engine->probes->last_number, request, error);
     if (!probe)
         return NULL;
     probe->spec = probe_spec_parse(request->text, error);
@@ -232,7 +233,7 @@ struct breakpoint *engine_add_probe_at(struct engine *engine, struct context *co
                   module ? module->name : "no module");
         return NULL;
     }
-    struct probe *probe = probe_create(engine, request, error);
+    struct probe *probe = probe_create(engine, UINT64_MAX - registry_next_id(engine->registry), request, error);
     if (!probe)
         return NULL;
     struct plan *plan = plan_address(module->backing, address - module->bias, request->text, error);

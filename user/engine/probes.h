@@ -21,6 +21,7 @@ struct probe {
 struct probes {
     GPtrArray *all; /* struct probe, oldest first */
     uint32_t next_index;
+    uint64_t last_number; /* people type the ids of their probes, so those count from 1 */
     bool forbid_uretprobes;
 };
 
