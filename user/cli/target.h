@@ -11,7 +11,9 @@ struct target {
     bool follow;
     uint64_t duration_ns;
     const char *user;
-    char **command; /* set from the operands by target_check() */
+    char **command;   /* set from the operands by target_check() */
+    const int *stdio; /* for that command, as in struct launch_request */
+    bool own_session;
 };
 
 // clang-format off

@@ -51,6 +51,7 @@ struct launch_request {
     const char *user;      /* run it as this user; or NULL */
     const char *directory; /* or NULL */
     const int *stdio;      /* three descriptors for it; or NULL for snag's own */
+    bool own_session;      /* so that the terminal's Ctrl-C does not reach it */
 };
 
 /* Makes the command a target, and holds it before its first instruction until engine_start(). Returns its pid or 0. */

@@ -66,7 +66,7 @@ static bool prepare_child(const struct launch_request *request, const struct ide
         if (dup2(request->stdio[fd], fd) < 0)
             return false;
     }
-    return !setrlimit(RLIMIT_NOFILE, &files) &&
+    return !setrlimit(RLIMIT_NOFILE, &files) && (!request->own_session || setsid() >= 0) &&
            (!request->user || (!setgroups(identity->group_count, identity->groups) && !setgid(identity->gid) &&
                                !setuid(identity->uid))) &&
            (!request->directory || !chdir(request->directory));
