@@ -190,6 +190,20 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
     }
 }
 
+/* A jump back to an entry leaves a mark beside the open calls, and the entry's next hit in that frame takes it away. */
+INLINE bool continues_call(struct scratch *scratch, const struct site_entry *site)
+{
+    struct record *record = &scratch->event.record;
+    struct call_key key = locate_call(record, site);
+    record->frame = record->goroutine = 0;
+    key.function |= CALL_KEY_REENTRY;
+    if (site->role == SITE_ENTRY)
+        return bpf_map_delete_elem(&open_calls, &key) == 0;
+    if (bpf_map_update_elem(&open_calls, &key, &scratch->call, BPF_ANY))
+        count_trouble(COUNTER_CALLS_UNTRACKED);
+    return true;
+}
+
 INLINE void at_site(__u64 cookie, bool sleepable)
 {
     struct hit hit;
@@ -204,6 +218,8 @@ INLINE void at_site(__u64 cookie, bool sleepable)
     begin_record(record, RECORD_CALL, hit.ids);
     record->site = cookie;
     if (passes_again(record, hit.probe->action == ACTION_STOP) || !run(scratch, &hit.site->guard, sleepable))
+        return;
+    if ((hit.site->role == SITE_REENTRY || (hit.site->flags & SITE_MAY_REPEAT)) && continues_call(scratch, hit.site))
         return;
     if (hit.site->role == SITE_ENTRY)
         at_entry(scratch, &hit, sleepable);

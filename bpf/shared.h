@@ -80,6 +80,9 @@ struct probe_entry {
     __u32 padding;
 };
 
+/* In a key's function: not a call, but the mark of a SITE_REENTRY. */
+#define CALL_KEY_REENTRY 0x80000000U
+
 struct call_key {
     __u64 frame;
     __u64 goroutine;
