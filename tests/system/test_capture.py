@@ -1,0 +1,236 @@
+"""The capture file: its format, its safety, and what is left of it when things go wrong."""
+
+import glob
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from captures import SCHEMA, decode, encode, profile, report, split, total
+from harness import FIXTURES, ROOT, SNAG, TIMEOUT, events, run, snag, wait_until
+
+COMPAT = FIXTURES / "compat"
+NOBODY = 65534
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+
+
+@pytest.fixture
+def shares(bpf, build):
+    return build("shares.c", "-O2", "-g")
+
+
+@pytest.fixture
+def small():
+    encode("small", profile({("main", "f"): 3}))
+    return "small"
+
+
+def samples_in(errors):
+    return int(re.search(r"(\d+) samples, \d+ lost", errors)[1])
+
+
+def test_flatc_decodes_every_record(shares):
+    result = snag("record", "--", shares, 0.3, os.fsdecode(b"bad\xff\x1b"))
+    records = decode("snag.data")
+    assert (records[0]["version"], records[0]["body_type"], records[-1]["body_type"]) == (1, "Start", "Summary")
+    count = sum(len(record["body"]["samples"]) for record in records if record["body_type"] == "Samples")
+    assert count == records[-1]["body"]["events"] == samples_in(result.stderr) == total() > 0
+    assert "outer" in [name for record in records for name in record.get("definitions", {}).get("strings", [])]
+    assert "bad\\xff\\x1b-" in report("folded", "--by-thread")
+    assert os.stat("snag.data").st_mode & 0o777 == 0o600
+
+
+def test_a_report_needs_no_binary(shares):
+    shutil.copy(shares, "program")
+    snag("record", "--", "./program", 0.1)
+    formats = ["top", "folded", "svg", "script", "trace", "json"]
+    before = [report(name) for name in formats]
+    os.remove("program")
+    assert [report(name) for name in formats] == before and all("outer" in text for text in before)
+
+
+@pytest.mark.parametrize("options", [["-r", "--stack"], ["--count"], ["--hist"]], ids=" ".join)
+@pytest.mark.parametrize("name", ["json", "text"])
+def test_a_report_equals_the_live_output(shares, options, name):
+    flags = ["--json"] if name == "json" else []
+    snag("trace", *options, *flags, "-o", "live", "-w", "snag.data", "outer", "inner", "--", shares, 0.003)
+    assert report(name) == Path("live").read_text() and "inner" in report(name)
+    assert len(decode("snag.data")) >= 4
+
+
+def test_deep_stacks_take_little_room(bpf):
+    program = "import time\ndef down(n): return list(map(down, [n - 1])) if n else sum(i * i for i in range(9999))\n"
+    result = snag("record", "--", "/usr/bin/python3", "-c", program + "while time.process_time() < 2: down(15)")
+    depths = sorted(len(sample["stack"]) for sample in events(report("json"), "sample"))
+    assert depths[len(depths) // 2] >= 100
+    assert os.path.getsize("snag.data") <= 100 * samples_in(result.stderr)
+
+
+def test_rotation_loses_no_sample(shares):
+    result = snag("record", "--rotate", 0.1, "-o", "run.data", "--", shares, 0.5)
+    files = sorted(glob.glob("run.*.data"))
+    assert len(files) >= 4
+    assert sum(map(total, files)) == total(*files) == samples_in(result.stderr)
+    assert events(report("json", *files))[-1]["events"] == samples_in(result.stderr)
+    Path("joined").write_bytes(b"".join(Path(name).read_bytes() for name in files))
+    assert report("folded", "joined") == report("folded", *files)
+
+
+def test_rotation_keeps_the_newest(shares):
+    snag("record", "--rotate", 0.1, "--keep", 2, "-o", "cpu.pb.gz", "--", shares, 0.5)
+    files = sorted(os.listdir())
+    assert len(files) == 2 and int(files[0].split(".")[2]) > 1
+    run("go", "tool", "pprof", "-top", *files)
+
+
+def test_through_a_pipe(shares):
+    result = run("sh", "-c", '"$0" record -o - -- "$1" 0.1 2>recorded | "$0" report -', SNAG, shares)
+    assert result.stdout.startswith(f"# {samples_in(Path('recorded').read_text())} samples\n")
+    assert "outer" in result.stdout and "truncated;" not in result.stderr
+
+
+def test_a_killed_recorder_leaves_what_it_had(shares, start, attach):
+    target = start(shares, TIMEOUT)
+    recorder = attach("record", "-p", target.pid)
+    wait_until(lambda: total(status=None) > 100, "samples in the file")
+    seen = total()
+    recorder.finish(-signal.SIGKILL, signal.SIGKILL)
+    assert total() >= seen and "is truncated" in snag("report").stderr
+
+
+def test_truncation_and_damage(small):
+    first, samples, summary = split(Path(small).read_bytes())
+    for data, status, count, message in [
+        (first + samples, 0, 3, "is truncated"),
+        (first + samples + summary[:-1], 0, 3, "is truncated"),
+        (first + samples[:5], 0, 0, "is truncated"),
+        (first + samples + bytes(64), 1, 3, f"damaged at byte {len(first + samples)}"),
+        (first + samples[:4] + b"\xff" * 4 + samples[8:], 1, 0, "is damaged"),
+    ]:
+        Path("snag.data").write_bytes(data)
+        result = snag("report", "--format", "json", status=status)
+        assert len(events(result.stdout, "sample")) == events(result.stdout)[-1]["events"] == count
+        assert message in result.stderr
+
+
+@pytest.mark.parametrize("data, message", [(b"", "empty"), (b"PERFILE2" + bytes(99), "not a capture"), (b"x", "short")])
+def test_what_is_no_capture_is_refused_and_the_output_is_left_alone(data, message):
+    Path("snag.data").write_bytes(data)
+    Path("out").write_text("before")
+    errors = snag("report", "-o", "out", status=1).stderr
+    assert message in errors and errors.count("\n") == 1 and Path("out").read_text() == "before"
+
+
+def test_a_newer_version_is_refused():
+    records = profile({("main",): 1})
+    records[0]["version"] = 2
+    encode("snag.data", records)
+    assert "version 2" in snag("report", status=1).stderr
+
+
+def test_an_unknown_kind_of_record_is_skipped():
+    shutil.copy(SCHEMA.with_name("common.fbs"), ".")
+    Path("later.fbs").write_text(SCHEMA.read_text().replace("Summary }", "Summary, Later }\ntable Later { x:int; }"))
+    records = profile({("main",): 2})
+    records.insert(1, {"definitions": records[1].pop("definitions"), "body_type": "Later", "body": {"x": 1}})
+    encode("snag.data", records, schema="later.fbs")
+    assert report("folded") == "app;main 2\n"
+
+
+def test_the_input_is_never_the_output(small):
+    assert "overwrite" in snag("report", small, "-o", f"./{small}", status=2).stderr
+    assert total(small) == 3
+
+
+def test_an_existing_capture_is_kept(shares):
+    Path("snag.data").write_text("before")
+    snag("record", "--", "./absent", status=None)
+    assert os.listdir() == ["snag.data"] and Path("snag.data").read_text() == "before"
+    snag("record", "--", shares, 0.05)
+    assert Path("snag.data.old").read_text() == "before" and total() > 0
+
+
+def test_devices_and_fifos(small, start):
+    copy = ["report", small, "--format", "capture", "-o"]
+    snag(*copy, "/dev/null")
+    assert Path("/dev/null").is_char_device() and not Path("/dev/null.old").exists()
+    Path("piped").write_bytes(snag(*copy, "/dev/stdout", text=False).stdout)
+    assert total("piped") == 3
+    os.mkfifo("fifo")
+    reader = start(SNAG, "report", "--format", "folded", "fifo")
+    snag(*copy, "fifo")
+    assert reader.finish().stdout == "app;main;f 3\n"
+
+
+@as_root
+def test_what_another_user_planted_is_not_written_through(small):
+    Path("private").mkdir()
+    Path("private/precious").write_text("intact")
+    Path("shared").mkdir()
+    Path("shared").chmod(0o1777)
+    os.symlink("../private/precious", "shared/link")
+    os.symlink("../private", "shared/folder")
+    os.symlink("../private", "shared/perf.data.snag-symbols")
+    os.mkfifo("shared/fifo")
+    for name in os.listdir("shared"):
+        os.lchown(f"shared/{name}", NOBODY, NOBODY)
+    for path in ("link", "folder/precious", "fifo"):
+        for name in ("capture", "svg"):
+            assert "another user's" in snag("report", small, "--format", name, "-o", f"shared/{path}", status=1).stderr
+    snag("report", small, "-o", "shared/perf.data", status=1)
+    assert os.listdir("private") == ["precious"] and Path("private/precious").read_text() == "intact"
+
+
+@as_root
+def test_under_sudo_files_belong_to_the_caller(small):
+    Path("out").mkdir()
+    sudo = {**os.environ, "SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY)}
+    for name in ("capture", "capture", "svg", "perf"):
+        snag("report", small, "--format", name, "-o", f"out/{name}", env=sudo)
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in Path("out").rglob("*")} == {(NOBODY, NOBODY)}
+
+
+@pytest.mark.parametrize("name", ["top", "svg", "json", "pprof", "capture"])
+def test_a_full_device_is_one_line(small, name):
+    errors = snag("report", small, "--format", name, "-o", "/dev/full", status=1).stderr
+    assert errors == "snag: cannot write /dev/full: No space left on device\n"
+
+
+def test_a_disk_that_fills_up_ends_the_run_and_leaves_a_readable_capture(shares, start):
+    target = start(shares, TIMEOUT)
+    script = """mkdir disk && mount -t tmpfs -o size=32k none disk || exit
+        "$0" record -p "$1" -o disk/snag.data; status=$?; cp disk/snag.data .; exit $status"""
+    result = run("unshare", "-m", "sh", "-c", script, SNAG, target.pid, status=1)
+    assert "cannot write disk/snag.data: No space left on device" in result.stderr
+    assert total() > 0 and target.popen.poll() is None
+
+
+def test_a_closed_pipe_is_quiet(small):
+    reading, writing = os.pipe()
+    os.close(reading)
+    result = subprocess.run([SNAG, "report", small], stdout=writing, stderr=subprocess.PIPE, timeout=TIMEOUT)
+    os.close(writing)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("name", ["profile", "calls", "histogram"])
+def test_captures_of_version_1_still_read(name):
+    """Later builds may add fields to the JSON, but may not change or drop any."""
+
+    def holds(new, old):
+        if isinstance(old, dict):
+            return all(key in new and holds(new[key], value) for key, value in old.items())
+        if isinstance(old, list):
+            return len(new) == len(old) and all(map(holds, new, old))
+        return new == old
+
+    expected = events((COMPAT / f"{name}.jsonl").read_text())
+    assert len(expected) > 1 and holds(events(report("json", COMPAT / f"{name}.capture")), expected)
+
+
+@pytest.mark.parametrize("schema", sorted(path.name for path in (ROOT / "schemas").glob("*.fbs")))
+def test_schemas_only_grow(schema):
+    run("flatc", "--conform", COMPAT / schema, ROOT / "schemas" / schema)
