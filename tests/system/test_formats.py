@@ -170,7 +170,7 @@ def test_an_empty_profile_is_valid_in_every_format():
     assert top() == ({}, {}) and slices_of(report("trace")) == [] and widths(report("svg")) == {"all": 0}
     snag("report", "-o", "perf.data")
     snag("report", "-o", "out.pb.gz")
-    assert run("perf", "script").stdout == "" and "Total samples = 0" in pprof("-top", "out.pb.gz")
+    assert run("perf", "script").stdout == "" and "of 0 total" in pprof("-top", "out.pb.gz")
 
 
 def test_a_comparison():
