@@ -29,7 +29,8 @@ int perf_open(struct perf_event_attr attributes, pid_t tid, int cpu)
 int perf_link_program(int event_fd, int program_fd, uint64_t cookie)
 {
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = cookie);
-    return MAX(bpf_link_create(program_fd, event_fd, BPF_PERF_EVENT, &options), -1);
+    int link = bpf_link_create(program_fd, event_fd, BPF_PERF_EVENT, &options);
+    return MAX(link, -1);
 }
 
 int perf_cpu_count(void)
