@@ -13,6 +13,7 @@ struct registers {
     uint32_t known; /* a bit for each value */
     /* Only the innermost frame of a stopped thread has these; otherwise NULL. */
     const uint8_t (*vectors)[VECTOR_REGISTER_SIZE];
+    uint32_t lost_vectors; /* a bit for each that has been overwritten since */
 };
 
 static inline bool registers_know(const struct registers *registers, unsigned number)

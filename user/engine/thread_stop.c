@@ -115,9 +115,9 @@ struct thread_stop *thread_stop_create(struct engine *engine, const struct invoc
     stop->is_ahead = true;
     memcpy(stop->shown.value, hit->thread.registers, sizeof stop->shown.value);
     if (!code_instruction_at(stop->context, thread_stop_pc(stop), &stop->instruction))
-        stop->instruction = (struct instruction){.writes_memory = true, .writes_vector = true};
-    if (stop->instruction.writes_vector)
-        stop->shown.vectors = NULL;
+        stop->instruction =
+            (struct instruction){.writes_memory = true, .writes_vector = true, .written_vectors = UINT32_MAX};
+    stop->shown.lost_vectors = stop->instruction.written_vectors;
     if (stores_to_operand(&stop->instruction))
         recover_overwritten(stop, hit);
     return g_steal_pointer(&stop);

@@ -20,7 +20,9 @@ static size_t read_piece(const struct piece *piece, uint64_t skip, size_t size, 
     if (piece->kind == PIECE_CONSTANT)
         bytes = piece->bytes;
     else if (piece->kind == PIECE_VECTOR)
-        bytes = source->registers->vectors ? source->registers->vectors[piece->number] : NULL;
+        bytes = source->registers->vectors && !(source->registers->lost_vectors >> piece->number & 1)
+                    ? source->registers->vectors[piece->number]
+                    : NULL;
     else if (program_run(piece->program, source, &word) != VM_OK)
         return 0;
     else if (piece->kind == PIECE_MEMORY)

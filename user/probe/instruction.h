@@ -61,6 +61,7 @@ struct instruction {
     bool is_emulated;    /* every supported kernel runs it without a single step */
 
     uint32_t written_registers; /* a bit for each enum cpu_register, but for the program counter */
+    uint32_t written_vectors;   /* a bit for each vector register among its operands */
     bool writes_stack;          /* through the stack pointer: a push, a call, a store to 8(%rsp) */
     bool writes_memory;         /* through anything else, the frame pointer included */
     bool writes_vector;         /* or any other register that is not a general one */

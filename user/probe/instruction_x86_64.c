@@ -209,6 +209,9 @@ static void note_register(struct instruction *out, const ZydisDecodedOperand *op
     uint8_t number = register_number(operand->reg.value);
     if (!(operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) || number == REGISTER_PC)
         return;
+    ZydisRegister whole = ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, operand->reg.value);
+    if (ZydisRegisterGetClass(whole) == ZYDIS_REGCLASS_ZMM)
+        out->written_vectors |= 1U << ZydisRegisterGetId(whole);
     if (number == NO_REGISTER)
         out->writes_vector = true;
     else
