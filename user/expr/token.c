@@ -100,17 +100,17 @@ static const char *read_number(const char **at, struct token *token)
     return g_ascii_isalnum(**at) || **at == '_' || **at == '.' ? "this is not a number as C writes them" : NULL;
 }
 
+static bool is_in_name(char character)
+{
+    return g_ascii_isalnum(character) || character == '_' || (uint8_t)character >= 0x80;
+}
+
 static size_t name_length(const char *text)
 {
     size_t length = 0;
-    for (;;) {
-        if (g_ascii_isalnum(text[length]) || text[length] == '_' || (uint8_t)text[length] >= 0x80)
-            length++;
-        else if (length && g_str_has_prefix(text + length, "::") && name_length((char[]){text[length + 2], 0}))
-            length += 2;
-        else
-            return length;
-    }
+    while (is_in_name(text[length]))
+        length += g_str_has_prefix(text + length + 1, "::") && is_in_name(text[length + 3]) ? 3 : 1;
+    return length;
 }
 
 static size_t sign_length(const char *text)

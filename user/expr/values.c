@@ -87,15 +87,13 @@ static void read_text(struct reader *reader, uint64_t address, uint64_t length, 
 /* A pointer to what cannot be read stays a pointer. */
 static void read_target(struct reader *reader, const struct type *target, struct value *out)
 {
-    struct value_bytes object;
+    struct value_bytes object = {.size = MIN(target->size, SHOWN_BYTES)};
     const struct memory *memory = reader->source->memory;
     uint64_t address = out->bits;
-    object.size = MIN(target->size, SHOWN_BYTES);
     size_t got = memory->read(memory, address, object.bytes, object.size);
     if (!got)
         return;
     memset(object.is_known, true, got);
-    memset(object.is_known + got, false, object.size - got);
     out->kind = VALUE_UNAVAILABLE;
     decode(reader, &object, 0, target, REACH_STRINGS, out);
 }
@@ -243,7 +241,7 @@ static void read_into(const struct type *type, const struct location *location, 
                         type, REACH_OBJECTS, out);
         return;
     }
-    struct value_bytes bytes;
+    struct value_bytes bytes = {0};
     value_bytes_read(&bytes, location, offset, type->size, source);
     if (memchr(bytes.is_known, true, bytes.size) || (type->kind == TYPE_STRUCT && !type->count))
         decode(&reader, &bytes, 0, type, REACH_OBJECTS, out);

@@ -144,11 +144,12 @@ const struct location *abi_next_argument(struct abi_call *call, const struct typ
         call->registers + count_class(&classes, CLASS_INTEGER) <= ABI_ARGUMENT_REGISTERS &&
         call->vectors + count_class(&classes, CLASS_VECTOR) <= VECTOR_ARGUMENTS)
         return in_registers(&classes, type->size, argument_registers, call, arena);
+    uint64_t alignment = MAX(type->alignment, WORD), offset = (call->stack + alignment - 1) & -alignment;
+    bool may_be_packed = type->kind == TYPE_STRUCT && !type->is_complex && offset - call->stack >= WORD;
     /* Before version 18, LLVM splits a 128-bit integer between a register and the stack, and does not align it. */
-    call->is_lost = call->is_llvm && type->kind == TYPE_INTEGER && type->size > WORD;
+    call->is_lost = may_be_packed || (call->is_llvm && type->kind == TYPE_INTEGER && type->size > WORD);
     if (call->is_lost)
         return NULL;
-    uint64_t alignment = MAX(type->alignment, WORD), offset = (call->stack + alignment - 1) & -alignment;
     call->stack = offset + type->size;
     g_autoptr(GArray) code = code_new();
     code_emit(code, OP_REGISTER, REGISTER_SP, ABI_ENTRY_FRAME_OFFSET + offset);

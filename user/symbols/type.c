@@ -255,7 +255,6 @@ static void read_struct(struct type *type, struct arena *arena)
         return;
     g_autoptr(GArray) members = g_array_new(false, false, sizeof(struct member));
     struct special_members special = {0};
-    bool is_packed = false;
     Dwarf_Die child;
     type->alignment = 1;
     FOR_EACH_CHILD (child, &type->die) {
@@ -274,14 +273,12 @@ static void read_struct(struct type *type, struct arena *arena)
             special.passing = PASSED_BY_REFERENCE;
             continue;
         }
-        uint64_t alignment = die_number_or(&child, DW_AT_alignment, member.type->alignment) ?: 1;
-        is_packed |= type->size % alignment || (!member.bit_size && member.offset % alignment);
-        type->alignment = MAX(type->alignment, alignment);
+        type->alignment = MAX(type->alignment, die_number_or(&child, DW_AT_alignment, member.type->alignment));
         g_array_append_val(members, member);
     }
     type->kind = TYPE_STRUCT;
     type->is_union = dwarf_tag(&type->die) == DW_TAG_union_type;
-    type->alignment = die_number_or(&type->die, DW_AT_alignment, is_packed ? 1 : type->alignment);
+    type->alignment = die_number_or(&type->die, DW_AT_alignment, type->alignment);
     type->members = arena_copy(arena, members->data, members->len * sizeof(struct member));
     type->count = members->len;
     type->passing = passing_of(&type->die, &special);

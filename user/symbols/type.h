@@ -39,7 +39,8 @@ struct enumerator {
 struct type {
     enum type_kind kind;
     const char *name;
-    uint64_t size, alignment;
+    uint64_t size;
+    uint64_t alignment; /* for a struct, at most this: DWARF does not say whether it is packed */
     bool is_signed;
     bool is_char; /* plain char, of which strings are made */
     bool is_reference, is_union, is_vector, is_complex;

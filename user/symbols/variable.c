@@ -168,13 +168,23 @@ static struct variable read_variable(const struct location_site *site, Dwarf_Die
                              .location = location_from_die(site, die, type->size, arena)};
 }
 
+/* The members of a parameter pack share its name, and so do parameters named "_". */
+static struct variables named_apart(struct variable *items, size_t count, struct arena *arena)
+{
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = 0; k < i; k++)
+            if (g_str_equal(items[i].name, items[k].name))
+                items[i].name = argument_name(i, arena);
+    return (struct variables){items, count};
+}
+
 static struct variables read_parameters(const struct location_site *site, Dwarf_Die *function, struct arena *arena)
 {
     g_autoptr(GArray) parameters = list_parameters(function, false);
     struct variable *items = arena_new(arena, struct variable, parameters->len);
     for (size_t i = 0; i < parameters->len; i++)
         items[i] = read_variable(site, &g_array_index(parameters, struct parameter, i).placed, i, arena);
-    return (struct variables){items, parameters->len};
+    return named_apart(items, parameters->len, arena);
 }
 
 static bool starts_in_another_register(const struct location *a, const struct location *b)
@@ -228,9 +238,13 @@ static const struct location *vet_at_entry(const struct function *function, cons
     const struct location *location = variable->location;
     if (!dwarf_hasattr(die, DW_AT_location))
         return location;
-    /* LLVM drops empty ranges, so a value that is computed at the entry is one that the first statement has changed. */
+    /*
+     * LLVM drops empty ranges, so a value that is computed at the entry is one that the first statement has changed,
+     * unless it is merely widened from the single bit in which it comes.
+     */
+    bool may_be_bit = variable->type->size == 1 && variable->type->kind != TYPE_INTEGER;
     if (location && location_is_list(die))
-        return function->is_llvm && is_computed(location) ? NULL : location;
+        return function->is_llvm && is_computed(location) && !may_be_bit ? NULL : location;
     if (location && is_in_argument_registers(location))
         return location;
     /* Go fills its slots, which are in the caller's frame, after the prologue. */
@@ -269,7 +283,7 @@ static struct variables parameters_at_entry(struct function *function, bool foll
         drop_shared_registers(items, parameters->len);
     if (follows_abi && is_c_family(function) && has_normal_convention(function) && !may_be_rewritten(function))
         place_by_convention(function, parameters, items, arena);
-    return (struct variables){items, parameters->len};
+    return named_apart(items, parameters->len, arena);
 }
 
 struct variables variables_at_entry(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena)
@@ -387,10 +401,18 @@ static bool result_follows_convention(struct function *function, const struct ty
                                      (function->clang_version >= FIRST_CLANG_TO_MARK_CHANGES && type_is_word(type)));
 }
 
+/* Of gcc's clones, those made only for constant arguments still return what the function does. */
+static bool keeps_result(struct binary *binary, uint64_t entry)
+{
+    const struct symbol *symbol = binary_function_at(binary, entry);
+    return symbol && g_regex_match_simple("^[^.]+(\\.constprop\\.[0-9]+)+$", symbol->name, G_REGEX_RAW, 0);
+}
+
 const struct variable *variable_result(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena)
 {
     struct variable *result = arena_new(arena, struct variable, 1);
     struct function function;
+    follows_abi = follows_abi || keeps_result(binary, entry);
     if (!find_function(binary, entry, &function)) {
         result->location = follows_abi ? abi_result(type_integer(sizeof(uint64_t), true), arena) : NULL;
         return result;
