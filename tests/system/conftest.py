@@ -3,6 +3,7 @@ import os
 
 import pytest
 from harness import FIXTURES, SNAG, Process, run, snag
+from puppets import Puppet
 
 
 @pytest.fixture(scope="session")
@@ -62,3 +63,19 @@ def attach(start, bpf):
 @pytest.fixture(autouse=True)
 def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def puppet_program(build):
+    return build("engine/puppet.c", "-O2")
+
+
+@pytest.fixture
+def puppet(start, puppet_program):
+    """puppet() starts a target that takes orders; puppet(COMMAND...) runs it another way."""
+    return lambda *command: Puppet(start(*(command or [puppet_program])))
+
+
+@pytest.fixture
+def burn(build):
+    return build("engine/burn.c", "-O2", "-fno-builtin", "-fomit-frame-pointer")

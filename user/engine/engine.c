@@ -25,6 +25,7 @@ enum {
     TICK_MS = 20,
     WIDE_TICK_MS = 50,
     UPKEEP_MS = 250,
+    FILES_AT_START = 64,
     /* How long to wait for a thread that was preempted while it wrote a record. */
     WRITER_PATIENCE_MS = 200,
     LARGEST_RECORD = MAX_STACK_BYTES + (256 << 10),
@@ -246,6 +247,16 @@ static uint64_t raise_file_limit(void)
     return limit.rlim_cur;
 }
 
+/* libbpf reports a shortage of descriptors as some other error, so this looks first. */
+static bool check_file_limit(GError **error)
+{
+    struct rlimit limit;
+    unsigned least = FILES_AT_START + 4 * perf_cpu_count();
+    return getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= least ||
+           fail(error, STATUS_RESOURCE_EXHAUSTED, "snag needs at least %u open files; raise the limit with ulimit -n",
+                least);
+}
+
 struct engine *engine_create(const struct engine_options *options, GError **error)
 {
     auto_ptr(engine) engine = g_new(struct engine, 1);
@@ -264,7 +275,8 @@ struct engine *engine_create(const struct engine_options *options, GError **erro
         .jobs = jobs_create(),
         .wake_up_fd = -1,
     };
-    if (!proc_check_mount(error) || (options->features && !load(engine, error)) || !start_tracer(engine, error))
+    if (!check_file_limit(error) || !proc_check_mount(error) || (options->features && !load(engine, error)) ||
+        !start_tracer(engine, error))
         return NULL;
     if ((options->features & ENGINE_JIT) && !(engine->jit = jit_watch_create(engine, error)))
         return NULL;

@@ -1,0 +1,67 @@
+"""Targets that do as they are told, and private corners of the machine in which to run snag on everything."""
+
+import os
+from pathlib import Path
+
+from harness import events, folded, snag, wait_until
+
+OWN_PID_NAMESPACE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+
+
+class Puppet:
+    """A running tests/fixtures/engine/puppet.c. `pid` is the id that it has in its own PID namespace."""
+
+    def __init__(self, process):
+        self.process = process
+        self.pid = int(process.read_line())
+
+    def order(self, *words):
+        self.process.send(" ".join(str(word) for word in words))
+        return int(self.process.read_line())
+
+    def finish(self):
+        return self.process.finish()
+
+
+def summary(result):
+    last = events(result.stdout)[-1]
+    assert last["event"] == "summary"
+    return last
+
+
+def stacks_of(capture="snag.data", *options):
+    return folded(snag("report", "--format", "folded", *options, capture).stdout)
+
+
+def total(stacks, having=None):
+    return sum(weight for frames, weight in stacks if having is None or having in frames)
+
+
+def whole_share(stacks):
+    return 1 - total(stacks, "[truncated]") / total(stacks)
+
+
+def children_of(pid):
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+class Cgroup:
+    """A new cgroup v2 below the test's own."""
+
+    def __init__(self, name):
+        mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+        mount = next(Path(fields[1]) for fields in mounts if fields[2] == "cgroup2")
+        own = next(line[3:] for line in Path("/proc/self/cgroup").read_text().splitlines() if line.startswith("0::"))
+        self.path = os.path.join(own, f"snag-test-{os.getpid()}-{name}")
+        self.folder = mount / self.path.lstrip("/")
+        self.folder.mkdir()
+
+    def add(self, pid, below=""):
+        (self.folder / below).mkdir(exist_ok=True)
+        (self.folder / below / "cgroup.procs").write_text(str(pid))
+
+    def remove(self):
+        (self.folder / "cgroup.kill").write_text("1")
+        wait_until(lambda: "populated 0" in (self.folder / "cgroup.events").read_text(), "an empty cgroup")
+        for folder in [*(child for child in self.folder.iterdir() if child.is_dir()), self.folder]:
+            folder.rmdir()

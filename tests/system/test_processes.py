@@ -1,0 +1,198 @@
+"""Forks, execs, cgroups and containers. Whatever probes every process does so on a binary built here."""
+
+import os
+import shutil
+import signal
+
+import pytest
+from harness import SNAG, counts, events, functions, run, snag, wait_until
+from puppets import OWN_PID_NAMESPACE, Cgroup, Puppet, children_of, stacks_of, total, whole_share
+
+pytestmark = pytest.mark.usefixtures("bpf")
+
+
+@pytest.fixture
+def cgroup():
+    made = Cgroup("job")
+    yield made
+    made.remove()
+
+
+def in_own_namespace(script):
+    return run(*OWN_PID_NAMESPACE, "bash", "-ec", script, env={**os.environ, "SNAG": SNAG})
+
+
+def test_a_child_that_is_not_followed_is_not_counted_and_is_freed(puppet, attach):
+    target = puppet()
+    tracer = attach("trace", "--count", "--json", "work", "-p", target.pid)
+    target.order("fork")
+    target.order("call", 100)
+    wait_until(lambda: not target.order("trapped"), "the child to lose the trap")
+    target.order("quit", 0)
+    target.order("call", 7)
+    assert counts(tracer.interrupt().stdout) == {"work": 7}
+
+
+def test_freeing_children_costs_the_parent_no_hit(puppet, attach):
+    target = puppet()
+    target.order("thread")
+    tracer = attach("trace", "--count", "--json", "work", "-p", target.pid)
+    for _ in range(5):
+        target.order("fork")
+        target.order("quit", 0)
+        target.order("call", 200000)
+    assert counts(tracer.interrupt().stdout) == {"work": 1000000}
+
+
+def test_following_children_old_and_new(puppet, attach, puppet_program):
+    target, bystander = puppet(), puppet()
+    target.order("fork")
+    tracer = attach("trace", "--count", "--json", "-f", f"{puppet_program}:work", "-p", target.pid)
+    target.order("call", 1)
+    target.order("fork")
+    target.order("call", 20)
+    bystander.order("call", 4000)
+    target.order("quit", 0)
+    target.order("quit", 0)
+    target.order("call", 300)
+    assert counts(tracer.interrupt().stdout) == {"work": 321}
+
+
+def test_one_call_and_then_exit_two_hundred_times(burn):
+    loop = f"for i in $(seq 200); do {burn}; done"
+    calls = events(snag("trace", "--json", "--stack", "-f", f"{burn}:once", "--", "sh", "-c", loop).stdout, "call")
+    assert len({call["pid"] for call in calls}) == 200
+    assert {tuple(functions(call)[:2] + functions(call)[-1:]) for call in calls} == {("once", "main", "_start")}
+
+
+def test_a_followed_child_is_probed_in_time_or_that_is_said(burn):
+    result = snag("trace", "--count", "--json", "-f", "burn:once", "--", "sh", "-c", f"{burn}; {burn} flat 200; {burn}")
+    assert counts(result.stdout) == {"once": 2} or "attached late" in result.stderr
+
+
+def test_exec_gives_a_new_context(puppet, attach, build):
+    other = build("engine/puppet.c", "-O2", "-no-pie", "-DSPINNER=twirl", name="other")
+    target = puppet(build("engine/puppet.c", "-O2", "-no-pie"))
+    tracer = attach("trace", "--json", "--stack", "work", "-p", target.pid)
+    recorder = attach("record", "-p", target.pid)
+    target.order("call", 1)
+    target.order("spin", 100)
+    target.order("exec", other)
+    target.order("call", 1)
+    target.order("spin", 100)
+    target.finish()
+    calls = events(tracer.finish().stdout, "call")
+    assert [(call["module"], call["comm"]) for call in calls] == [("puppet", "puppet"), ("other", "other")]
+    assert all("main" in functions(call) for call in calls)
+    recorder.finish()
+    spinners = {(frames[0], frame) for frames, _ in stacks_of() for frame in frames if frame in ("spin", "twirl")}
+    assert spinners == {("puppet", "spin"), ("other", "twirl")}
+
+
+def test_a_reused_pid_never_has_the_old_names(build):
+    first = build("engine/puppet.c", "-O2", "-no-pie")
+    second = build("engine/puppet.c", "-O2", "-no-pie", "-DSPINNER=twirl", name="other")
+    as_pid_500 = "echo 499 > /proc/sys/kernel/ns_last_pid; {} <<< 'spin 100'"
+    script = "; ".join(as_pid_500.format(program) for program in (first, second)) + "; true"
+    assert in_own_namespace(f'$SNAG record -a -F 999 -- bash -c "{script}"').stdout.split()[::2] == ["500", "500"]
+    stacks = stacks_of("snag.data", "--pid", "500")
+    spinners = {(frames[0], frame) for frames, _ in stacks for frame in frames if frame in ("spin", "twirl")}
+    assert spinners == {("puppet", "spin"), ("other", "twirl")}
+
+
+def test_all_means_this_namespace_and_never_snag(puppet_program, burn, start):
+    start(burn, "flat", 60000)
+    in_own_namespace(f"$SNAG record -a -F 999 -- {puppet_program} <<< 'spin 300'")
+    assert {frames[0] for frames, _ in stacks_of()} == {"puppet"}
+
+
+def test_ids_are_those_of_snags_namespace(puppet_program):
+    nested = f"unshare --pid --fork {puppet_program}"
+    result = in_own_namespace(f"$SNAG trace --json -a {puppet_program}:work -- {nested} <<< 'call 2'")
+    assert result.stdout.split()[0] == "1"
+    calls = events(result.stdout, "call")
+    assert len(calls) == 2 and all(1 < call["pid"] == call["tid"] < 100 for call in calls)
+
+
+def test_short_lived_processes_come_out_named(burn):
+    in_own_namespace(f"$SNAG record -a -F 999 -- sh -c 'for i in $(seq 300); do {burn} flat 5; done'")
+    stacks = [(frames, weight) for frames, weight in stacks_of() if frames[0] == "burn"]
+    samples = events(snag("report", "--format", "json").stdout, "sample")
+    assert len({sample["pid"] for sample in samples if "spin" in functions(sample)}) >= 297
+    assert whole_share(stacks) >= 0.99
+
+
+def test_lost_process_changes_are_made_up_for(start, puppet_program, burn):
+    # While snag is stopped, far more processes come and go than its ring can tell of.
+    script = f"""
+        $SNAG record -a -F 999 2> errors & recorder=$!
+        until grep -q attached errors; do sleep 0.05; done
+        kill -STOP $recorder
+        taskset -c 0 sh -c 'for i in $(seq 1000); do {burn}; done'
+        mkfifo orders; taskset -c 0 {puppet_program} < orders > answers & exec 3> orders
+        until [ -s answers ]; do sleep 0.05; done
+        kill -CONT $recorder
+        echo 'spin 1500' >&3; exec 3>&-; wait $!
+        kill -TERM $recorder; wait $recorder
+    """
+    in_own_namespace(script)
+    assert "process changes lost" in open("errors").read()
+    assert total(stacks_of(), "spin") > 500
+
+
+def test_a_cgroup_counts_exactly_the_calls_inside_it(puppet, attach, cgroup, puppet_program):
+    member, joiner, outsider = puppet(), puppet(), puppet()
+    cgroup.add(member.pid)
+    tracer = attach("trace", "--count", "--json", "puppet:work", "--cgroup", cgroup.path)
+    member.order("call", 1)
+    joiner.order("call", 50000)
+    cgroup.add(joiner.pid, "below")
+    joiner.order("call", 20)
+    outsider.order("call", 60000)
+    member.order("fork")
+    member.order("call", 300)
+    (cgroup.folder.parent / "cgroup.procs").write_text(str(joiner.pid))
+    joiner.order("call", 70000)
+    assert counts(tracer.interrupt().stdout) == {"work": 321}
+
+
+def test_samples_carry_their_cgroup(puppet, attach, cgroup):
+    joiner, outsider = puppet(), puppet()
+    recorder = attach("record", "-F", "999", "--cgroup", cgroup.folder)
+    cgroup.add(joiner.pid, "below")
+    joiner.order("spin", 300)
+    outsider.order("spin", 100)
+    recorder.interrupt()
+    samples = events(snag("report", "--format", "json").stdout, "sample")
+    assert {(sample["pid"], sample["cgroup"]) for sample in samples} == {(joiner.pid, f"{cgroup.path}/below")}
+    assert total(stacks_of(), "spin") > 150
+
+
+def contained(start, program, folder, name):
+    """Runs the program from an overlay in mount and PID namespaces of its own. Gives it, and its pid outside."""
+    for part in ("lower", f"{name}/upper", f"{name}/work", f"{name}/merged"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    if not (folder / "lower/puppet").exists():
+        shutil.copy(program, folder / "lower")
+    options = f"lowerdir={folder}/lower,upperdir={folder}/{name}/upper,workdir={folder}/{name}/work"
+    script = f"mount -t overlay overlay -o {options} {name}/merged && exec {folder}/{name}/merged/puppet"
+    target = Puppet(start(*OWN_PID_NAMESPACE, "sh", "-c", script))
+    return target, children_of(target.process.pid)[0]
+
+
+def test_a_target_on_overlayfs_in_its_own_namespaces(start, attach, puppet_program, tmp_path):
+    target, pid = contained(start, puppet_program, tmp_path, "one")
+    tracer = attach("trace", "--json", "--stack", "work", "-p", pid)
+    target.order("call", 3)
+    calls = events(tracer.interrupt().stdout, "call")
+    assert [(call["pid"], functions(call)[1]) for call in calls] == [(pid, "call_work")] * 3
+
+
+def test_two_containers_of_one_image_count_each_call_once(start, attach, cgroup, puppet_program, tmp_path):
+    targets = [contained(start, puppet_program, tmp_path, name) for name in ("one", "two")]
+    for _, pid in targets:
+        cgroup.add(pid)
+    tracer = attach("trace", "--count", "--json", "puppet:work", "--cgroup", cgroup.path)
+    for target, _ in targets:
+        target.order("call", 100)
+    assert counts(tracer.finish(send_signal=signal.SIGTERM).stdout) == {"work": 200}
