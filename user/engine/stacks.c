@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "engine/jit_watch.h"
+#include "engine/placement.h"
 #include "engine/processes.h"
 #include "engine/sleepers.h"
 #include "engine/tallies.h"
@@ -256,6 +257,11 @@ static const struct stack *user_stack(struct code_search search, const struct re
         registers.value[REGISTER_PC]--;
         end = unwind_at(search, request, frames + before, &count);
     }
+    /* A probe that was moved may sit in a later line, or in an inlined callee. */
+    struct placement *placement;
+    const struct site *site = record->site ? site_table_find(search.engine->sites, record->site, &placement) : NULL;
+    if (site && before + count)
+        frames[0].pc -= site->address - site->origin;
     bool is_cut = end == UNWIND_UNREADABLE_STACK && (record->flags & RECORD_STACK_CUT);
     tally_stack(search.engine, is_cut ? "larger than the limit on copying" : stacks_shortfall(end));
     return engine_name_stack(search.engine, frames, before + count, end);

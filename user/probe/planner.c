@@ -259,6 +259,7 @@ static void add_uretprobe(struct planner *planner, const struct draft *draft, co
 {
     struct site site = return_site(planner, draft, &place->instruction);
     site.flags |= SITE_AFTER_RETURN;
+    site.origin = draft->site.origin;
     site.frame_distance = 0;
     add_site(planner, draft->name, site);
     if (planner->options.fast_returns)
