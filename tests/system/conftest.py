@@ -34,10 +34,20 @@ def build(tmp_path_factory):
         output = root / key / (name or source.stem)
         if not output.exists():
             output.parent.mkdir(exist_ok=True)
-            run(compiler, "-D_GNU_SOURCE", "-pthread", source, *flags, "-o", output)
+            others = {
+                ".go": ["go", "build", "-o", output, *flags, source],
+                ".rs": ["rustc", source, *flags, "-o", output],
+            }
+            run(*others.get(source.suffix, [compiler, "-D_GNU_SOURCE", "-pthread", source, *flags, "-o", output]))
         return output
 
     return build_fixture
+
+
+@pytest.fixture
+def edges(build):
+    """A program made of functions that are hard to probe."""
+    return build("probes/edges.c", FIXTURES / "probes" / "edges_x86_64.S")
 
 
 @pytest.fixture
