@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "symbols/ranges.h"
+
 enum {
     /* The list has no sizes. Further than this from any symbol lies code that it does not know. */
     MAX_FUNCTION_BYTES = 256 << 10
@@ -17,6 +19,7 @@ struct kernel_symbol {
 
 struct kernel_symbols {
     GArray *symbols;
+    struct ranges functions; /* each value counts in `symbols` */
     GStringChunk *strings;
 };
 
@@ -43,13 +46,25 @@ static size_t obscurity(const struct kernel_symbol *symbol)
     return symbol->name ? strspn(symbol->name, "_") : SIZE_MAX;
 }
 
-/* A search finds the last name for an address, so that is the plainest. */
+/* Only the last name for an address gets a range, so that is the plainest. */
 static int compare_symbols(const void *left, const void *right)
 {
     const struct kernel_symbol *a = left, *b = right;
     if (a->address != b->address)
         return a->address > b->address ? 1 : -1;
     return (obscurity(a) < obscurity(b)) - (obscurity(a) > obscurity(b));
+}
+
+static void add_ranges(struct kernel_symbols *symbols)
+{
+    g_array_sort(symbols->symbols, compare_symbols);
+    const struct kernel_symbol *items = (const struct kernel_symbol *)symbols->symbols->data;
+    for (size_t i = 0; i < symbols->symbols->len; i++) {
+        uint64_t room = (i + 1 < symbols->symbols->len ? items[i + 1].address : UINT64_MAX) - items[i].address;
+        if (items[i].name)
+            ranges_add(&symbols->functions, items[i].address, items[i].address + MIN(room, MAX_FUNCTION_BYTES), i);
+    }
+    ranges_sort(&symbols->functions);
 }
 
 struct kernel_symbols *kernel_symbols_load(const char *path, GError **error)
@@ -59,7 +74,7 @@ struct kernel_symbols *kernel_symbols_load(const char *path, GError **error)
         error_set_errno(error, "cannot read the kernel's symbols from %s", path);
         return NULL;
     }
-    struct kernel_symbols *symbols = g_new(struct kernel_symbols, 1);
+    struct kernel_symbols *symbols = g_new0(struct kernel_symbols, 1);
     symbols->symbols = g_array_new(false, false, sizeof(struct kernel_symbol));
     symbols->strings = g_string_chunk_new(1 << 16);
     g_autofree char *line = NULL;
@@ -73,7 +88,7 @@ struct kernel_symbols *kernel_symbols_load(const char *path, GError **error)
         kernel_symbols_destroy(symbols);
         return NULL;
     }
-    g_array_sort(symbols->symbols, compare_symbols);
+    add_ranges(symbols);
     return symbols;
 }
 
@@ -82,22 +97,16 @@ void kernel_symbols_destroy(struct kernel_symbols *symbols)
     if (!symbols)
         return;
     g_array_unref(symbols->symbols);
+    ranges_deinit(&symbols->functions);
     g_string_chunk_free(symbols->strings);
     g_free(symbols);
 }
 
 const char *kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address, const char **module)
 {
-    const struct kernel_symbol *items = (const struct kernel_symbol *)symbols->symbols->data;
-    size_t low = 0, high = symbols->symbols->len;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (items[middle].address <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    bool is_known = low && items[low - 1].name && address - items[low - 1].address < MAX_FUNCTION_BYTES;
-    *module = is_known ? items[low - 1].module : "[kernel]";
-    return is_known ? items[low - 1].name : NULL;
+    const struct range *range = ranges_find(&symbols->functions, address);
+    const struct kernel_symbol *symbol =
+        range ? &g_array_index(symbols->symbols, struct kernel_symbol, range->value) : NULL;
+    *module = symbol ? symbol->module : "[kernel]";
+    return symbol ? symbol->name : NULL;
 }
