@@ -80,6 +80,18 @@ static bool describe(struct engine *engine, const struct record *entry, struct e
     return true;
 }
 
+/* A function's first or last instruction may belong to one inlined into it, which has no part in this event. */
+static const struct stack *stack_from(const struct stack *stack, const struct site *site)
+{
+    for (const struct stack *node = stack; node; node = node->frame->inlined ? node->caller : NULL) {
+        size_t length = strlen(node->frame->function);
+        if (strncmp(site->function->name, node->frame->function, length) == 0 &&
+            strchr("(", site->function->name[length]))
+            return node;
+    }
+    return stack;
+}
+
 static void emit_entry(struct engine *engine, struct context *context, const struct probe *probe,
                        const struct record *record, const struct open_call *call, const struct stack *stack)
 {
@@ -162,7 +174,7 @@ static void handle_exit(struct engine *engine, struct context *context, const st
     const struct probe *probe = placement->probe;
     struct event event = records_event(engine, context, record, EVENT_RETURN);
     uint64_t returned_from = call && (site->flags & SITE_AFTER_RETURN) ? call->record.thread.registers[REGISTER_PC] : 0;
-    event.stack = stacks_of_record(engine, context, record, returned_from);
+    event.stack = stack_from(stacks_of_record(engine, context, record, returned_from), site);
     event.call = (struct call_event){.module = placement->module_name, .function = site->function->name};
     if (call) {
         abandon_inner_calls(engine, context, call, record->time_ns);
@@ -198,7 +210,8 @@ void calls_handle(struct engine *engine, struct context *context, const struct r
     const struct open_call *call = record->frame ? open_call(engine, context, record, &key) : NULL;
     placement->probe->breakpoint.hit_count++;
     if (!probe_defers_calls(placement->probe))
-        emit_entry(engine, context, placement->probe, record, call, stacks_of_record(engine, context, record, 0));
+        emit_entry(engine, context, placement->probe, record, call,
+                   stack_from(stacks_of_record(engine, context, record, 0), site));
 }
 
 static int newest_first(const void *a, const void *b)
