@@ -15,23 +15,13 @@ struct search {
 };
 
 /*
- * A word of the pattern that must stand in the DWARF as it is: the longest of the last part. What follows a bracket is
- * left out, because demanglers and compilers spell types and closures differently. Caller frees.
+ * The words of a pattern that must stand in the DWARF as they are. What follows a bracket is left out, because
+ * demanglers and compilers spell types and closures differently.
  */
-static char *surest_word(const char *pattern)
+static GStrv sure_words(const char *pattern)
 {
-    const char *best = "";
-    size_t best_length = 0;
-    for (const char *at = pattern; *at && !strchr("<([{ ", *at);) {
-        size_t length = strspn(at, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_");
-        bool starts_part = at > pattern && at[-1] == ':';
-        if (length > best_length || (length && starts_part)) {
-            best = at;
-            best_length = length;
-        }
-        at += MAX(length, 1);
-    }
-    return g_strndup(best, best_length);
+    g_autofree char *head = g_strndup(pattern, strcspn(pattern, "<([{ "));
+    return g_strsplit(g_strcanon(head, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_", ' '), " ", 0);
 }
 
 static const char *matching_name(struct search *search, Dwarf_Die *copy)
@@ -103,12 +93,14 @@ static bool visit(Dwarf_Die *path, size_t depth, void *user)
 GArray *source_inlined_copies(struct binary *binary, const char *pattern)
 {
     GArray *copies = g_array_new(false, false, sizeof(struct inlined_copy));
-    g_autofree char *word = surest_word(pattern);
-    if (!debug_info_may_mention(binary, word))
-        return copies;
+    g_auto(GStrv) words = sure_words(pattern);
+    const char *last_word = "";
+    for (char **word = words; *word; last_word = *word++)
+        if (!debug_info_may_mention(binary, *word))
+            return copies;
     g_autoptr(GHashTable) verdicts = g_hash_table_new(NULL, NULL);
     bool ends_in_word = !strpbrk(pattern, "*?<([{ ");
-    struct search search = {binary, pattern, ends_in_word ? word : "", verdicts, copies};
+    struct search search = {binary, pattern, ends_in_word ? last_word : "", verdicts, copies};
     Dwarf *dwarf = binary_dwarf(binary);
     Dwarf_Die root;
     for (Dwarf_CU *unit = NULL; dies_next_unit(dwarf, &unit, &root);)
