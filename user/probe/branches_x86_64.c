@@ -8,6 +8,7 @@ enum {
     NEAR_LENGTH = 5,   /* a jump's last opcode byte, and four of distance */
     LANE = sizeof(__m128i),
     CHUNK = 16 << 10,
+    MAX_SEGMENT_SIZE = 1 << 30,
 };
 
 /* Reads a span in overlapping chunks, so that `at[-1]` and a few bytes after each position can be looked at. */
@@ -34,7 +35,7 @@ static bool scan_next(struct scan *scan)
     size_t wanted = MIN(CHUNK, scan->rest.end - scan->rest.start);
     scan->bytes[0] = scan->bytes[scan->size];
     scan->address = scan->rest.start;
-    size_t got = binary_read(scan->binary, scan->address, scan->bytes + 1, wanted + NEAR_LENGTH);
+    size_t got = code_read(scan->binary, scan->address, scan->bytes + 1, wanted + NEAR_LENGTH);
     memset(scan->bytes + 1 + got, 0, LANE + NEAR_LENGTH);
     scan->size = MIN(got, wanted);
     scan->rest.start += scan->size;
@@ -124,10 +125,6 @@ static void mark_landings_from(struct binary *binary, struct span segment, GArra
 
 static GArray *landings_of(struct binary *binary)
 {
-    enum {
-        MAX_SEGMENTS = 16,
-        MAX_SEGMENT_SIZE = 1 << 30
-    };
     static const char key;
     GArray *all = binary_attachment(binary, &key);
     if (all)
@@ -136,10 +133,10 @@ static GArray *landings_of(struct binary *binary)
     g_array_set_clear_func(all, landings_clear);
     binary_attach(binary, &key, all, (GDestroyNotify)g_array_unref);
 
-    g_autoptr(GArray) segments = code_segments(binary);
+    const GArray *segments = code_segments(binary);
     for (unsigned i = 0; i < segments->len; i++) {
         struct span segment = g_array_index(segments, struct span, i);
-        if (i == MAX_SEGMENTS || segment.end - segment.start > MAX_SEGMENT_SIZE)
+        if (segment.end - segment.start > MAX_SEGMENT_SIZE)
             return g_array_set_size(all, 0);
         struct landings landings = {segment, g_malloc0((segment.end - segment.start) / 8 + 1)};
         g_array_append_val(all, landings);

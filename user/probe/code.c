@@ -3,11 +3,23 @@
 #include <dwarf.h>
 #include <gelf.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "symbols/relocations.h"
 #include "symbols/symbol_table.h"
 
 enum {
-    MAX_FUNCTION_SIZE = 16 << 20
+    MAX_FUNCTION_SIZE = 16 << 20,
+    MAX_SEGMENTS = 64,
+    WINDOW_SIZE = 8 << 10,
+    WINDOW_BEHIND = 512,
+};
+
+struct code {
+    GArray *segments;
+    GHashTable *patches; /* addresses; NULL unless the binary has text relocations */
+    struct span window;
+    uint8_t bytes[WINDOW_SIZE];
 };
 
 bool code_span_at(struct binary *binary, uint64_t address, struct span *span)
@@ -20,24 +32,98 @@ bool code_span_at(struct binary *binary, uint64_t address, struct span *span)
     return span_holds(*span, address) && span->end - span->start <= MAX_FUNCTION_SIZE;
 }
 
-GArray *code_segments(struct binary *binary)
+static void add_segments(struct binary *binary, GArray *segments)
 {
-    GArray *segments = g_array_new(false, false, sizeof(struct span));
     GElf_Phdr header;
-    for (int i = 0; gelf_getphdr(binary_elf(binary), i, &header); i++) {
+    for (int i = 0; segments->len < MAX_SEGMENTS && gelf_getphdr(binary_elf(binary), i, &header); i++) {
         struct span segment = {header.p_vaddr, header.p_vaddr + header.p_filesz};
         uint8_t last;
         if (header.p_type == PT_LOAD && (header.p_flags & PF_X) && segment.start < segment.end &&
             binary_read(binary, segment.end - 1, &last, 1))
             g_array_append_val(segments, segment);
     }
-    return segments;
+}
+
+static const struct span *segment_at(const struct code *code, uint64_t address)
+{
+    for (unsigned i = 0; i < code->segments->len; i++) {
+        if (span_holds(g_array_index(code->segments, struct span, i), address))
+            return &g_array_index(code->segments, struct span, i);
+    }
+    return NULL;
+}
+
+static bool note_patch(const struct relocation *relocation, void *user)
+{
+    struct code *code = user;
+    if (segment_at(code, relocation->address))
+        g_hash_table_add(code->patches, GSIZE_TO_POINTER(relocation->address));
+    return true;
+}
+
+static void code_destroy(void *pointer)
+{
+    struct code *code = pointer;
+    g_array_unref(code->segments);
+    g_clear_pointer(&code->patches, g_hash_table_unref);
+    g_free(code);
+}
+
+static struct code *code_of(struct binary *binary)
+{
+    static const char key;
+    struct code *code = binary_attachment(binary, &key);
+    if (code)
+        return code;
+    code = g_new0(struct code, 1);
+    code->segments = g_array_new(false, false, sizeof(struct span));
+    add_segments(binary, code->segments);
+    if (relocations_change_code(binary)) {
+        code->patches = g_hash_table_new(NULL, NULL);
+        relocations_walk(binary, note_patch, code);
+    }
+    binary_attach(binary, &key, code, code_destroy);
+    return code;
+}
+
+const GArray *code_segments(struct binary *binary)
+{
+    return code_of(binary)->segments;
+}
+
+size_t code_read(struct binary *binary, uint64_t address, uint8_t *buffer, size_t size)
+{
+    struct code *code = code_of(binary);
+    const struct span *segment = segment_at(code, address);
+    if (!segment)
+        return 0;
+    size = MIN(size, segment->end - address);
+    if (size > WINDOW_SIZE - WINDOW_BEHIND)
+        return binary_read(binary, address, buffer, size);
+    if (!span_holds(code->window, address) || size > code->window.end - address) {
+        code->window.start = address - MIN(WINDOW_BEHIND, address - segment->start);
+        code->window.end = code->window.start + binary_read(binary, code->window.start, code->bytes, WINDOW_SIZE);
+    }
+    if (!span_holds(code->window, address))
+        return 0;
+    size = MIN(size, code->window.end - address);
+    memcpy(buffer, code->bytes + (address - code->window.start), size);
+    return size;
 }
 
 bool code_decode(struct binary *binary, uint64_t address, struct instruction *out)
 {
     uint8_t bytes[INSTRUCTION_MAX_LENGTH];
-    return instruction_decode(bytes, binary_read(binary, address, bytes, sizeof(bytes)), address, out);
+    if (!instruction_decode(bytes, code_read(binary, address, bytes, sizeof(bytes)), address, out))
+        return false;
+    GHashTable *patches = code_of(binary)->patches;
+    for (unsigned i = 0; patches && i < out->length; i++) {
+        if (g_hash_table_contains(patches, GSIZE_TO_POINTER(address + i))) {
+            out->refusal = "an instruction that the loader changes";
+            out->is_emulated = false;
+        }
+    }
+    return true;
 }
 
 bool code_starts_instruction(struct binary *binary, struct span span, uint64_t address)
@@ -87,7 +173,7 @@ static const uint8_t *sweep_bytes(struct sweep *sweep, size_t *size)
     if (window_end - sweep->next < INSTRUCTION_MAX_LENGTH && window_end < sweep->end) {
         size_t wanted = MIN(sizeof(sweep->window), sweep->end - sweep->next);
         sweep->window_start = sweep->next;
-        sweep->window_size = binary_read(sweep->binary, sweep->next, sweep->window, wanted);
+        sweep->window_size = code_read(sweep->binary, sweep->next, sweep->window, wanted);
     }
     size_t offset = sweep->next - sweep->window_start;
     *size = sweep->window_size - offset;

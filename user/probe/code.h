@@ -16,9 +16,13 @@ static inline bool span_holds(struct span span, uint64_t address)
 /* The function or part around an address, by its symbol or else its unwind range. */
 bool code_span_at(struct binary *binary, uint64_t address, struct span *span);
 
-/* A new array of struct span: the executable segments. */
-GArray *code_segments(struct binary *binary);
+/* struct span: the executable segments. */
+const GArray *code_segments(struct binary *binary);
 
+/* Like binary_read(), but only from those segments, and quick for addresses near the last one. */
+size_t code_read(struct binary *binary, uint64_t address, uint8_t *buffer, size_t size);
+
+/* Also refuses an instruction that the loader changes, since the kernel would run the file's version. */
 bool code_decode(struct binary *binary, uint64_t address, struct instruction *out);
 
 /* Whether decoding from the start of the span arrives at the address. A uprobe anywhere else corrupts the code. */

@@ -92,13 +92,23 @@ static int compare_matches(const void *left, const void *right)
     return b->is_implementation - a->is_implementation;
 }
 
+/* Beside malloc, __libc_malloc says nothing new. */
+static bool adds_name(const char *const *names, const char *name)
+{
+    for (; *names; names++) {
+        if (name[0] == '_' ? g_str_has_suffix(name, *names) : strcmp(name, *names) == 0)
+            return false;
+    }
+    return true;
+}
+
 /* An implementation goes by its IFUNC's name if that matched, so that all of them count as one function. */
 static const char *join_labels(struct plan *plan, const struct match *matches, size_t count)
 {
     const char *names[MAX_LABEL_NAMES + 2] = {matches->label};
     size_t used = 1;
     for (size_t i = 1; i < count && matches[i].is_implementation == matches->is_implementation; i++) {
-        if (used <= MAX_LABEL_NAMES && !g_strv_contains(names, matches[i].label)) {
+        if (used <= MAX_LABEL_NAMES && adds_name(names, matches[i].label)) {
             names[used] = used < MAX_LABEL_NAMES ? matches[i].label : "...";
             used++;
         }

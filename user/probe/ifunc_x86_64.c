@@ -1,8 +1,8 @@
 #include "probe/ifunc.h"
 
-#include <gelf.h>
 #include <string.h>
 
+#include "symbols/relocations.h"
 #include "symbols/symbol_table.h"
 
 enum {
@@ -67,35 +67,21 @@ static void search_function(struct search *search, uint64_t entry, unsigned dept
     }
 }
 
-static bool relocated_value(Elf *elf, Elf_Scn *section, const GElf_Shdr *header, uint64_t slot, uint64_t *value)
+static bool take_if_same_address(const struct relocation *relocation, void *user)
 {
-    Elf_Data *relocations = elf_getdata(section, NULL);
-    GElf_Rela relocation;
-    GElf_Sym symbol;
-    for (int i = 0; gelf_getrela(relocations, i, &relocation); i++) {
-        if (relocation.r_offset != slot)
-            continue;
-        Elf_Data *symbols = elf_getdata(elf_getscn(elf, header->sh_link), NULL);
-        bool has_symbol = gelf_getsym(symbols, (int)GELF_R_SYM(relocation.r_info), &symbol);
-        *value = relocation.r_addend + (has_symbol ? symbol.st_value : 0);
-        return true;
-    }
-    return false;
+    struct relocation *wanted = user;
+    if (relocation->address == wanted->address)
+        wanted->value = relocation->value;
+    return relocation->address != wanted->address;
 }
 
 /* What a pointer in the data holds once it is relocated. */
 static uint64_t pointer_at(struct binary *binary, uint64_t slot)
 {
-    Elf *elf = binary_elf(binary);
-    GElf_Shdr header;
-    uint64_t value = 0;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-        if (gelf_getshdr(section, &header) && header.sh_type == SHT_RELA && (header.sh_flags & SHF_ALLOC) &&
-            relocated_value(elf, section, &header, slot, &value))
-            return value;
-    }
-    binary_read(binary, slot, &value, sizeof(value));
-    return value;
+    struct relocation wanted = {.address = slot};
+    binary_read(binary, slot, &wanted.value, sizeof(wanted.value));
+    relocations_walk(binary, take_if_same_address, &wanted);
+    return wanted.value;
 }
 
 /* A slot is a table if a symbol says that it is longer than one pointer. */

@@ -86,6 +86,7 @@ static bool advance(struct binary *binary, const struct placement_request *reque
     if (!can_skip(request, place, must) || !span_holds(request->function, next))
         return false;
     place->stack_change += place->instruction.stack_change;
+    place->has_skipped_work |= !place->instruction.is_nop;
     if (finds_variable(binary, &place->instruction))
         place->sure_registers |= place->instruction.written_registers;
     else
@@ -109,7 +110,7 @@ const char *placement_find(struct binary *binary, const struct placement_request
 {
     struct placement place = {0};
     if (!code_decode(binary, request->origin, &place.instruction))
-        return "no valid instruction";
+        return "bytes that are not code";
     const char *refusal = place.instruction.refusal;
     for (unsigned skipped = 0; place.instruction.refusal; skipped++) {
         if (skipped == MAX_SKIPPED || !advance(binary, request, &place, true))

@@ -20,12 +20,13 @@ struct placement_request {
     struct program_inputs inputs;
     bool is_entry;            /* so nothing below the stack pointer is in use */
     bool keeps_stack_pointer; /* a uretprobe finds the return address by it */
-    bool keeps_vectors;       /* a stopped thread shows them */
+    bool keeps_vectors;       /* a stopped thread may show arguments that are in them */
 };
 
 struct placement {
     struct instruction instruction;
     int32_t stack_change;    /* since the origin */
+    bool has_skipped_work;   /* more than nops */
     uint32_t sure_registers; /* a bit for each that now points at a variable of the binary or the thread */
 };
 

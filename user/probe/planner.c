@@ -160,15 +160,15 @@ static bool find_place(struct planner *planner, const struct draft *draft, struc
     *place = (struct placement){.instruction.address = request.origin};
     if (planner->options.hardware)
         return true;
-    uint64_t offset;
     request.inputs = inputs_of(planner, draft);
-    request.keeps_vectors = planner->options.stops;
-    const char *refusal = binary_address_to_offset(planner->plan->binary, request.origin, &offset)
-                              ? placement_find(planner->plan->binary, &request, place)
-                              : "not in the file";
+    request.keeps_vectors = planner->options.stops && draft->variables.count && draft->variables.items->type;
+    const char *refusal = placement_find(planner->plan->binary, &request, place);
     if (refusal)
         plan_refuse(planner->plan, draft->name, request.origin,
                     "it starts with %s, where a uprobe is not safe, and the probe cannot move past that", refusal);
+    else if (planner->options.stops && place->has_skipped_work)
+        plan_notice(planner->plan, "%s may stop a few instructions in, so setting an argument there can come too late",
+                    draft->name);
     return !refusal;
 }
 

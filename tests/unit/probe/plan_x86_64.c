@@ -11,8 +11,16 @@ static void build_edges(void)
 {
     g_autofree char *path = NULL;
     close(g_file_open_tmp("libedges-XXXXXX.so", &path, NULL));
-    char *argv[] = {"gcc", "-shared", "-nostdlib", "-Wl,-soname,libedges.so.1", "tests/fixtures/probes/edges_x86_64.S",
-                    "-o",  path,      NULL};
+    char *argv[] = {"gcc",
+                    "-shared",
+                    "-nostdlib",
+                    "-DWITH_TEXT_RELOCATION",
+                    "-Wl,-z,notext",
+                    "-Wl,-soname,libedges.so.1",
+                    "tests/fixtures/probes/edges_x86_64.S",
+                    "-o",
+                    path,
+                    NULL};
     int status = -1;
     g_spawn_sync(NULL, argv, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, NULL, &status, NULL);
     edges = binary_open(open(path, O_RDONLY | O_CLOEXEC), path, -1, NULL);
@@ -82,6 +90,7 @@ Test(plan, a_stop_moves_only_past_a_landing_pad)
     expect_sites("after_landing_pad", stopping, "entry+4");
     expect_sites("after_sub", stopping, "entry+0");
     expect_sites("starts_with_long_nop", stopping, "entry+9");
+    expect_sites("starts_with_vex", stopping, "entry+5");
     expect_sites("starts_with_lock", stopping, "refused");
 }
 
@@ -90,6 +99,8 @@ Test(plan, passes_or_refuses_what_the_gate_refuses)
     const struct plan_options unmoved = {.no_placement = true};
     expect_sites("starts_with_lock", unmoved, "entry+8");
     expect_sites("starts_with_vex", unmoved, "entry+5");
+    expect_sites("starts_with_patch", unmoved, "entry+10");
+    expect_sites("lies_in_data", counting, "refused");
     expect_sites("starts_with_exchange", counting, "entry+2");
     expect_sites("starts_with_exchange", showing, "refused");
     expect_sites("starts_with_syscall", counting, "refused");

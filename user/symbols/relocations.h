@@ -1,0 +1,15 @@
+/* What the dynamic loader writes into a binary. */
+#pragma once
+
+#include "symbols/binary.h"
+
+struct relocation {
+    uint64_t address;
+    uint64_t value; /* if it is the address of something in the same binary */
+};
+
+/* Stops when `visit` returns false. */
+void relocations_walk(struct binary *binary, bool (*visit)(const struct relocation *relocation, void *user),
+                      void *user);
+
+bool relocations_change_code(struct binary *binary);
