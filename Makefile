@@ -4,6 +4,8 @@
 # make lint            formatting, static analysis, the include order, and warnings under gcc and clang
 # make fuzz            each fuzzer for FUZZ_SECONDS; fuzz-NAME runs one, as unit-NAME runs one folder of unit tests
 # make test-vm         a core set of the system tests, on Debian's 6.1 and 6.12 kernels under QEMU
+# make demo            trace a program, stop it, and draw a flame graph of JIT code
+# make bench           snag beside bpftrace, perf and gdb; BENCH_FLAGS='--help' tells how to choose rows
 # make install         under PREFIX (/usr/local) and DESTDIR; make uninstall takes it away again
 # make deb             a Debian package, in build/
 
@@ -32,7 +34,7 @@ BPF_SOURCES := $(wildcard bpf/*.bpf.c)
 GENERATED_HEADERS := $(BPF_SOURCES:bpf/%.bpf.c=$(GENERATED)/%.skel.h)
 GENERATED_SOURCES :=
 
-.PHONY: all clean
+.PHONY: all clean demo
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(BUILD)/snag
@@ -49,6 +51,7 @@ endif
 # made, and then finds the new programs and libraries.
 PACKAGES_FOR_test := test
 PACKAGES_FOR_test-vm := test vm
+PACKAGES_FOR_bench := test
 PACKAGES_FOR_demo := demo
 PACKAGES_FOR_lint := lint
 PACKAGES_FOR_deb := deb
@@ -94,6 +97,9 @@ $(eval $(call variant,$(BUILD)/sanitized,$$(CC),$$(SANITIZE)))
 $(addsuffix /obj/user/output/flame_graph.o,$(BUILD) $(BUILD)/sanitized): user/output/flame_graph.js
 
 include user/packaging/rules.mk tests/rules.mk
+
+demo: $(BUILD)/snag
+	docs/demo/run $(abspath $<) $(abspath $(BUILD))/demo
 
 clean:
 	rm -rf $(BUILD)

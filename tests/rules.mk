@@ -54,4 +54,4 @@ fuzz-%: $(BUILD)/fuzz/bin/%
 		> $<.log 2>&1 || { grep -v '^#[0-9]' $<.log | tail -n 100; exit 1; }
 	@sed -n 's/^Done/fuzz $*:/p' $<.log
 
-include tests/lint/rules.mk tests/vm/rules.mk
+include tests/bench/rules.mk tests/lint/rules.mk tests/vm/rules.mk

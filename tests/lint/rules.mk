@@ -6,7 +6,7 @@ PYTHON_FILES = $(shell find $(TREE) -name '*.py')
 SHELL_FILES = $(shell grep -rlIE '^.!/bin/(ba)?sh$$' --exclude='*.*[^h]' $(TREE))
 # Fixtures are left out: they are odd on purpose, and each test picks their flags.
 CHECKED_SOURCES := $(sort $(SOURCES) user/cli/main.c $(UNIT_SUPPORT) \
-	$(wildcard registry/publish/*.c tests/unit/*/*.c tests/fuzz/*.c))
+	$(wildcard registry/publish/*.c tests/unit/*/*.c tests/fuzz/*.c tests/bench/*.c docs/demo/*.c))
 
 format:
 	@clang-format -i $(C_FILES)

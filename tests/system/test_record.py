@@ -64,8 +64,10 @@ def test_stripped_functions_are_told_apart(burn):
     run("strip", "-o", "bare", burn)
     snag("record", "--", "./bare", "deep", 200)
     frames = max(stacks_of(), key=lambda stack: stack[1])[0]
-    addresses = {name: int(address, 16) for address, _, name in
-                 (line.split() for line in run("nm", "--defined-only", burn).stdout.splitlines())}
+    addresses = {
+        name: int(address, 16)
+        for address, _, name in (line.split() for line in run("nm", "--defined-only", burn).stdout.splitlines())
+    }
     assert frames[-2:] == [f"bare+{addresses['descend']:#x}", f"bare+{addresses['spin']:#x}"]
 
 
@@ -86,7 +88,9 @@ def test_samples_at_entry(puppet_program):
 
 def test_a_sample_in_json(burn):
     snag("record", "--", burn, "flat", 100)
-    sample = next(e for e in events(snag("report", "--format", "json").stdout, "sample") if e["stack"][0]["function"] == "spin")
+    sample = next(
+        e for e in events(snag("report", "--format", "json").stdout, "sample") if e["stack"][0]["function"] == "spin"
+    )
     assert (sample["comm"], sample["weight"], sample["stack"][0]["module"]) == ("burn", 1, "burn")
     assert sample["pid"] == sample["tid"] and sample["cgroup"].startswith("/")
 

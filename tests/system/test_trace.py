@@ -108,8 +108,9 @@ def test_a_glob(puppet_program):
 def test_a_library_is_probed_before_its_constructor(puppet_program, plugin, module, environment):
     probe = module.format(plugin) + "plugin_work"
     orders = f"open {plugin}\n" * 2
-    result = snag("trace", "--json", "--stack", probe, "--", puppet_program, input=orders,
-                  env={**os.environ, **environment})
+    result = snag(
+        "trace", "--json", "--stack", probe, "--", puppet_program, input=orders, env={**os.environ, **environment}
+    )
     calls = events(result.stdout, "call")
     assert len(calls) == 22 and "late" not in result.stderr
     assert "plugin_start" in functions(calls[0]) and all("main" in functions(call) for call in calls)

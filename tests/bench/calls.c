@@ -1,0 +1,49 @@
+/* calls FUNCTION COUNT: after a line of input, calls the function and prints the nanoseconds that a call took. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+typedef long function(long number, int other);
+function with_push, with_endbr64, with_sub, with_test, typed;
+
+#define FUNCTION(name, body) \
+    __asm__(".globl " #name "; .type " #name ", @function; " #name ":" body ".size " #name ", . - " #name)
+
+/* None is a leaf, so that returns are probed the safe way unless --fast-returns is given. */
+FUNCTION(leaf, "mov %rdi, %rax; ret\n");
+FUNCTION(with_push, "push %rbx; call leaf; pop %rbx; ret\n");
+FUNCTION(with_endbr64, "endbr64; push %rbx; call leaf; pop %rbx; ret\n");
+FUNCTION(with_sub, "sub $8, %rsp; call leaf; add $8, %rsp; ret\n");
+FUNCTION(with_test, "test %esi, %esi; js 1f; push %rbx; call leaf; pop %rbx; 1: ret\n");
+
+__attribute__((noinline)) long typed(long number, int other)
+{
+    return with_push(number, other) + other;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        function *call;
+    } functions[] = {{"with_push", with_push},
+                     {"with_endbr64", with_endbr64},
+                     {"with_sub", with_sub},
+                     {"with_test", with_test},
+                     {"typed", typed}};
+    function *call = NULL;
+    for (size_t i = 0; argc == 3 && i < sizeof(functions) / sizeof(*functions); i++)
+        call = strcmp(argv[1], functions[i].name) ? call : functions[i].call;
+    if (!call)
+        return EXIT_FAILURE;
+    long count = atol(argv[2]);
+    struct timespec start, end;
+    getchar();
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    for (long i = 0; i < count; i++)
+        call(i, 7);
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    printf("%f\n", ((end.tv_sec - start.tv_sec) * 1e9 + (end.tv_nsec - start.tv_nsec)) / count);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,231 @@
+"""What a probe costs the target, and what a whole run costs. Every count is checked."""
+
+import json
+import os
+import re
+import signal
+import time
+
+from harness import SNAG, Process, counts, events, run, snag
+
+CALLS = 300_000
+LIBRARIES = {
+    "libc": "/usr/lib/x86_64-linux-gnu/libc.so.6",
+    "bash": "/bin/bash",
+    "python3": "/usr/bin/python3",
+    "postgres": "/usr/lib/postgresql/15/bin/postgres",
+    "libstdc++": "/usr/lib/x86_64-linux-gnu/libstdc++.so.6",
+}
+
+
+def under(command, ready, function, calls, check, ends_by_itself=True):
+    """Microseconds a call while a tracer is attached. `command` and `check` take the pid and the output."""
+    target = Process("./calls", function, calls)
+    with open("tracer.out", "w") as output:
+        tracer = Process(*command(target.pid), stdout=output)
+    try:
+        deadline = time.monotonic() + 60
+        while not ready(tracer):
+            assert time.monotonic() < deadline and tracer.popen.poll() is None, tracer.finish(None)
+            time.sleep(0.01)
+        nanoseconds = float(target.finish().stdout)
+        tracer.finish(None, None if ends_by_itself else signal.SIGINT)
+        with open("tracer.out") as output:
+            assert check(output), f"a wrong result from {command('PID')}"
+        return nanoseconds / 1000
+    finally:
+        tracer.kill()
+        target.kill()
+
+
+def says_attached(tracer):
+    return tracer.wait_for_error_text("attached")
+
+
+def wrote(text):
+    return lambda _: text in open("tracer.out").read()
+
+
+def with_snag(function, calls, check, *arguments):
+    return lambda: under(lambda pid: [SNAG, *arguments, "-p", pid], says_attached, function, calls, check)
+
+
+def snag_count(function):
+    def check(output):
+        return counts(output.read()) == {function: CALLS}
+
+    return with_snag(function, CALLS, check, "trace", "--count", "--json", f"calls:{function}")
+
+
+def with_bpftrace(function, calls, script, expected):
+    """It prints `ready` from a timer, which starts only once the probes are attached."""
+    script = (
+        script.replace("F", f"./calls:{function}") + ' interval:ms:300 { if (!@r) { printf("ready\\n"); } @r = 1; }'
+    )
+
+    def command(pid):
+        return ["bpftrace", "-B", "line", "-p", pid, "-e", script]
+
+    return lambda: under(command, wrote("ready"), function, calls, lambda output: expected in output.read())
+
+
+def with_gdb(function, calls, commands, expected):
+    def command(pid):
+        words = [*commands[:1], "echo ready\\n", *commands[1:], "info breakpoints"]
+        return ["gdb", "-nx", "-batch", "-p", pid, *(part for word in words for part in ("-ex", word))]
+
+    return lambda: under(command, wrote("ready"), function, calls, lambda output: expected(output.read()))
+
+
+def counting(table):
+    offset = re.search(r"(\w+) T with_push", run("nm", "calls").stdout)[1]
+    starts = ["with_endbr64", "with_sub", "with_test"]
+    results = table.take_turns(
+        snag=snag_count("with_push"),
+        empty=lambda: under(
+            lambda pid: ["./empty_probe", "calls", f"0x{offset}", pid],
+            says_attached,
+            "with_push",
+            CALLS,
+            lambda _: True,
+            ends_by_itself=False,
+        ),
+        bpftrace=with_bpftrace("with_push", CALLS, "uprobe:F { @n = count(); }", f"@n: {CALLS}"),
+        stepped=with_bpftrace("with_endbr64", 30000, "uprobe:F { @n = count(); }", "@n: 30000"),
+        **{start: snag_count(start) for start in starts},
+    )
+    table.compare("count, `push`", "µs", results["snag"], "empty BPF program", results["empty"], 1.15)
+    table.compare("count, `push`", "µs", results["snag"], "bpftrace", results["bpftrace"], 1)
+    for start in starts:
+        table.compare(f"count, `{start[5:]}`", "µs", results[start], "snag on `push`", results["snag"], 1.3)
+    table.compare("count, `endbr64`", "µs", results["with_endbr64"], "bpftrace", results["stepped"], 0.1)
+
+
+def cheapness(table):
+    for name, path in LIBRARIES.items():
+        exported = [line for line in events(snag("list", "--json", path).stdout, "function") if line["exported"]]
+        share = sum(bool(line["cheap"]) for line in exported) / len(exported)
+        table.line(
+            f"exported functions of {name} that are cheap to count",
+            f"{share:.0%} of {len(exported)}",
+            "",
+            "",
+            "≥ 75%",
+            "met" if share >= 0.75 else "missed",
+        )
+
+
+def arguments(table):
+    calls = 5_000_000
+
+    def none_lost(output):
+        return sum("typed(number=" in line for line in output) == calls
+
+    results = table.take_turns(
+        text=with_snag("typed", calls, none_lost, "trace", "calls:typed"), count=snag_count("typed")
+    )
+    table.compare(
+        "two typed arguments as text, 5,000,000 calls, none lost",
+        "µs",
+        results["text"],
+        "snag counting",
+        results["count"],
+        1.5,
+    )
+
+
+def histograms(table):
+    def timed(calls, *options):
+        def check(output):
+            return events(output.read(), "histogram")[0]["count"] == calls
+
+        return with_snag("with_push", calls, check, "trace", "--hist", "--json", *options, "calls:with_push")
+
+    script = (
+        "uprobe:F { @s[tid] = nsecs; } "
+        "uretprobe:F /@s[tid]/ { @h = hist(nsecs - @s[tid]); @n = count(); delete(@s[tid]); }"
+    )
+    results = table.take_turns(
+        fast=timed(CALLS, "--fast-returns"),
+        bpftrace=with_bpftrace("with_push", CALLS, script, f"@n: {CALLS}"),
+        safe=timed(30000),
+        step=with_snag(
+            "with_sub",
+            30000,
+            lambda output: counts(output.read()) == {"with_sub": 30000},
+            "trace",
+            "--count",
+            "--json",
+            "--no-placement",
+            "calls:with_sub",
+        ),
+    )
+    table.compare("histogram, `--fast-returns`", "µs", results["fast"], "bpftrace", results["bpftrace"], 1)
+    table.compare("histogram, safe returns", "µs", results["safe"], "one single-stepped probe", results["step"], 1.5)
+
+
+def breakpoints(table):
+    stops = 1000
+    batch = ["debug", "--batch", "--json"]
+    results = table.take_turns(
+        false=with_snag(
+            "typed",
+            CALLS,
+            lambda output: not events(output.read(), "stop"),
+            *batch,
+            "-b",
+            "typed if number < 0",
+            "-x",
+            "continue",
+        ),
+        gdb_false=with_gdb(
+            "typed", 3000, ["break typed if number < 0", "continue"], lambda text: "exited normally" in text
+        ),
+        stop=with_snag(
+            "typed",
+            stops,
+            lambda output: len(events(output.read(), "stop")) == stops,
+            *batch,
+            "-b",
+            "typed",
+            *["-x", "continue"] * (stops + 1),
+        ),
+        gdb_stop=with_gdb(
+            "typed", stops, ["break typed", *["continue"] * (stops + 1)], lambda text: f"hit {stops} times" in text
+        ),
+    )
+    table.compare("false condition on a breakpoint", "µs", results["false"], "gdb", results["gdb_false"], 0.01)
+    table.compare("stop, show and resume", "µs", results["stop"], "gdb", results["gdb_stop"], 1)
+
+
+def whole_run(command, check):
+    """Seconds, and peak megabytes."""
+    start = time.monotonic()
+    result = run("/usr/bin/time", "-f", "%M", "-o", "peak", *command)
+    elapsed = time.monotonic() - start
+    assert check(result.stdout), result
+    return elapsed, int(open("peak").read()) / 1024
+
+
+def whole_runs(table):
+    with open("many.c", "w") as source:
+        source.writelines(f"void f_{i}(void) {{}}\n" for i in range(5000))
+        source.write("int main(void) {" + "".join(f"f_{i}();" for i in range(5000)) + "}\n")
+    run("gcc", "many.c", "-o", "many")
+
+    def snag_on(probe, calls):
+        return lambda: whole_run(
+            [SNAG, "trace", "--count", "--json", probe, "--", "./many"],
+            lambda text: json.loads(text.splitlines()[-1])["events"] == calls,
+        )
+
+    peer = ["bpftrace", "-e", "uprobe:./many:f_1 { @n = count(); }", "-c", os.path.abspath("many")]
+    results = table.take_turns(
+        one=snag_on("many:f_1", 1),
+        all=snag_on("many:f_*", 5000),
+        bpftrace=lambda: whole_run(peer, lambda text: "@n: 1" in text),
+    )
+    times, memory = ({name: [run[part] for run in runs] for name, runs in results.items()} for part in (0, 1))
+    table.compare("whole run, one probe", "s", times["one"], "bpftrace", times["bpftrace"], 1)
+    table.compare("its peak memory", "MB", memory["one"], "bpftrace", memory["bpftrace"], 1 / 3)
+    table.compare("whole run, 5,000 functions", "s", times["all"], "snag with one", times["one"], 3)

@@ -1,0 +1,12 @@
+.PHONY: bench
+
+$(BUILD)/bench/empty_probe: $(BUILD)/obj/tests/bench/empty_probe.o $(BUILD)/libsnag.a
+	@mkdir -p $(@D)
+	@$(CC) $^ $(LIBS) -o $@
+
+$(BUILD)/bench/calls: tests/bench/calls.c
+	@mkdir -p $(@D)
+	$(CC) -O2 -g -fcf-protection=none $< -o $@
+
+bench: $(BUILD)/snag $(BUILD)/bench/empty_probe $(BUILD)/bench/calls
+	SNAG=$(abspath $<) PYTHONPATH=tests/system $(PYTHON) -B tests/bench/run.py $(abspath $(BUILD))/bench $(BENCH_FLAGS)

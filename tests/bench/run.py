@@ -1,0 +1,39 @@
+"""Runs snag and its peers in turn on the same work, and prints medians, spreads and ratios."""
+
+import argparse
+import os
+import sys
+
+import machine_rows
+import probe_rows
+import profile_rows
+from table import Table
+
+USUAL = [
+    probe_rows.counting,
+    probe_rows.cheapness,
+    probe_rows.arguments,
+    probe_rows.histograms,
+    probe_rows.breakpoints,
+    probe_rows.whole_runs,
+    profile_rows.sampling,
+    profile_rows.scaling,
+    machine_rows.machine,
+]
+ROWS = {rows.__name__: rows for rows in [*USUAL, machine_rows.soak]}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("folder", help="holds the programs that make has built, and takes scratch files")
+parser.add_argument(
+    "rows", nargs="*", help=f"any of {', '.join(ROWS)}; by default all but soak, which takes ten minutes"
+)
+parser.add_argument("--rounds", type=int, default=5)
+options = parser.parse_intermixed_args()
+if not set(options.rows) <= set(ROWS):
+    parser.error(f"the rows are {', '.join(ROWS)}")
+
+os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path[:2]))
+os.chdir(options.folder)
+table = Table(options.rounds)
+for rows in [ROWS[name] for name in options.rows] or USUAL:
+    rows(table)
