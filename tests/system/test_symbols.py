@@ -220,6 +220,15 @@ def test_stacks_have_files_lines_and_inlined_frames(build, compiler):
     assert {frame["file"] for frame in stack[:5]} == {str(SOURCES / "shapes.c")}
 
 
+def test_a_function_that_begins_with_an_inlined_one_is_itself_the_innermost_frame(shapes):
+    assert functions(first_stack("hidden", shapes))[:2] == ["hidden", "main"]
+    assert functions(first_stack("outer_inline", shapes))[:2] == ["outer_inline", "hidden"]
+    for name in ("hidden", "outer_inline"):
+        output = snag("debug", "--batch", "--json", "-b", name, "-x", "continue", "--", shapes).stdout
+        [stop] = events(output, "stop")
+        assert (stop["function"], functions(stop)[0], stop["args"]) == (name, name, {"value": 0})
+
+
 @pytest.mark.parametrize("flags", [("-O0",), ("-O2",)], ids=["O0", "O2"])
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_a_line_counts_once_each_time_it_runs(build, compiler, flags):

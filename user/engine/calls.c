@@ -80,18 +80,6 @@ static bool describe(struct engine *engine, const struct record *entry, struct e
     return true;
 }
 
-/* A function's first or last instruction may belong to one inlined into it, which has no part in this event. */
-static const struct stack *stack_from(const struct stack *stack, const struct site *site)
-{
-    for (const struct stack *node = stack; node; node = node->frame->inlined ? node->caller : NULL) {
-        size_t length = strlen(node->frame->function);
-        if (strncmp(site->function->name, node->frame->function, length) == 0 &&
-            strchr("(", site->function->name[length]))
-            return node;
-    }
-    return stack;
-}
-
 static void emit_entry(struct engine *engine, struct context *context, const struct probe *probe,
                        const struct record *record, const struct open_call *call, const struct stack *stack)
 {
@@ -174,7 +162,7 @@ static void handle_exit(struct engine *engine, struct context *context, const st
     const struct probe *probe = placement->probe;
     struct event event = records_event(engine, context, record, EVENT_RETURN);
     uint64_t returned_from = call && (site->flags & SITE_AFTER_RETURN) ? call->record.thread.registers[REGISTER_PC] : 0;
-    event.stack = stack_from(stacks_of_record(engine, context, record, returned_from), site);
+    event.stack = stack_from_function(stacks_of_record(engine, context, record, returned_from), site->function->name);
     event.call = (struct call_event){.module = placement->module_name, .function = site->function->name};
     if (call) {
         abandon_inner_calls(engine, context, call, record->time_ns);
@@ -211,7 +199,7 @@ void calls_handle(struct engine *engine, struct context *context, const struct r
     placement->probe->breakpoint.hit_count++;
     if (!probe_defers_calls(placement->probe))
         emit_entry(engine, context, placement->probe, record, call,
-                   stack_from(stacks_of_record(engine, context, record, 0), site));
+                   stack_from_function(stacks_of_record(engine, context, record, 0), site->function->name));
 }
 
 static int newest_first(const void *a, const void *b)

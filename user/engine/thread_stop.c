@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "engine/placement.h"
 #include "proc/process_memory.h"
 
 enum {
@@ -105,6 +106,9 @@ struct thread_stop *thread_stop_create(struct engine *engine, const struct invoc
     stop->engine = engine;
     stop->context = invocation->context;
     stop->tid = invocation->tid;
+    struct placement *placement;
+    const struct site *site = hit ? site_table_find(engine->sites, hit->site, &placement) : NULL;
+    stop->probed_function = site ? g_intern_string(site->function->name) : "";
     if (!tracer_read_registers(engine_tracer(engine), stop->tid, &stop->actual, error))
         return NULL;
     show_actual(stop);

@@ -31,6 +31,7 @@ struct thread_stop {
     pid_t tid;
     struct thread_registers actual;
     struct registers shown;
+    const char *probed_function; /* whose probe stopped it; else empty */
     bool is_ahead;
     struct instruction instruction; /* that it is ahead by */
     struct {

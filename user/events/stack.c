@@ -160,3 +160,13 @@ const struct stack *stack_table_truncated(struct stack_table *table)
     static const struct frame frame = {.kind = FRAME_TRUNCATED, .function = "[truncated]", .module = &nowhere};
     return stack_table_push(table, NULL, stack_table_frame(table, &frame));
 }
+
+const struct stack *stack_from_function(const struct stack *stack, const char *function)
+{
+    for (const struct stack *node = stack; node; node = node->frame->inlined ? node->caller : NULL) {
+        size_t length = strlen(node->frame->function);
+        if (strncmp(function, node->frame->function, length) == 0 && (!function[length] || function[length] == '('))
+            return node;
+    }
+    return stack;
+}

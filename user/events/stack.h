@@ -58,3 +58,9 @@ const struct stack *stack_table_push(struct stack_table *table, const struct sta
 
 /* The stack of one FRAME_TRUNCATED, on which an incomplete one is built. */
 const struct stack *stack_table_truncated(struct stack_table *table);
+
+/*
+ * A function's first or last instruction may belong to one inlined into it, which has no part in a call or a return.
+ * This drops such frames. `function` may end in parameters; if it is not at the innermost address, nothing is dropped.
+ */
+const struct stack *stack_from_function(const struct stack *stack, const char *function);

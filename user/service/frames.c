@@ -27,7 +27,8 @@ static const struct stack *named_stack(struct thread_stop *stop)
 struct rpc_invocation frames_describe_thread(struct debugged_thread *thread, struct arena *arena)
 {
     struct rpc_invocation described = describe_invocation(thread->invocation);
-    const struct stack *stack = thread->stop ? named_stack(thread->stop) : NULL;
+    const struct stack *stack =
+        thread->stop ? stack_from_function(named_stack(thread->stop), thread->stop->probed_function) : NULL;
     for (const struct stack *node = stack; node; node = node->caller)
         described.frames_count++;
     struct rpc_frame *frames = arena_new(arena, struct rpc_frame, described.frames_count);
@@ -39,8 +40,9 @@ struct rpc_invocation frames_describe_thread(struct debugged_thread *thread, str
 
 bool frames_locate(struct thread_stop *stop, uint32_t index, size_t *frame, unsigned *inline_depth, GError **error)
 {
-    *frame = *inline_depth = 0;
-    const struct stack *node = named_stack(stop);
+    const struct stack *whole = named_stack(stop), *node = stack_from_function(whole, stop->probed_function);
+    *frame = 0;
+    *inline_depth = node ? whole->depth - node->depth : 0;
     for (uint32_t i = 0; node && i < index; i++, node = node->caller) {
         *frame += !node->frame->inlined;
         *inline_depth = node->frame->inlined ? *inline_depth + 1 : 0;
