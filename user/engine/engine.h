@@ -120,6 +120,9 @@ bool engine_check_resolved(struct engine *engine, GError **error);
 /* The figures since the sink was set. Valid until the next call. */
 const struct summary_event *engine_summary(struct engine *engine);
 
+/* How often, since the engine was made, a thread that should have stopped ran on. */
+uint64_t engine_missed_stops(const struct engine *engine);
+
 /* Unwinds a thread of a context as it is now. Each frame's `owner` is its struct module. */
 enum unwind_end engine_unwind(struct engine *engine, struct context *context, const struct registers *registers,
                               const struct memory *stack, struct unwind_frame *frames, struct registers *all_registers,

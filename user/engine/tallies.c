@@ -70,6 +70,11 @@ uint64_t tallies_lost(const struct engine *engine)
     return __atomic_load_n(&engine->shared->counters[COUNTER_RING_FULL], __ATOMIC_RELAXED);
 }
 
+uint64_t engine_missed_stops(const struct engine *engine)
+{
+    return engine->shared ? __atomic_load_n(&engine->shared->counters[COUNTER_HOLDS_MISSED], __ATOMIC_RELAXED) : 0;
+}
+
 const struct summary_event *engine_summary(struct engine *engine)
 {
     struct tallies *tallies = engine->tallies;

@@ -72,7 +72,7 @@ static gboolean check_end(void *user)
         tell_end(service, failure);
         return G_SOURCE_CONTINUE;
     }
-    struct rpc_targets_ended event = {0};
+    struct rpc_targets_ended event = {.missed_stops = engine_missed_stops(service->engine)};
     event.launched = engine_launch_status(service->engine, false, &event.exit_status);
     service_broadcast(service, RPC_EVENT_TARGETS_ENDED, &event);
     tell_end(service, NULL);
@@ -216,6 +216,7 @@ static bool handle_get_status(struct call *call, GError **error G_GNUC_UNUSED)
         .session_count = call->service->sessions.sessions->len,
         .waiting = call->service->is_waiting,
         .profiling = call->service->profile != NULL,
+        .missed_stops = engine_missed_stops(call->service->engine),
     };
     return true;
 }
