@@ -22,7 +22,7 @@ const struct command dap_command = {
     .arguments = "",
     .summary = "the debug service for editors, on stdin and stdout",
     .details = "An editor starts this, and speaks the Debug Adapter Protocol to it.\n\n"
-               "  launch   program, args, cwd, env, user, stopOnEntry, follow\n"
-               "  attach   pid, follow; or the socket of snag serve\n",
+               "  launch   program, args, cwd, env, user, stopOnEntry, follow, sourceMap\n"
+               "  attach   pid, or the socket of snag serve; follow, sourceMap\n",
     .run = run,
 };

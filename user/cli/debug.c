@@ -6,6 +6,7 @@
 #include "cli/debug_show.h"
 #include "cli/endings.h"
 #include "cli/target.h"
+#include "output/output.h"
 
 extern const struct command debug_command;
 
@@ -57,12 +58,34 @@ struct outcome {
     bool awaits_command; /* a script has left a launched command running */
 };
 
+static bool ask_status(struct debugger *debugger, GError **error)
+{
+    auto_arena arena = {0};
+    const struct rpc_reply *reply =
+        client_call(debugger->client, (struct rpc_call){.kind = RPC_CALL_GET_STATUS}, &arena, error);
+    if (reply)
+        debugger->missed_stops = reply->get_status_reply->missed_stops;
+    return reply;
+}
+
+static void summarise(struct debugger *debugger, struct engine *engine, uint64_t missed_before)
+{
+    /* A service that has gone gave its count with the targets' end. */
+    ask_status(debugger, NULL);
+    debugger_catch_up(debugger);
+    debugger_warn_of_pending(debugger);
+    struct summary_event summary = engine ? *engine_summary(engine) : (struct summary_event){0};
+    summary.events = debugger->stop_count;
+    summary.lost = debugger->missed_stops - missed_before;
+    show_summary(debugger, summary.lost);
+    if (output_file_flush(debugger->out, NULL))
+        output_log_summary(&summary, "stops", NULL);
+}
+
 static bool converse(struct debugger *debugger, const struct debug_options *options, struct outcome *outcome,
                      GError **error)
 {
     auto_arena arena = {0};
-    if (!client_run(debugger->client, (struct rpc_call){.kind = RPC_CALL_GET_STATUS}, error))
-        return false;
     for (unsigned i = 0; options->probes && i < options->probes->len; i++) {
         if (!debug_break(debugger, options->probes->pdata[i], &arena, error))
             return false;
@@ -103,11 +126,11 @@ static bool debug(const struct debug_options *options, struct output_file *out, 
     debugger_init(&debugger, client, out, options->json);
     endings_init(&endings, options->target.duration_ns, options->batch ? &debugger.leaving : &debugger.interrupted,
                  &debugger.leaving);
-    bool succeeded = converse(&debugger, options, outcome, error);
-    if (succeeded) {
-        debugger_warn_of_pending(&debugger);
-        show_summary(&debugger, engine ? engine_summary(engine)->lost : 0);
-    }
+    bool succeeded = ask_status(&debugger, error);
+    uint64_t missed_before = debugger.missed_stops;
+    succeeded = succeeded && converse(&debugger, options, outcome, error);
+    if (succeeded)
+        summarise(&debugger, engine, missed_before);
     if (engine && endings.timed_out)
         engine_end_launched(engine, SIGTERM);
     endings_deinit(&endings);
@@ -143,10 +166,11 @@ static int run(int argc, char **argv, GError **error)
     if (!debug(&options, out, engine, &outcome, error) || (engine && !engine_finish(engine, error)) ||
         !output_file_flush(out, error))
         return EXIT_FAILURE;
-    int status;
-    if (engine && outcome.awaits_command && engine_launch_status(engine, true, &status))
-        return outcome.status ?: status;
-    return outcome.status;
+    int status = EXIT_SUCCESS;
+    /* A thread that was being seized just then is let go from the main context, so blocking would hang both. */
+    while (options.target.command && outcome.awaits_command && !engine_launch_status(engine, false, &status))
+        g_main_context_iteration(NULL, TRUE);
+    return outcome.status ?: status;
 }
 
 const struct command debug_command = {

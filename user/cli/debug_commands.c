@@ -32,7 +32,7 @@ static const struct word info_words[] = {
 
 static const struct word profile_words[] = {
     {"start", NULL, "[HZ]", "begin to sample stacks", .run = debug_profile_start},
-    {"stop", NULL, "[FILE]", "write the samples as a capture (snag.data)", .run = debug_profile_stop},
+    {"stop", NULL, "[FILE]", "write the samples: snag.data, or x.svg, x.folded...", .run = debug_profile_stop},
     {0},
 };
 

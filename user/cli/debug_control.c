@@ -132,6 +132,9 @@ bool debug_continue(struct debugger *debugger, const char *argument G_GNUC_UNUSE
         show_note(debugger, "The target has ended already");
         return true;
     }
+    /* First, because a service behind a socket may be gone soon after the target runs. */
+    if (!make_ready(debugger, error))
+        return false;
     g_autoptr(GArray) ids = held_threads(debugger);
     g_hash_table_remove_all(debugger->held);
     for (unsigned i = 0; i < ids->len; i++) {
@@ -140,20 +143,19 @@ bool debug_continue(struct debugger *debugger, const char *argument G_GNUC_UNUSE
         if (!debugger_has_hit(debugger, id))
             client_resume(debugger->client, id, NULL);
     }
-    return make_ready(debugger, error) && debugger_wait(debugger, has_hit, error) &&
+    return debugger_wait(debugger, has_hit, error) &&
            (debugger_show_hit(debugger, 0) || answer_interrupt(debugger, arena, error));
 }
 
-static bool forget_running(struct debugger *debugger, struct arena *arena, GError **error)
+static void forget_running(struct debugger *debugger, struct arena *arena)
 {
     const struct rpc_reply *reply =
-        client_call(debugger->client, (struct rpc_call){.kind = RPC_CALL_LIST_INVOCATIONS}, arena, error);
+        client_call(debugger->client, (struct rpc_call){.kind = RPC_CALL_LIST_INVOCATIONS}, arena, NULL);
     for (size_t i = 0; reply && i < reply->list_invocations_reply->invocations_count; i++) {
         const struct rpc_invocation *thread = &reply->list_invocations_reply->invocations[i];
         if (!thread->suspension_depth)
             g_hash_table_remove(debugger->held, GSIZE_TO_POINTER(thread->invocation_id));
     }
-    return reply;
 }
 
 bool debug_resume(struct debugger *debugger, const char *argument, struct arena *arena, GError **error)
@@ -161,12 +163,13 @@ bool debug_resume(struct debugger *debugger, const char *argument, struct arena 
     while (debugger_show_hit(debugger, 0))
         continue;
     g_autoptr(GArray) ids = *argument ? parse_threads(debugger, argument, arena, error) : held_threads(debugger);
-    if (!ids)
+    if (!ids || !make_ready(debugger, error))
         return false;
     struct rpc_resume_invocations resume = {(uint64_t *)ids->data, ids->len, false};
     if (ids->len && !client_run(debugger->client, (struct rpc_call){RPC_CALL_RESUME_INVOCATIONS, {&resume}}, error))
         return false;
-    return forget_running(debugger, arena, error) && make_ready(debugger, error);
+    forget_running(debugger, arena);
+    return true;
 }
 
 /* Clears `*goes_on` unless the step went as it was asked to. */

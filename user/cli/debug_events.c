@@ -89,6 +89,7 @@ static void take_in(struct debugger *debugger, const struct rpc_packet *packet, 
     } else if (event->kind == RPC_EVENT_TARGETS_ENDED) {
         debugger->has_ended = true;
         debugger->exit_status = event->targets_ended->exit_status;
+        debugger->missed_stops = event->targets_ended->missed_stops;
         show_end(debugger, event->targets_ended);
     } else if (event->kind == RPC_EVENT_SERVICE_SHUTDOWN && !debugger->has_ended) {
         debugger->leaving = true;

@@ -2,7 +2,10 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "capture/reader.h"
 #include "cli/debug_show.h"
+#include "cli/target.h"
+#include "output/output.h"
 
 #define DEFAULT_CAPTURE "snag.data"
 
@@ -120,16 +123,20 @@ bool debug_profile_start(struct debugger *debugger, const char *argument, struct
 bool debug_profile_stop(struct debugger *debugger, const char *argument, struct arena *arena, GError **error)
 {
     const char *path = *argument ? argument : DEFAULT_CAPTURE;
+    struct output_options options = {.format = output_format_of_path(path, FORMAT_CAPTURE), .path = path};
     /* The file comes first, so that a wrong path does not cost the profile. */
-    auto_ptr(output_file) file = output_file_open(path, OUTPUT_BINARY | OUTPUT_PRIVATE | OUTPUT_KEEP_OLD, error);
+    auto_ptr(event_sink) sink = output_open(&options, error);
     const struct rpc_reply *reply =
-        file ? client_call(debugger->client, (struct rpc_call){.kind = RPC_CALL_STOP_PROFILING}, arena, error) : NULL;
+        sink ? client_call(debugger->client, (struct rpc_call){.kind = RPC_CALL_STOP_PROFILING}, arena, error) : NULL;
     if (!reply)
         return false;
     const struct rpc_stop_profiling_reply *profile = reply->stop_profiling_reply;
-    g_string_append_len(file->buffer, (const char *)profile->capture, profile->capture_count);
-    if (!output_file_flush(file, error))
-        return false;
-    show_profile(debugger, path, profile->sample_count);
-    return true;
+    FILE *capture = fmemopen((void *)profile->capture, profile->capture_count, "rb");
+    if (!capture)
+        return fail_errno(error, "cannot read the profile");
+    bool is_written = capture_replay(capture, "the profile", sink, &(enum capture_state){0}, error);
+    fclose(capture);
+    if (is_written)
+        show_profile(debugger, path, profile->sample_count);
+    return is_written;
 }

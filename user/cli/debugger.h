@@ -20,6 +20,7 @@ struct debugger {
     pid_t tid;           /* the selected thread, or 0 */
     uint32_t frame;      /* and its selected frame */
     uint64_t stop_count;
+    uint64_t missed_stops; /* the service's count, as last heard */
 
     uint64_t awaited;                 /* the id of the suspend request, or of the step, that is under way */
     uint64_t stepping;                /* the invocation that takes that step */

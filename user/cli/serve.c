@@ -72,6 +72,9 @@ static int run(int argc, char **argv, GError **error)
     endings_init(&endings, target.duration_ns, &server.is_over, &server.is_over);
     bool served = serve(&server, engine, path, wait, error) && engine_finish(engine, error);
     endings_deinit(&endings);
+    const struct summary_event *summary = engine_summary(engine);
+    for (size_t i = 0; i < summary->trouble_count; i++)
+        log_warning("%s: %" G_GUINT64_FORMAT, summary->troubles[i].what, summary->troubles[i].count);
     if (endings.timed_out)
         engine_end_launched(engine, SIGTERM);
     int status;

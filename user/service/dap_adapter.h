@@ -25,6 +25,7 @@ struct adapter {
     struct service *service;
     bool launched;
     struct relay relays[2];
+    json_t *source_map; /* a folder in the debug information -> the same in the editor; or NULL */
     uint64_t entry_breakpoint;
     bool is_configured, leaving;
 
@@ -66,6 +67,9 @@ int dap_number(const json_t *object, const char *key);
 /* dap_target.c */
 
 dap_handler dap_launch, dap_attach;
+
+/* A source's path as the editor knows it, or the other way round. Caller frees. */
+char *dap_map_path(const struct adapter *adapter, const char *path, bool to_editor);
 
 /* Sends on what the launched command has written so far. */
 void dap_drain_output(struct adapter *adapter);

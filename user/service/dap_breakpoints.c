@@ -111,7 +111,8 @@ bool dap_set_breakpoints(struct adapter *adapter, struct dap_request *request, G
     const char *path = dap_string(json_object_get(request->arguments, "source"), "path");
     if (!path)
         return fail(error, STATUS_INVALID_ARGUMENT, "the source has no path");
-    replace_set(adapter, path, request);
+    g_autofree char *built_path = dap_map_path(adapter, path, false);
+    replace_set(adapter, built_path, request);
     return true;
 }
 

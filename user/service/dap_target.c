@@ -93,6 +93,7 @@ void dap_close_target(struct adapter *adapter)
     g_autoptr(GList) stopped = g_hash_table_get_keys(adapter->stopped);
     for (GList *link = stopped; link; link = link->next)
         dap_mark_running(adapter, GPOINTER_TO_SIZE(link->data));
+    g_clear_pointer(&adapter->source_map, json_decref);
     adapter->is_configured = false;
 }
 
@@ -202,10 +203,30 @@ static bool attach(struct adapter *adapter, struct dap_request *request, GError 
     return adapter->client && client_run(adapter->client, (struct rpc_call){.kind = RPC_CALL_GET_STATUS}, error);
 }
 
+char *dap_map_path(const struct adapter *adapter, const char *path, bool to_editor)
+{
+    const char *best = NULL;
+    size_t best_length = 0;
+    for (void *at = json_object_iter(adapter->source_map); at; at = json_object_iter_next(adapter->source_map, at)) {
+        const char *built = json_object_iter_key(at), *local = json_string_value(json_object_iter_value(at)) ?: built;
+        const char *folder = to_editor ? built : local;
+        size_t length = strlen(folder) - g_str_has_suffix(folder, "/");
+        if (length >= best_length && !strncmp(path, folder, length) && path[length] == '/') {
+            best = to_editor ? local : built;
+            best_length = length;
+        }
+    }
+    return best ? g_build_filename(best, path + best_length, NULL) : g_strdup(path);
+}
+
 static bool open_target(struct adapter *adapter, dap_handler *way, struct dap_request *request, GError **error)
 {
     if (adapter->client)
         return fail(error, STATUS_FAILED_PRECONDITION, "there is a target already; start another adapter");
+    json_t *source_map = json_object_get(request->arguments, "sourceMap");
+    if (source_map && !json_is_object(source_map))
+        return fail(error, STATUS_INVALID_ARGUMENT, "\"sourceMap\" must be an object: {\"/built/here\": \"/is/here\"}");
+    adapter->source_map = json_incref(source_map);
     if (way(adapter, request, error))
         return true;
     dap_close_target(adapter);

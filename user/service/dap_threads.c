@@ -102,7 +102,7 @@ static void tell_of_stop(struct adapter *adapter, const struct rpc_invocation *t
 
 static void tell_of_failure(struct adapter *adapter, const struct rpc_status *status)
 {
-    if (!status || status->code == RPC_CODE_CANCELLED)
+    if (!status || status->code == RPC_CODE_CANCELLED || status->code == RPC_CODE_ABORTED)
         return;
     g_autofree char *line = g_strdup_printf("snag: %s\n", status->message ?: "failed");
     dap_send_event(adapter, "output", json_pack("{s:s, s:o}", "category", "important", "output", dap_text(line)));

@@ -78,6 +78,14 @@ static const struct handle *find_handle(struct adapter *adapter, const struct da
     return NULL;
 }
 
+/* An editor cannot open a relative path, as a distribution's libraries have, and is told not to jump there. */
+static json_t *describe_source(const struct adapter *adapter, const char *file)
+{
+    g_autofree char *name = g_path_get_basename(file), *path = dap_map_path(adapter, file, true);
+    return json_pack("{s:o, s:o, s:s*}", "name", dap_text(name), "path", dap_text(path), "presentationHint",
+                     g_path_is_absolute(path) ? NULL : "deemphasize");
+}
+
 static json_t *describe_frame(struct adapter *adapter, const struct rpc_frame *frame, int id)
 {
     g_autofree char *address = g_strdup_printf("0x%" PRIx64, frame->address);
@@ -87,9 +95,7 @@ static json_t *describe_frame(struct adapter *adapter, const struct rpc_frame *f
                                (json_int_t)(has_source ? frame->line - 1 + adapter->first_line : 0), "column",
                                has_source ? adapter->first_column : 0);
     if (has_source) {
-        g_autofree char *name = g_path_get_basename(frame->file);
-        json_object_set_new(result, "source",
-                            json_pack("{s:o, s:o}", "name", dap_text(name), "path", dap_text(frame->file)));
+        json_object_set_new(result, "source", describe_source(adapter, frame->file));
     } else {
         json_object_set_new(result, "presentationHint", json_string("subtle"));
     }
