@@ -145,11 +145,13 @@ def read_object(node: Node) -> Object:
     )
 
 
+def read_enumerator(node: Node) -> Enumerator:
+    member = read_type(node.child("union_type", "Type"))
+    return Enumerator(node.text("name"), node.number("value", numbers.Int64Flags), member)
+
+
 def read_enum(node: Node) -> Enum:
-    values = [
-        Enumerator(one.text("name"), one.number("value", numbers.Int64Flags), read_type(one.child("union_type", "Type")))
-        for one in node.children("values", "EnumVal")
-    ]
+    values = [read_enumerator(one) for one in node.children("values", "EnumVal")]
     return Enum(node.text("name"), declaration_file(node), values, node.flag("is_union"))
 
 

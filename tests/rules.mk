@@ -17,10 +17,22 @@ $(BUILD)/unit/%: $$(addprefix $(BUILD)/sanitized/obj/,$$(addsuffix .o,$$(basenam
 	@mkdir -p $(@D)
 	@$(CC) $(SANITIZE) $^ $(LIBS) -lcriterion -o $@
 
+# The FlatBuffers runtime is tested on a schema of its own, which has every kind of field.
+vpath %.fbs tests/unit/schemas
+$(BUILD)/unit/schemas: $(BUILD)/sanitized/obj/$(GENERATED)/sample.fbs.o
+$(foreach build,$(BUILD) $(BUILD)/sanitized,$(build)/obj/tests/unit/schemas/flat.o) \
+	$(foreach check,tidy clang,$(check)/tests/unit/schemas/flat.c): $(GENERATED)/sample.fbs.h
+
 # Criterion has passed a test by the time its leaks are found, so the report is looked for.
 unit-%: $(BUILD)/unit/%
 	@$(SANITIZER_ENVIRONMENT) timeout 900 $< $(UNIT_FLAGS) > $<.log 2>&1; status=$$?; \
 		sed 's/^/$*: /' $<.log; [ $$status = 0 ] && ! grep -q 'ERROR: LeakSanitizer' $<.log
+
+# Microsoft's client for debug adapters. The test that needs it asks for it.
+$(BUILD)/dap/node_modules/.installed: tests/dap/package.json
+	@mkdir -p $(BUILD)/dap && cp $< $(BUILD)/dap
+	npm install --prefix $(BUILD)/dap --ignore-scripts --no-audit --no-fund --no-package-lock
+	@touch $@
 
 SYSTEM_TESTS ?= tests/system
 PYTEST = $(PYTHON) -B -m pytest $(SYSTEM_TESTS) $(PYTEST_FLAGS)

@@ -5,6 +5,8 @@ import pytest
 from harness import FIXTURES, SNAG, Process, run, snag
 from puppets import Puppet
 
+pytest_plugins = ["orders"]
+
 
 @pytest.fixture(scope="session")
 def bpf():

@@ -1,0 +1,93 @@
+"""snag dap, driven by Microsoft's test client (tests/dap/scenarios.js), and its framing by hand."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from harness import ROOT, SNAG, TIMEOUT, run, snag, wait_until
+from orders import SOURCE, line_of
+from service_client import serve
+
+
+@pytest.fixture(scope="session")
+def node_modules():
+    run("make", "-C", ROOT, "build/dap/node_modules/.installed")
+    return ROOT / "build" / "dap" / "node_modules"
+
+
+@pytest.fixture
+def scenario(start, program, node_modules, monkeypatch):
+    monkeypatch.setenv("NODE_PATH", str(node_modules))
+
+    def run_scenario(name, **facts):
+        facts.update(snag=SNAG, program=program, source=SOURCE, afterLoop=line_of("after the loop"), timeout=TIMEOUT)
+        return start("node", ROOT / "tests" / "dap" / "scenarios.js", name, json.dumps(facts, default=str)).finish()
+
+    return run_scenario
+
+
+@pytest.mark.parametrize("through_socket", [False, True])
+def test_attach_stop_stack_variables_step_disconnect(scenario, start, shop, through_socket):
+    if through_socket:
+        serve(start, "-p", shop.pid)
+    scenario("attach", pid=shop.pid, attach={"socket": "snag.sock"} if through_socket else {"pid": shop.pid})
+    shop.send("order 3")
+    assert shop.finish().stdout == "total 11\ntotal 110\ntotal 33\n"
+
+
+def test_launch_steps_output_and_exit(scenario):
+    scenario("launch")
+
+
+def test_stop_on_entry_pause_and_disconnect_ends_a_launched_command(scenario):
+    status = Path(f"/proc/{int(scenario('entry').stdout)}/status")
+
+    def has_ended():
+        try:
+            return "zombie" in status.read_text()
+        except OSError:
+            return True
+
+    wait_until(has_ended, "the command to end")
+
+
+def test_sets_of_breakpoints(scenario, shop, plugin):
+    scenario("breakpoints", pid=shop.pid, plugin=plugin)
+    assert shop.finish().stdout == "total 11\ntotal 22\ntotal 33\nloaded\ngave 29\n"
+
+
+def test_refusals_leave_the_adapter_usable(scenario, shop):
+    scenario("refusals", pid=shop.pid)
+
+
+@pytest.mark.parametrize("index", range(3))
+def test_the_configurations_in_the_manual(scenario, start, shop, program, index):
+    page = (ROOT / "docs" / "debugging.md").read_text()
+    manifest, launch = (json.loads(block) for block in re.findall(r"```json\n(.*?)```", page, re.S))
+    configuration = launch["configurations"][index]
+    assert configuration["type"] == manifest["contributes"]["debuggers"][0]["type"]
+    if "socket" in configuration:
+        serve(start, "-p", shop.pid)
+    own = {"program": program, "args": ["order 1"], "cwd": ".", "user": "root", "pid": shop.pid, "socket": "snag.sock"}
+    configuration.update((key, own[key]) for key in own if key in configuration)
+    scenario("configuration", pid=shop.pid, configuration=configuration)
+
+
+def frame(body, header="Content-Length: {}\r\n\r\n"):
+    return header.format(len(body)) + body
+
+
+def test_framing():
+    request = json.dumps({"seq": 4, "type": "request", "command": "initialize"})
+    headers = ["Content-Length: {}\r\n\r\n", "\r\ncontent-length:{}\nContent-Type: text/json\n\n"]
+    result = snag("dap", input=frame("{broken") + "".join(frame(request, header) for header in headers))
+    responses = [json.loads(body) for body in re.split(r"Content-Length: \d+\n\n", result.stdout)[1:]]
+    assert [(one["seq"], one["request_seq"], one["success"]) for one in responses] == [(1, 4, True), (2, 4, True)]
+    assert "not a JSON object" in result.stderr
+
+
+@pytest.mark.parametrize("text", ["hello\n", "Content-Length: 99999999\r\n\r\n", "A: b\r\n\r\n", "A" * 5000])
+def test_broken_framing_ends_the_adapter(text):
+    result = snag("dap", input=text, status=1)
+    assert result.stdout == "" and len(result.stderr.splitlines()) == 1
