@@ -78,8 +78,7 @@ static __always_inline bool send(struct notice_record *record)
     return true;
 }
 
-SEC("uprobe.s")
-int notify(void *context)
+static __always_inline int notice(void *context)
 {
     struct notice_record record = {.time_ns = bpf_ktime_get_ns(), .notifier = bpf_get_attach_cookie(context)};
     const __u64 *descriptor = bpf_map_lookup_elem(&descriptors, &record.notifier);
@@ -92,4 +91,17 @@ int notify(void *context)
     if (!read_either(record.entry, sizeof(record.entry), GDB_ENTRY_BYTES, record.entry_address) || !send(&record))
         __sync_fetch_and_add(&lost_notices, 1);
     return 0;
+}
+
+/* A program is loaded for perf events or for uprobe_multi links, never for both. */
+SEC("uprobe.s")
+int notify(void *context)
+{
+    return notice(context);
+}
+
+SEC("uprobe.s")
+int notify_multi(void *context)
+{
+    return notice(context);
 }

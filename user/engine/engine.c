@@ -55,13 +55,9 @@ void engine_emit(struct engine *engine, const struct event *event)
 static void advance(struct engine *engine, uint64_t time_ns)
 {
     for (struct change *change; (change = sideband_take(engine->sideband, time_ns)); g_free(change)) {
-        if (engine->jit)
-            jit_watch_advance(engine->jit, change->time_ns);
         engine->applied_ns = change->time_ns;
         processes_apply(engine, change);
     }
-    if (engine->jit)
-        jit_watch_advance(engine->jit, time_ns);
 }
 
 /* Returns false if an older record may still be behind one that is being written. */
@@ -86,7 +82,7 @@ static void drain(struct engine *engine, uint64_t patience_ns)
     engine->must_rescan |= sideband_read(engine->sideband, &lost);
     tally_trouble(engine, "process changes lost, and made up for from /proc", lost);
     if (engine->jit)
-        jit_watch_poll(engine->jit, now_ns);
+        jit_watch_poll(engine->jit);
     bool is_complete;
     while (!(is_complete = handle_records(engine, now_ns)) && clock_now_ns() - now_ns < patience_ns)
         sched_yield();
@@ -138,7 +134,8 @@ static gboolean on_tick(void *user)
         keep_up(engine, now_ns);
     }
     GError *error = NULL;
-    if (engine->sink && engine->sink->flush && !engine->sink->flush(engine->sink, engine->drained_ns, &error)) {
+    uint64_t complete_ns = MIN(engine->drained_ns, engine->jit ? jit_watch_oldest_sample(engine->jit) : UINT64_MAX);
+    if (engine->sink && engine->sink->flush && !engine->sink->flush(engine->sink, complete_ns, &error)) {
         engine->sink = NULL;
         engine_fail(engine, error);
     }
@@ -275,11 +272,12 @@ struct engine *engine_create(const struct engine_options *options, GError **erro
         .jobs = jobs_create(),
         .wake_up_fd = -1,
     };
-    if (!check_file_limit(error) || !proc_check_mount(error) || (options->features && !load(engine, error)) ||
+    bool needs_bpf = options->features & ~ENGINE_JIT_ONCE;
+    if (!check_file_limit(error) || !proc_check_mount(error) || (needs_bpf && !load(engine, error)) ||
         !start_tracer(engine, error))
         return NULL;
-    if ((options->features & ENGINE_JIT) && !(engine->jit = jit_watch_create(engine, error)))
-        return NULL;
+    if (options->features & (ENGINE_JIT | ENGINE_JIT_ONCE))
+        engine->jit = jit_watch_create(engine);
     return g_steal_pointer(&engine);
 }
 
@@ -343,6 +341,8 @@ struct tracer *engine_tracer(struct engine *engine)
 
 void engine_set_sink(struct engine *engine, struct event_sink *sink)
 {
+    if (engine->jit)
+        jit_watch_release_samples(engine->jit);
     if (sink && engine->started)
         tallies_reset(engine);
     engine->sink = sink;
@@ -375,6 +375,8 @@ bool engine_finish(struct engine *engine, GError **error)
     uint64_t end_ns = clock_now_ns();
     stop_observing(engine);
     engine_catch_up(engine);
+    if (engine->jit)
+        jit_watch_finish(engine->jit);
     sleepers_report(engine, end_ns);
     g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
     for (size_t i = 0; i < contexts->len; i++)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "events/event.h"
+#include "jit/space.h"
 #include "probe/plan.h"
 #include "registry/breakpoint.h"
 #include "registry/registry.h"
@@ -19,7 +20,8 @@ enum engine_features {
     ENGINE_PROBES = 1 << 1, /* any probe */
     ENGINE_TIMER = 1 << 2,
     ENGINE_OFF_CPU = 1 << 3,
-    ENGINE_JIT = 1 << 4, /* read the targets' JIT sources */
+    ENGINE_JIT = 1 << 4,      /* read the targets' JIT sources */
+    ENGINE_JIT_ONCE = 1 << 5, /* read them only as a target is added, which needs no BPF */
 };
 
 struct engine_options {
@@ -98,6 +100,9 @@ void engine_remove_probe(struct engine *engine, struct breakpoint *breakpoint);
 
 /* Where events go; borrowed, and may be NULL. The caller writes EVENT_START and EVENT_SUMMARY. */
 void engine_set_sink(struct engine *engine, struct event_sink *sink);
+
+/* Reports the JIT objects that are present, and from then on each change. There is one observer; NULL removes it. */
+void engine_observe_jit(struct engine *engine, jit_observer *observer, void *user);
 
 bool engine_start_timer(struct engine *engine, unsigned hertz, GError **error);
 void engine_stop_timer(struct engine *engine);

@@ -85,7 +85,9 @@ void gate_missed(struct engine *engine, const struct record *record, const GErro
         return;
     struct process *process = context->state;
     launch_note_gate(engine, context->pid);
-    log_warning("libraries that %d is opening are attached late: %s", context->pid, why->message);
+    bool had_jit_holds = engine->jit && jit_watch_give_up_holds(engine->jit, context);
+    log_warning("libraries that %d is opening%s are attached late: %s", context->pid,
+                had_jit_holds ? ", and its JIT functions," : "", why->message);
     /* Without ptrace, each later hold would only stall the thread. The loader stays noted, so no new gate is made. */
     if (why->code == STATUS_PERMISSION_DENIED || why->code == STATUS_FAILED_PRECONDITION) {
         g_clear_pointer(&process->gate, uprobes_detach);

@@ -90,7 +90,7 @@ struct module *mappings_add(struct engine *engine, struct context *context, cons
     if (is_new && module->kind == MODULE_FILE && module->backing)
         probes_module_mapped(engine, context, module, time_ns);
     if (is_new && engine->jit)
-        jit_watch_mapped(engine->jit, context, module, mapping, time_ns);
+        jit_watch_mapped(engine->jit, context, module, mapping);
     return module;
 }
 

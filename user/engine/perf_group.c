@@ -131,6 +131,9 @@ bool perf_group_add_process(struct perf_group *group, pid_t pid, GError **error)
             return true;
         }
     }
+    if (group->setup.never_every_cpu)
+        return fail(error, STATUS_RESOURCE_EXHAUSTED, "process %d has more than %d threads, or keeps starting new ones",
+                    pid, MAX_EVENTS_FOR_A_PROCESS);
     return perf_group_add_all(group, error);
 }
 

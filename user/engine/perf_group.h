@@ -17,6 +17,7 @@ struct perf_group_setup {
     bool follow;      /* forked children inherit the events too */
     int program_fd;   /* or -1 */
     const int *rings; /* or NULL. For each CPU, the event whose ring takes the records; -1 if it is offline. */
+    bool never_every_cpu; /* the event would disturb other processes */
 };
 
 struct perf_group *perf_group_create(const struct perf_group_setup *setup);

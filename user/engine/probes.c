@@ -319,6 +319,8 @@ static void visit_uprobes(struct engine *engine, struct context *context, GFunc 
     }
     if (process->gate)
         visit(process->gate, engine);
+    if (engine->jit)
+        jit_watch_visit_uprobes(engine->jit, context, visit);
 }
 
 static void follow_threads(void *uprobes, void *engine)

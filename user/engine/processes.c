@@ -44,6 +44,8 @@ static struct process *end_context(struct engine *engine, struct context *contex
 {
     struct process *process = context->state;
     calls_end_context(engine, context, has_ended);
+    if (engine->jit)
+        jit_watch_end_context(engine->jit, context);
     probes_end_context(engine, context);
     registry_remove_context(engine->registry, context);
     g_ptr_array_set_size(process->mapped, 0);
@@ -161,7 +163,7 @@ static void fork_process(struct engine *engine, struct context *parent, const st
     registry_inherit(engine->registry, child, parent);
     probes_begin_process(engine, child);
     if (engine->jit)
-        jit_watch_forked(engine->jit, child, parent, change->time_ns);
+        jit_watch_forked(engine->jit, child, parent);
 }
 
 static void exec_process(struct engine *engine, struct context *before, const struct change *change)

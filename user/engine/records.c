@@ -2,6 +2,7 @@
 
 #include "base/cursor.h"
 #include "engine/calls.h"
+#include "engine/jit_watch.h"
 #include "engine/jobs.h"
 #include "engine/processes.h"
 #include "engine/sleepers.h"
@@ -53,7 +54,10 @@ void records_handle(struct engine *engine, const struct record *record)
         struct event event = records_event(engine, context, record, EVENT_SAMPLE);
         event.weight = 1;
         event.stack = stacks_of_record(engine, context, record, 0);
-        engine_emit(engine, &event);
+        if (engine->jit)
+            jit_watch_emit_sample(engine->jit, context, &event);
+        else
+            engine_emit(engine, &event);
     } else if (record->kind == RECORD_SWITCH_OUT || record->kind == RECORD_SWITCH_IN) {
         sleepers_handle(engine, context, record);
     } else {

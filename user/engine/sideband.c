@@ -68,7 +68,7 @@ struct sideband *sideband_create(bool follow, GSourceFunc wake, void *user, GErr
                                   .wake = wake,
                                   .user = user};
     memset(sideband->ring_fds, -1, perf_cpu_count() * sizeof(int));
-    struct perf_group_setup setup = {"process changes", silent_event, follow, -1, sideband->ring_fds};
+    struct perf_group_setup setup = {"process changes", silent_event, follow, -1, sideband->ring_fds, false};
     setup.attributes.task = setup.attributes.comm = setup.attributes.comm_exec = true;
     setup.attributes.mmap = setup.attributes.mmap2 = true;
     sideband->sources = perf_group_create(&setup);

@@ -280,6 +280,11 @@ const struct stack *stacks_of_record(struct engine *engine, struct context *cont
     return push_kernel_frames(engine->stacks, stack, record, kernel_pcs);
 }
 
+const struct stack *stacks_push(struct engine *engine, const struct stack *caller, const struct frame *frame)
+{
+    return stack_table_push(engine->stacks->table, caller, frame);
+}
+
 const struct stack *stacks_carry_over(struct engine *engine, const struct stack *stack)
 {
     if (!stack)
@@ -297,6 +302,8 @@ void stacks_bound_memory(struct engine *engine)
     struct stack_table *old = stacks->table;
     if (stack_table_size(old) < MAX_TABLE_BYTES)
         return;
+    if (engine->jit)
+        jit_watch_release_samples(engine->jit);
     engine_emit(engine, &(struct event){.kind = EVENT_FORGET_STACKS});
     g_hash_table_remove_all(stacks->places);
     stacks->table = stack_table_create();

@@ -13,6 +13,8 @@ const struct stack *stacks_of_record(struct engine *engine, struct context *cont
 /* Starts the table afresh when it has grown large, so that a long run's memory stays flat. */
 void stacks_bound_memory(struct engine *engine);
 
+const struct stack *stacks_push(struct engine *engine, const struct stack *caller, const struct frame *frame);
+
 /* The same stack in the present table. */
 const struct stack *stacks_carry_over(struct engine *engine, const struct stack *stack);
 

@@ -55,6 +55,13 @@ void uprobes_wait_until_detached(void)
         g_thread_pool_free(g_steal_pointer(&closers), FALSE, TRUE);
 }
 
+static int program_of(const struct uprobes *uprobes, bool for_multi, GError **error)
+{
+    const struct uprobes_request *request = &uprobes->request;
+    return request->own_program ? request->own_program[for_multi]
+                                : programs_fd(uprobes->programs, request->program, for_multi, error);
+}
+
 static bool refuse_attach(const struct uprobes *uprobes, GError **error)
 {
     const char *path = binary_path(uprobes->request.binary);
@@ -121,7 +128,7 @@ static bool attach_perf_events(struct uprobes *uprobes, const pid_t *tids, size_
         return fail(error, STATUS_RESOURCE_EXHAUSTED,
                     "%zu sites in %s, but without uprobe_multi the limit is %d; narrow the probe", request->count,
                     binary_path(request->binary), MAX_PERF_UPROBES);
-    int program_fd = programs_fd(uprobes->programs, request->program, false, error);
+    int program_fd = program_of(uprobes, false, error);
     if (program_fd < 0)
         return false;
     for (size_t turn = 0; turn < request->count; turn++) {
@@ -175,7 +182,7 @@ static bool attach(struct uprobes *uprobes, GError **error)
     if (!programs_have_multi(uprobes->programs))
         return attach_perf_events(uprobes, &uprobes->request.pid, 1, 0, error);
     uprobes->is_multi = true;
-    int program_fd = programs_fd(uprobes->programs, uprobes->request.program, true, error);
+    int program_fd = program_of(uprobes, true, error);
     return program_fd >= 0 && keep(uprobes, link_multi(uprobes, program_fd, false), error);
 }
 
@@ -217,7 +224,7 @@ void uprobes_free_children(struct uprobes *uprobes)
 {
     if (!uprobes->is_multi || !uprobes->request.pid || main_thread_has_exited(uprobes->request.pid))
         return;
-    int twin = link_multi(uprobes, programs_fd(uprobes->programs, uprobes->request.program, true, NULL), true);
+    int twin = link_multi(uprobes, program_of(uprobes, true, NULL), true);
     if (twin >= 0)
         close_later(twin);
 }

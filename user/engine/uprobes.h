@@ -20,7 +20,8 @@ struct uprobes_request {
     size_t count;
     enum program_id program;
     bool at_return;
-    pid_t pid; /* 0: every process that maps the file */
+    pid_t pid;              /* 0: every process that maps the file */
+    const int *own_program; /* in place of `program`: descriptors built for perf events, then for uprobe_multi */
 };
 
 /* Fails with STATUS_NOT_FOUND if the process is gone. */

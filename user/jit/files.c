@@ -26,12 +26,12 @@ int jit_file_open(int root_fd, const char *path, uid_t owner, GError **error)
     return fd;
 }
 
-bool jit_dump_path_matches(const char *path)
+pid_t jit_dump_pid_of_path(const char *path)
 {
     const char *slash = strrchr(path, '/');
     if (!slash || !g_str_has_prefix(slash, "/jit-"))
-        return false;
+        return 0;
     const char *number = slash + strlen("/jit-");
     size_t digits = strspn(number, "0123456789");
-    return digits && g_str_equal(number + digits, ".dump");
+    return digits <= 9 && g_str_equal(number + digits, ".dump") ? (pid_t)g_ascii_strtoull(number, NULL, 10) : 0;
 }

@@ -18,8 +18,8 @@ struct jit_reader *jit_perf_map_create(int fd, bool is_stale, const struct jit_l
 
 struct jit_reader *jit_dump_create(int fd, const struct jit_listener *listener);
 
-/* Whether a mapping's path has the form jit-DIGITS.dump, by which runtimes point to their jitdump. */
-bool jit_dump_path_matches(const char *path);
+/* Runtimes point to their jitdump by mapping a file named jit-PID.dump. Gives that PID, or 0 for another path. */
+pid_t jit_dump_pid_of_path(const char *path);
 
 /* Fails if another than `owner` or root owns the file, or it is not a regular one. */
 bool jit_file_check(int fd, const char *path, uid_t owner, GError **error);

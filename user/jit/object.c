@@ -100,6 +100,7 @@ struct jit_object *jit_object_from_range(enum jit_source source, const struct co
                JIT_CALLABLE);
     copy_lines(object, lines, line_count);
     object->has_cfi = code->eh_frame != NULL;
+    object->has_code = code->code != NULL;
     if (code->code || code->eh_frame)
         object->contents = range_as_elf(code);
     return object;

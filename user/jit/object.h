@@ -32,6 +32,7 @@ struct jit_object {
     bool is_bytecode;
     bool is_whole_elf;          /* the runtime made the ELF object, which may have DWARF */
     bool has_cfi;               /* or may have */
+    bool has_code;              /* the instructions are in its binary */
     const char *name;           /* of its first callable symbol, or else its first */
     struct jit_symbol *symbols; /* in address order; a bytecode file has one, which covers it */
     size_t symbol_count;

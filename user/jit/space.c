@@ -199,3 +199,15 @@ void jit_space_destroy(struct jit_space *space)
     g_hash_table_unref(space->residents);
     g_free(space);
 }
+
+GPtrArray *jit_modules_of(const struct context *context)
+{
+    g_autoptr(GPtrArray) all = context_modules(context);
+    GPtrArray *modules = g_ptr_array_new();
+    for (size_t i = 0; i < all->len; i++) {
+        struct module *module = all->pdata[i];
+        if (module->kind == MODULE_JIT || module->kind == MODULE_BYTECODE)
+            g_ptr_array_add(modules, module);
+    }
+    return modules;
+}

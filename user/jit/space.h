@@ -28,3 +28,6 @@ void jit_space_destroy(struct jit_space *space);
 bool jit_space_add(struct jit_space *space, struct jit_object *object, uint64_t time_ns);
 void jit_space_remove(struct jit_space *space, struct jit_object *object, uint64_t time_ns);
 void jit_space_move(struct jit_space *space, uint64_t from, uint64_t to, uint64_t time_ns);
+
+/* A new array of the modules of a context that are JIT objects, oldest first. */
+GPtrArray *jit_modules_of(const struct context *context);

@@ -6,12 +6,14 @@
 #include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
+#include "base/clock.h"
 #include "proc/kernel_text.h"
 
 enum {
     PATH_SIZE = 64,
     KERNEL_THREAD_FLAG = 0x00200000, /* PF_KTHREAD */
     FIELDS_FROM_STATE_TO_FLAGS = 6,
+    FIELDS_FROM_FLAGS_TO_START = 13,
 };
 
 static bool fail_for_process(pid_t tid, const char *path, GError **error)
@@ -51,6 +53,10 @@ static bool read_stat(pid_t tid, struct proc_status *status, GError **error)
     for (int i = 0; i < FIELDS_FROM_STATE_TO_FLAGS; i++)
         flags = strtoll(field, &field, 10);
     status->is_kernel_thread = flags & KERNEL_THREAD_FLAG;
+    long long ticks = 0;
+    for (int i = 0; i < FIELDS_FROM_FLAGS_TO_START; i++)
+        ticks = strtoll(field, &field, 10);
+    status->started_ns = ticks * (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
     return true;
 }
 

@@ -115,8 +115,8 @@ Test(jit_file, refuses_links_and_what_is_no_regular_file)
 
 Test(jit_file, knows_a_jitdump_by_its_name)
 {
-    cr_expect(jit_dump_path_matches("/home/a/.debug/jit/llvm-IR-jit-1/jit-42.dump"));
-    cr_expect_not(jit_dump_path_matches("/tmp/jit-.dump"));
-    cr_expect_not(jit_dump_path_matches("/tmp/jit-42.dump/library.so"));
-    cr_expect_not(jit_dump_path_matches("/tmp/jit-42.dump.old"));
+    cr_expect_eq(jit_dump_pid_of_path("/home/a/.debug/jit/llvm-IR-jit-1/jit-42.dump"), 42);
+    cr_expect_not(jit_dump_pid_of_path("/tmp/jit-.dump"));
+    cr_expect_not(jit_dump_pid_of_path("/tmp/jit-42.dump/library.so"));
+    cr_expect_not(jit_dump_pid_of_path("/tmp/jit-42.dump.old"));
 }

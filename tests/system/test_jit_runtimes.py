@@ -1,0 +1,76 @@
+"""Profiles of real runtimes. tests/bench/jit.py runs the same workloads under perf as well."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from harness import events, snag
+from jit_runtimes import WORK, compile_for_lli, postgres
+from jit_workloads import WORKLOADS, Snag, missing_for, remove_perf_map
+
+pytestmark = pytest.mark.usefixtures("bpf")
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_jit_code_is_named_and_reaches_the_root(name, request):
+    if missing_for(name):
+        pytest.skip(missing_for(name))
+    workload, expected = WORKLOADS[name]
+    profiler = Snag()
+    request.addfinalizer(remove_perf_map)
+    workload(profiler)
+    shares = profiler.shares()
+    assert shares.samples >= 100 and shares.named >= 0.99, shares
+    assert shares.rooted >= (0.99 if name.startswith("lli") else 0.95), shares
+    assert any(re.search(expected, ";".join(frames)) for frames, _ in profiler.stacks())
+    assert "has no names" not in profiler.errors
+
+
+def test_a_flame_graph_of_lli(tmp_path):
+    snag("record", "-o", "flame.svg", "--", "lli-14", "--jit-kind=orc", compile_for_lli(tmp_path), 50, 2000000)
+    assert "spin" in Path("flame.svg").read_text()
+
+
+def test_lines_come_from_dwarf_and_from_a_jitdump(tmp_path):
+    def lines_of(function, *command):
+        snag("record", "--", *command)
+        samples = events(snag("report", "--format", "json").stdout, "sample")
+        frames = (frame for sample in samples for frame in sample["stack"] if function in frame["function"])
+        return {(Path(frame["file"]).name, frame["line"]) for frame in frames if "line" in frame}
+
+    def line_with(text, path):
+        return path.name, next(n for n, line in enumerate(path.read_text().splitlines(), 1) if text in line)
+
+    lli = ["lli-14", "--jit-kind=mcjit", compile_for_lli(tmp_path, "-g"), 50, 2000000]
+    assert line_with("total += f(", WORK / "work.c") in lines_of("drive", *lli)
+    assert line_with("sum * 31", WORK / "work.js") in lines_of("spin", "node", "--perf-prof", WORK / "work.js", 500)
+
+
+def test_every_object_of_a_thousand_short_queries(attach):
+    with postgres() as connect:
+        session = connect("jit_debugging_support=on")
+        watch = attach("jit", "--watch", "--callable", "--json", "-o", "seen.json", "-p", session.backend)
+        for i in range(1000):
+            assert session.query(f"select i + {i} from generate_series(1, 1) i;") == str(i + 1)
+        session.query("set jit = off; select 1;")
+        assert "lost, and" not in watch.interrupt().stderr
+    seen = events(Path("seen.json").read_text(), "jit")
+    added, removed = (Counter(e["name"] for e in seen if e["action"] == action) for action in ("added", "removed"))
+    assert added == removed and set(added.values()) == {1}
+    assert len({name.split("_")[1] for name in added if name.startswith("evalexpr_")}) == 1000
+
+
+def test_two_sources_give_one_name(attach):
+    with postgres() as connect:
+        session = connect("jit_debugging_support=on", "jit_profiling_support=on")
+        session.send("begin; declare c cursor for select i + 1 from generate_series(1, 9) i; fetch 1 from c;")
+        assert session.read_line() == "2"
+        seen = events(snag("jit", "--callable", "--json", "-p", session.backend).stdout, "jit")
+    assert "gdb" in {event["source"] for event in seen}
+    assert len({event["address"] for event in seen}) == len(seen)
+
+
+def test_names_the_flag_that_a_runtime_lacks():
+    errors = snag("record", "--", "node", WORK / "work.js", 500).stderr
+    assert errors.count("--perf-basic-prof") == 1

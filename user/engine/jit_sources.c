@@ -1,0 +1,267 @@
+/* Finds a runtime's descriptors, jitdump and perf map, and decides when to read each. */
+#include "engine/jit_runtime.h"
+
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "engine/processes.h"
+#include "engine/tallies.h"
+#include "jit/descriptor.h"
+#include "jit/files.h"
+#include "symbols/symbol_table.h"
+
+#define FILE_TIME_SLACK_NS (50 * NS_PER_MS) /* the times of files and of processes count in ticks */
+
+/* A list rests this many times as long as it took to scan. */
+enum {
+    REST_FACTOR = 10
+};
+
+/* Where a binary has each interface; 0 where it does not. */
+struct offer {
+    uint64_t descriptor[JIT_INTERFACE_COUNT], notifier[JIT_INTERFACE_COUNT];
+    bool has_any;
+};
+
+static void on_trouble(void *user, const char *what)
+{
+    tally_trouble(((struct jit_runtime *)user)->watch->engine, what, 1);
+}
+
+static void on_added(void *user, struct jit_object *object, uint64_t time_ns)
+{
+    struct jit_runtime *runtime = user;
+    if (!jit_space_add(runtime->space, object, time_ns))
+        on_trouble(runtime, "JIT objects beyond the limit for one process");
+    runtime->named_until_ns =
+        MAX(runtime->named_until_ns, object->source == JIT_SOURCE_PERF_MAP ? clock_now_ns() : time_ns);
+}
+
+static void on_removed(void *user, struct jit_object *object, uint64_t time_ns)
+{
+    jit_space_remove(((struct jit_runtime *)user)->space, object, time_ns);
+}
+
+static void on_moved(void *user, uint64_t from, uint64_t to, uint64_t time_ns)
+{
+    jit_space_move(((struct jit_runtime *)user)->space, from, to, time_ns);
+}
+
+static void source_destroy(void *pointer)
+{
+    struct descriptor_source *source = pointer;
+    jit_notifiers_detach(source->runtime->watch->notifiers, source);
+    jit_reader_destroy(source->reader);
+    module_unref(source->module);
+    g_free(source);
+}
+
+/* A process can give up its privileges at any time. What was last known stands once it is gone. */
+static void read_identity(struct jit_runtime *runtime)
+{
+    struct proc_status status;
+    if (!proc_read_status(runtime->context->pid, &status, NULL))
+        return;
+    runtime->inner_pid = status.inner_pid;
+    runtime->owner = status.uid;
+    if (((const struct process *)runtime->context->state)->scanned_ns >= runtime->context->start_ns) {
+        struct timespec now;
+        clock_gettime(CLOCK_BOOTTIME, &now);
+        uint64_t age_ns = now.tv_sec * NS_PER_SECOND + now.tv_nsec - status.started_ns;
+        runtime->began_ns = clock_now_ns() - MIN(age_ns, clock_now_ns());
+    }
+}
+
+void jit_sources_init(struct jit_runtime *runtime)
+{
+    runtime->listener = (struct jit_listener){on_added, on_removed, on_moved, on_trouble, runtime};
+    runtime->descriptors = g_ptr_array_new_with_free_func(source_destroy);
+    runtime->inner_pid = runtime->context->pid;
+    runtime->began_ns = runtime->context->start_ns;
+    read_identity(runtime);
+}
+
+void jit_sources_deinit(struct jit_runtime *runtime)
+{
+    g_ptr_array_unref(runtime->descriptors);
+    g_clear_pointer(&runtime->jitdump, jit_reader_destroy);
+    g_clear_pointer(&runtime->perf_map, jit_reader_destroy);
+}
+
+static const struct offer *offer_of(struct binary *binary)
+{
+    static const char key;
+    struct offer *offer = binary_attachment(binary, &key);
+    if (offer)
+        return offer;
+    offer = g_new0(struct offer, 1);
+    binary_attach(binary, &key, offer, g_free);
+    for (size_t i = 0; i < JIT_INTERFACE_COUNT; i++) {
+        struct symbol symbol;
+        if (!binary_find_symbol(binary, JIT_INTERFACES[i].descriptor, &symbol))
+            continue;
+        offer->descriptor[i] = symbol.address;
+        offer->has_any = true;
+        if (JIT_INTERFACES[i].notifier && binary_find_symbol(binary, JIT_INTERFACES[i].notifier, &symbol))
+            offer->notifier[i] = symbol.address;
+    }
+    return offer;
+}
+
+static bool holds_generated_code(const struct module *module)
+{
+    return module->kind == MODULE_ANONYMOUS && !g_str_equal(module->path, "[vsyscall]");
+}
+
+static bool offers_descriptors(const struct module *module)
+{
+    return module->kind == MODULE_FILE && module->backing && offer_of(module->backing)->has_any;
+}
+
+bool jit_sources_may_be_in(const struct module *module)
+{
+    return holds_generated_code(module) || offers_descriptors(module) || jit_dump_pid_of_path(module->path);
+}
+
+static void add_descriptors(struct jit_runtime *runtime, struct module *module)
+{
+    const struct offer *offer = offer_of(module->backing);
+    for (size_t i = 0; i < JIT_INTERFACE_COUNT; i++) {
+        if (!offer->descriptor[i])
+            continue;
+        struct descriptor_source *source = g_new(struct descriptor_source, 1);
+        *source = (struct descriptor_source){
+            .runtime = runtime,
+            .module = module_ref(module),
+            .address = offer->descriptor[i] + module->bias,
+            .notifier_address = offer->notifier[i],
+            .interface = &JIT_INTERFACES[i],
+            .needs_scan = true,
+        };
+        source->reader = jit_descriptor_create(&runtime->memory.memory, source->address,
+                                               source->interface->holds_bytecode, &runtime->listener);
+        g_ptr_array_add(runtime->descriptors, source);
+        jit_notifiers_attach(runtime->watch->notifiers, source);
+    }
+    jit_notifiers_update_holds(runtime);
+}
+
+static void warn_of_refusal(const struct jit_runtime *runtime, const GError *error)
+{
+    log_warning("JIT code of %d is not named: %s", runtime->context->pid, error->message);
+}
+
+/* A child has its parent's jitdump mapped, in which the parent goes on writing. */
+static void open_jitdump(struct jit_runtime *runtime, const struct proc_mapping *mapping)
+{
+    if (runtime->jitdump || jit_dump_pid_of_path(mapping->path) != runtime->inner_pid)
+        return;
+    g_autoptr(GError) error = NULL;
+    int root_fd = ((const struct process *)runtime->context->state)->root_fd;
+    auto_fd fd = proc_open_mapped_file(processes_live_thread(runtime->context), root_fd, mapping, &error);
+    read_identity(runtime);
+    if (fd >= 0 && jit_file_check(fd, mapping->path, runtime->owner, &error))
+        runtime->jitdump = jit_dump_create(g_steal_fd(&fd), &runtime->listener);
+    else
+        warn_of_refusal(runtime, error);
+}
+
+void jit_sources_find(struct jit_runtime *runtime, struct module *module, const struct proc_mapping *mapping)
+{
+    if (offers_descriptors(module))
+        add_descriptors(runtime, module);
+    if (mapping && jit_dump_pid_of_path(mapping->path))
+        open_jitdump(runtime, mapping);
+    else if (holds_generated_code(module))
+        runtime->looks_for_perf_map = true;
+}
+
+static bool is_older_than_program(const struct jit_runtime *runtime, int fd)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0 || !status.st_size)
+        return false;
+    int64_t age_us =
+        g_get_real_time() - status.st_mtim.tv_nsec / 1000 - CLAMP(status.st_mtime, 0, UINT32_MAX) * 1000000;
+    return age_us > (int64_t)((clock_now_ns() - runtime->began_ns + FILE_TIME_SLACK_NS) / NS_PER_US);
+}
+
+static void open_perf_map(struct jit_runtime *runtime)
+{
+    g_autofree char *path = g_strdup_printf("/tmp/perf-%d.map", runtime->inner_pid);
+    g_autoptr(GError) error = NULL;
+    int root_fd = ((const struct process *)runtime->context->state)->root_fd;
+    int fd = jit_file_open(root_fd, path, runtime->owner, &error);
+    if (fd < 0 && (error->code == STATUS_NOT_FOUND || root_fd < 0))
+        return;
+    read_identity(runtime);
+    if (fd < 0 && (fd = jit_file_open(root_fd, path, runtime->owner, NULL)) < 0) {
+        warn_of_refusal(runtime, error);
+        runtime->looks_for_perf_map = false;
+        return;
+    }
+    bool is_stale = is_older_than_program(runtime, fd);
+    if (is_stale)
+        on_trouble(runtime, "perf maps older than their process, whose lines were skipped");
+    runtime->perf_map = jit_perf_map_create(fd, is_stale, &runtime->listener);
+    runtime->perf_map_fd = fd;
+}
+
+static void poll_perf_map(struct jit_runtime *runtime, bool is_last)
+{
+    if (!runtime->perf_map && runtime->looks_for_perf_map)
+        open_perf_map(runtime);
+    if (!runtime->perf_map)
+        return;
+    struct stat status;
+    bool is_deleted = fstat(runtime->perf_map_fd, &status) == 0 && !status.st_nlink;
+    runtime->perf_map->poll(runtime->perf_map, clock_now_ns(), is_last);
+    /* A runtime may go on writing to a file that a cleaner has deleted, so only a new one takes its place. */
+    if (!is_deleted || !runtime->looks_for_perf_map)
+        return;
+    struct jit_reader *old = runtime->perf_map;
+    open_perf_map(runtime);
+    if (runtime->perf_map != old) {
+        jit_reader_destroy(old);
+        runtime->perf_map->poll(runtime->perf_map, clock_now_ns(), is_last);
+    }
+}
+
+/* Code without a name may mean that a notifier was passed by, as when the compiler has inlined it. */
+static bool is_due(const struct descriptor_source *source, bool is_last)
+{
+    uint64_t rested_ns = clock_now_ns() - source->scanned_ns;
+    if (!source->notices || source->needs_scan)
+        return is_last || rested_ns >= source->rest_ns;
+    return source->runtime->has_unnamed_code && rested_ns >= MAX(source->rest_ns, NS_PER_SECOND);
+}
+
+static void scan(struct descriptor_source *source, bool is_last)
+{
+    /* What the notifier has said so far is older than what the scan will find. */
+    jit_notifiers_drain(source->runtime->watch->notifiers);
+    uint64_t start_ns = clock_now_ns();
+    source->runtime->memory = process_memory_of(processes_live_thread(source->runtime->context));
+    source->reader->poll(source->reader, start_ns, is_last);
+    source->needs_scan = !jit_descriptor_is_current(source->reader);
+    source->scanned_ns = clock_now_ns();
+    source->rest_ns = (source->scanned_ns - start_ns) * REST_FACTOR;
+}
+
+void jit_sources_poll(struct jit_runtime *runtime, bool is_last)
+{
+    for (size_t i = runtime->descriptors->len; i-- > 0;) {
+        struct descriptor_source *source = runtime->descriptors->pdata[i];
+        if (!g_hash_table_contains(runtime->context->modules, source->module)) {
+            jit_descriptor_clear(source->reader, clock_now_ns());
+            g_ptr_array_remove_index(runtime->descriptors, i);
+        } else if (is_due(source, is_last)) {
+            scan(source, is_last);
+        }
+    }
+    runtime->has_unnamed_code = false;
+    if (runtime->jitdump)
+        runtime->jitdump->poll(runtime->jitdump, clock_now_ns(), is_last);
+    poll_perf_map(runtime, is_last);
+}
