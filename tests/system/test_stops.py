@@ -1,0 +1,465 @@
+"""Stopping, stepping and editing threads, and what that must never do to the target."""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import threading
+
+import pytest
+import threads
+from harness import FIXTURES, counts, events, functions, run, wait_until
+from jit_runtimes import postgres
+from service_client import Client, ServiceError, bindings, python_value, python_values, serve
+
+KILL_TRIALS = int(os.environ.get("SNAG_KILL_TRIALS", "100"))
+READ, EPOLL_WAIT = 0, 232
+PLAIN, OPTIMIZED, HARDENED = ("-O0",), ("-O2",), ("-O2", "-fcf-protection")
+
+
+def line_of(mark):
+    lines = (FIXTURES / "stops/served.c").read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if f"/* {mark} */" in line)
+
+
+class Debugger(Client):
+    """A client that remembers the thread that stopped last."""
+
+    def add(self, probe, **fields):
+        return self.call("AddBreakpoint", probe=probe, mustResolve=True, **fields).breakpoint.breakpointId
+
+    def stopped(self, event):
+        self.thread, self.top = event.invocation, event.invocation.frames[0]
+        return event
+
+    def hit(self):
+        return self.stopped(self.event("BreakpointHit"))
+
+    def on_thread(self, call, **fields):
+        return self.call(call, invocationId=self.thread.invocationId, **fields)
+
+    def begin_step(self, mode, **fields):
+        self.on_thread("StepInvocation", mode=getattr(bindings().StepMode, mode), **fields)
+
+    def end_step(self):
+        event = self.event("StepCompleted")
+        if event.status:
+            raise ServiceError(event.status)
+        return self.stopped(event)
+
+    def step(self, mode, **fields):
+        self.begin_step(mode, **fields)
+        return self.end_step()
+
+    def read(self, expression, frame=0):
+        return python_value(self.on_thread("Evaluate", expression=expression, frameIndex=frame).value)
+
+    def set(self, name, value, frame=0):
+        return python_value(self.on_thread("SetInvocationLocal", name=name, value=str(value), frameIndex=frame).value)
+
+    def suspend(self):
+        self.thread = self.call("SuspendInvocations").invocations[0]
+
+    def resume(self):
+        self.call("ResumeInvocations", invocationIds=[self.thread.invocationId])
+
+
+@pytest.fixture
+def debug(start, bpf):
+    """debug(PID) gives a Debugger on a new service, which is its `server`."""
+    with contextlib.ExitStack() as stack:
+
+        def attach(pid):
+            server = serve(start, "-p", pid)
+            debugger = stack.enter_context(Debugger("snag.sock"))
+            debugger.server = server
+            return debugger
+
+        yield attach
+
+
+@pytest.fixture
+def start_ready(start):
+    def start_and_wait(*command):
+        target = start(*command)
+        assert target.read_line() == "ready"
+        return target
+
+    return start_and_wait
+
+
+@pytest.fixture
+def served(start_ready, build):
+    return lambda flags=OPTIMIZED: start_ready(build("stops/served.c", "-g", *flags))
+
+
+@pytest.fixture
+def stop_in(served, debug):
+    """stop_in(PROBE, SCENARIO) gives a target that has hit the breakpoint, and its Debugger."""
+
+    def stop(probe, scenario, flags=OPTIMIZED, **fields):
+        target = served(flags)
+        debugger = debug(target.pid)
+        debugger.add(probe, **fields)
+        target.send(scenario)
+        debugger.hit()
+        return target, debugger
+
+    return stop
+
+
+def result(target, debugger):
+    debugger.resume()
+    return int(target.read_line())
+
+
+def test_batch_prints_the_stack_and_stops_no_other_thread(served, attach):
+    target = served()
+    threads.wait_in_system_call(target.pid, READ)
+    debugger = attach("debug", "--batch", "--json", "-b", "triple", "-x", "continue", "-x", "bt", "-p", target.pid)
+    target.send("background")
+    assert target.read_line() == "0"
+    (stop,) = events(debugger.finish().stdout, "stop")
+    assert stop["tid"] != target.pid and functions(stop)[:2] == ["triple", "call_triple"]
+    target.send("triple")
+    assert target.finish().stdout == "15\n"
+
+
+@pytest.mark.parametrize("flags", [PLAIN, OPTIMIZED, HARDENED], ids=" ".join)
+def test_setting_an_argument_changes_the_result(stop_in, flags):
+    target, debugger = stop_in("triple", "triple", flags)
+    assert debugger.read("value") == 5
+    assert debugger.set("value", 100) == 100
+    assert result(target, debugger) == 300
+    target.send("triple")
+    assert python_values(debugger.hit().arguments) == {"value": 5}
+    assert result(target, debugger) == 15
+    assert debugger.call("ListBreakpoints").breakpoints[0].hitCount == 2
+
+
+def test_an_edit_is_not_hit_again_by_any_breakpoint_there(stop_in):
+    target, debugger = stop_in("triple if value == 5", "triple")
+    debugger.add("triple")
+    debugger.set("value", 6)
+    assert result(target, debugger) == 18
+    assert [one.hitCount for one in debugger.call("ListBreakpoints").breakpoints] == [1, 0]
+
+
+def test_floating_point_is_read_and_set(stop_in):
+    target, debugger = stop_in("scale", "scale")
+    assert debugger.read("factor") == 1.5
+    debugger.set("factor", 20.5)
+    assert python_value(debugger.step("Out").result) in (41.0, None)
+    assert result(target, debugger) == 41
+
+
+@pytest.mark.parametrize("flags", [PLAIN, OPTIMIZED], ids=" ".join)
+def test_outer_frames_are_read_and_set(stop_in, flags):
+    """Optimized, one variable is still in its register, and the other where a callee saved that."""
+    target, debugger = stop_in("triple", "outer", flags)
+    assert [debugger.read("kept", frame) for frame in (1, 2)] == [100, 1000]
+    assert [debugger.set("kept", 200, frame=1), debugger.set("kept", 5000, frame=2)] == [200, 5000]
+    assert result(target, debugger) == 5203
+
+
+def test_the_parent_sees_no_stop_and_blocked_signals_do_not_matter(stop_in):
+    target, debugger = stop_in("triple", "masked")
+    assert debugger.thread.tid != target.pid and threads.status(debugger.thread.tid, "State") == "t"
+    assert threads.status(target.pid, "TracerPid") == "0"
+    assert result(target, debugger) == 3
+    debugger.suspend()
+    assert os.waitid(os.P_PID, target.pid, os.WSTOPPED | os.WCONTINUED | os.WNOHANG) is None
+    debugger.resume()
+    assert os.waitid(os.P_PID, target.pid, os.WSTOPPED | os.WCONTINUED | os.WNOHANG) is None
+
+
+def test_a_thread_suspended_in_epoll_wait_sees_no_eintr(served, debug):
+    target = served()
+    debugger = debug(target.pid)
+    target.send("epoll")
+    for _ in range(3):
+        threads.wait_in_system_call(target.pid, EPOLL_WAIT)
+        debugger.suspend()
+        debugger.resume()
+    target.send("triple")
+    assert target.finish().stdout == "1\n15\n"
+
+
+def test_a_signal_sent_during_a_stop_arrives(stop_in):
+    target, debugger = stop_in("triple", "triple")
+    target.popen.send_signal(signal.SIGUSR1)
+    debugger.resume()
+    target.finish(status=-signal.SIGUSR1)
+
+
+def test_eight_threads_hit_at_once(served, debug):
+    target = served()
+    debugger = debug(target.pid)
+    debugger.add("triple")
+    target.send("eight")
+    hits = [debugger.hit() for _ in range(8)]
+    assert sorted(python_values(hit.arguments)["value"] for hit in hits) == list(range(1, 9))
+    assert all(threads.status(hit.invocation.tid, "State") == "t" for hit in hits)
+    debugger.call("ResumeInvocations")
+    assert target.read_line() == "108"
+
+
+def test_exit_during_a_stop(stop_in):
+    target, debugger = stop_in("triple", "background")
+    target.send("exit")
+    assert target.popen.wait() == 3
+    debugger.event("InvocationUnregistered", lambda event: event.invocation.tid == debugger.thread.tid)
+    debugger.event("TargetsEnded")
+
+
+@pytest.mark.parametrize("first, second", [("background", "exec"), ("exec_in_thread", "")], ids=["leader", "other"])
+def test_exec_during_a_stop(stop_in, first, second):
+    target, debugger = stop_in("triple", first)
+    target.send(second)
+    while target.read_line() != "ready":
+        pass
+    debugger.event("ContextRegistered")
+    target.send("triple")
+    assert debugger.hit().invocation.tid == target.pid
+    assert result(target, debugger) == 15
+
+
+def test_fork_during_a_stop(stop_in):
+    target, debugger = stop_in("triple", "background")
+    target.send("fork")
+    assert [target.read_line(), target.read_line()] == ["0", "12"]
+    assert debugger.read("value") == 0
+    debugger.resume()
+    target.finish()
+
+
+def test_stepping_over_a_system_call_that_blocks_and_the_return_after_it(stop_in):
+    target, debugger = stop_in("raw_read", "read")
+    entry = debugger.top.address
+    debugger.step("Instruction")
+    assert debugger.top.address == entry + 2
+    debugger.begin_step("Instruction")
+    threads.wait_in_system_call(target.pid, READ)
+    target.send()
+    debugger.end_step()
+    assert debugger.top.address == entry + 4
+    debugger.step("Instruction")
+    assert debugger.top.function != "raw_read"
+    assert result(target, debugger) == 1
+
+
+def test_a_suspend_ends_a_step_that_is_blocked(stop_in):
+    target, debugger = stop_in("raw_read", "read")
+    debugger.begin_step("Out")
+    threads.wait_in_system_call(target.pid, READ)
+    debugger.suspend()
+    with pytest.raises(ServiceError, match="Cancelled"):
+        debugger.end_step()
+    debugger.begin_step("Instruction")
+    target.send()
+    debugger.end_step()
+    assert debugger.top.function == "raw_read"
+    debugger.resume()
+    assert result(target, debugger) == 1
+
+
+def test_stepping_over_pushf_leaves_no_trap_flag(stop_in):
+    target, debugger = stop_in("flags_word", "trap_flag")
+    entry = debugger.top.address
+    assert [debugger.step("Instruction").invocation.frames[0].address - entry for _ in range(3)] == [2, 3, 4]
+    assert result(target, debugger) == 0
+
+
+@pytest.mark.parametrize("mark, name, before", [("store", "x", 1), ("global", "total", 0), ("update", "x", 5)])
+def test_a_line_shows_the_values_from_before_it(stop_in, mark, name, before):
+    target, debugger = stop_in(f"served.c:{line_of(mark)}", "lines", PLAIN)
+    assert debugger.read(name) == before
+    assert result(target, debugger) == 31
+
+
+def test_an_update_in_place_is_never_run_twice(stop_in):
+    target, debugger = stop_in(f"served.c:{line_of('update')}", "lines", PLAIN)
+    with pytest.raises(ServiceError, match="step one instruction first"):
+        debugger.set("x", 0)
+    debugger.step("Instruction")
+    assert debugger.read("x") == 7
+    debugger.set("x", 10)
+    assert result(target, debugger) == 43
+
+
+def test_stepping_over_lines(stop_in):
+    target, debugger = stop_in(f"served.c:{line_of('store')}", "lines", PLAIN)
+    for mark, x in [("global", 5), ("update", 5), ("call", 7), ("loop", 28), ("body", 28), ("loop", 28)]:
+        debugger.step("Over")
+        assert (debugger.top.line, debugger.read("x")) == (line_of(mark), x)
+    debugger.step("ToLine")
+    assert (debugger.top.line, debugger.read("x")) == (line_of("last"), 31)
+    assert result(target, debugger) == 31
+
+
+def test_stepping_into_and_out(stop_in):
+    target, debugger = stop_in(f"served.c:{line_of('call')}", "lines", PLAIN)
+    assert python_values(debugger.step("Into").arguments) == {"value": 7}
+    assert debugger.top.function == "triple"
+    assert python_value(debugger.step("Out").result) == 21
+    assert debugger.top.function == "lines"
+    debugger.step("ToLine", line=line_of("last"))
+    assert debugger.read("x") == 31
+    assert result(target, debugger) == 31
+
+
+def test_steps_keep_to_their_frame_in_recursion(stop_in):
+    target, debugger = stop_in(f"served.c:{line_of('recurse')} if n == 3", "factorial", PLAIN, oneShot=True)
+    debugger.step("Over")
+    assert (debugger.top.line, debugger.read("n"), debugger.read("below")) == (line_of("multiply"), 3, 2)
+    assert python_value(debugger.step("Out").result) == 6
+    assert debugger.read("n") == 4
+    assert result(target, debugger) == 24
+
+
+@pytest.mark.parametrize("flags", [PLAIN, PLAIN + ("-fcf-protection",)], ids=" ".join)
+def test_stepping_through_a_jump_table(stop_in, flags):
+    target, debugger = stop_in(f"served.c:{line_of('switch')}", "choose", flags)
+    debugger.step("Over")
+    assert debugger.top.line == line_of("chosen")
+    assert result(target, debugger) == 11
+
+
+def test_a_breakpoint_ends_a_step(stop_in):
+    target, debugger = stop_in(f"served.c:{line_of('call')}", "lines", PLAIN)
+    inner = debugger.add("triple")
+    assert debugger.step("Over").breakpointId == inner
+    assert (debugger.top.function, debugger.thread.suspensionDepth) == ("triple", 1)
+    assert result(target, debugger) == 31
+
+
+def test_stepping_to_an_address_takes_only_whole_instructions(stop_in):
+    target, debugger = stop_in("flags_word", "trap_flag")
+    entry = debugger.top.address
+    with pytest.raises(ServiceError, match="not the start of an instruction"):
+        debugger.step("ToAddress", address=entry + 1)
+    debugger.step("ToAddress", address=entry + 4)
+    assert debugger.top.address == entry + 4
+    assert result(target, debugger) == 0
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda one: one.name)
+@pytest.mark.parametrize("was_stopped", [False, True], ids=["running", "stopped"])
+def test_the_end_of_snag_leaves_the_target_as_it_was(served, debug, ending, was_stopped):
+    target = served()
+    if was_stopped:
+        target.popen.send_signal(signal.SIGSTOP)
+        wait_until(lambda: threads.status(target.pid, "State") == "T", "the stop")
+    debugger = debug(target.pid)
+    debugger.add("triple")
+    debugger.suspend()
+    debugger.server.finish(status=None, send_signal=ending)
+    wait_until(lambda: threads.status(target.pid, "State") == ("T" if was_stopped else "S"), "the earlier state")
+    assert threads.status(target.pid, "TracerPid") == "0"
+    target.send("triple")
+    assert target.finish(send_signal=signal.SIGCONT).stdout == "15\n"
+
+
+def test_under_gdb_tracing_works_and_stopping_is_refused(start, served, debug, attach):
+    target = served()
+    gdb = start("gdb", "-nx", "-q", "--readnever", "-p", target.pid, "-ex", "continue", stdout=subprocess.DEVNULL)
+    wait_until(lambda: threads.status(target.pid, "TracerPid") != "0", "gdb")
+    debugger = debug(target.pid)
+    assert f"gdb (pid {gdb.pid})" in debugger.refused("AddBreakpoint", probe="triple").message
+    assert f"gdb (pid {gdb.pid})" in debugger.refused("SuspendInvocations").message
+    tracer = attach("trace", "--count", "--json", "triple", "-p", target.pid)
+    target.send("triple")
+    assert target.read_line() == "15"
+    assert counts(tracer.interrupt().stdout) == {"triple": 1}
+
+
+def test_python(start_ready, debug):
+    script = "import os\nprint('ready', flush=True)\ninput()\nprint(os.getppid())"
+    target = start_ready("/usr/bin/python3", "-c", script)
+    debugger = debug(target.pid)
+    debugger.add("libc:getppid")
+    target.send()
+    assert {"_PyEval_EvalFrameDefault", "Py_BytesMain"} <= {frame.function for frame in debugger.hit().invocation.frames}
+    debugger.step("Out")
+    assert result(target, debugger) == os.getpid()
+
+
+def test_node(start_ready, debug):
+    script = "console.log('ready'); process.stdin.on('data', () => console.log(String(require('os').uptime() > 0 | 0)))"
+    target = start_ready("node", "-e", script)
+    debugger = debug(target.pid)
+    debugger.add("uv_uptime")
+    target.send()
+    assert "uv_run" in [frame.function for frame in debugger.hit().invocation.frames]
+    debugger.step("Instruction")
+    assert result(target, debugger) == 1
+    target.finish()
+
+
+def test_postgresql(debug):
+    with postgres() as connect:
+        session = connect()
+        debugger = debug(session.backend)
+        debugger.add("standard_ExecutorRun")
+        session.send("select 6 * 7;")
+        assert "PostgresMain" in [frame.function for frame in debugger.hit().invocation.frames]
+        debugger.step("Out")
+        assert result(session, debugger) == 42
+
+
+def test_go(start_ready, debug, tmp_path):
+    run("go", "build", "-o", tmp_path / "echo", FIXTURES / "stops/echo.go")
+    target = start_ready(tmp_path / "echo")
+    debugger = debug(target.pid)
+    debugger.add("main.triple")
+    for value in range(1, 20):
+        target.send(value)
+        assert python_values(debugger.hit().arguments)["value"] == value
+        assert [frame.function for frame in debugger.thread.frames[:2]] == ["main.triple", "main.main"]
+        assert result(target, debugger) == value * 3
+    target.finish()
+
+
+def torment(debugger, chance, progress):
+    """Stops, steps and edits until the service dies."""
+    while True:
+        debugger.hit()
+        progress["stops"] += 1
+        for action in chance.choices(["edit", "Instruction", "Over", "Into", "suspend"], k=chance.randrange(4)):
+            with contextlib.suppress(ServiceError):
+                if action == "edit":
+                    debugger.set("bonus", 1000)
+                elif action == "suspend":
+                    debugger.call("SuspendInvocations")
+                    debugger.call("ResumeInvocations")
+                else:
+                    debugger.step(action)
+                progress[action] = progress.get(action, 0) + 1
+        debugger.resume()
+
+
+@pytest.mark.parametrize("flags", [PLAIN, OPTIMIZED], ids=" ".join)
+def test_sigkill_at_any_instant_does_no_harm(start, build, bpf, flags):
+    target = start(build("stops/checked.c", "-g", *flags))
+    assert target.read_line() == "ok"
+    chance, progress = random.Random(), {"stops": 0}
+    for trial in range(KILL_TRIALS // 2):
+        server = serve(start, "-p", target.pid, path=f"{trial}.sock")
+        killer = threading.Timer(chance.uniform(0, 0.05), server.popen.kill)
+        with Debugger(f"{trial}.sock") as debugger, contextlib.suppress(EOFError, ConnectionError):
+            debugger.add("work")
+            debugger.add("count")
+            debugger.events.append(("BreakpointHit", debugger.event("BreakpointHit")))
+            killer.start()
+            torment(debugger, chance, progress)
+        killer.join()
+        assert server.popen.wait() == -signal.SIGKILL
+        server.kill()
+        target.send()
+        assert target.read_line() == "ok"
+        assert threads.is_untouched(target.pid)
+    print(progress)
+    assert KILL_TRIALS < 100 or {"edit", "Instruction", "Over", "Into", "suspend"} <= set(progress)
+    assert os.waitid(os.P_PID, target.pid, os.WSTOPPED | os.WCONTINUED | os.WNOHANG) is None
+    target.finish()
