@@ -169,7 +169,13 @@ static void fork_process(struct engine *engine, struct context *parent, const st
 static void exec_process(struct engine *engine, struct context *before, const struct change *change)
 {
     struct job *job = before->job;
+    bool has_new_main_thread = !g_hash_table_contains(before->invocations, GINT_TO_POINTER(change->pid));
     struct process *process = end_context(engine, before, true);
+    /* A link's pid filter holds on to the old main thread, so the probes are attached anew as their files come. */
+    if (has_new_main_thread) {
+        probes_detach_process(engine, change->pid);
+        gate_close(process);
+    }
     struct context *context = add_context(engine, process, change->pid, change->time_ns, change->name, job);
     registry_add_invocation(engine->registry, context, change->tid, change->name, NULL);
     refresh_root(process, change->tid);
