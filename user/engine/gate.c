@@ -89,7 +89,7 @@ void gate_missed(struct engine *engine, const struct record *record, const GErro
     log_warning("libraries that %d is opening%s are attached late: %s", context->pid,
                 had_jit_holds ? ", and its JIT functions," : "", why->message);
     /* Without ptrace, each later hold would only stall the thread. The loader stays noted, so no new gate is made. */
-    if (why->code == STATUS_PERMISSION_DENIED || why->code == STATUS_FAILED_PRECONDITION) {
+    if (why->code == STATUS_PERMISSION_DENIED || why->code == STATUS_UNAVAILABLE) {
         g_clear_pointer(&process->gate, uprobes_detach);
         process->gated_since_ns = UINT64_MAX;
     }
