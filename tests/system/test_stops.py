@@ -1,5 +1,7 @@
 """Stopping, stepping and editing threads, and what that must never do to the target."""
 
+import collections
+import concurrent.futures
 import contextlib
 import os
 import random
@@ -9,11 +11,13 @@ import threading
 
 import pytest
 import threads
-from harness import FIXTURES, counts, events, functions, run, wait_until
+from harness import FIXTURES, Process, counts, events, functions, run, wait_until
 from jit_runtimes import postgres
 from service_client import Client, ServiceError, bindings, python_value, python_values, serve
 
 KILL_TRIALS = int(os.environ.get("SNAG_KILL_TRIALS", "100"))
+KILL_TARGETS = 10
+TORMENTS = ["edit", "suspend", "Instruction", "Over", "Into"]
 READ, EPOLL_WAIT = 0, 232
 PLAIN, OPTIMIZED, HARDENED = ("-O0",), ("-O2",), ("-O2", "-fcf-protection")
 
@@ -101,7 +105,7 @@ def stop_in(served, debug):
     def stop(probe, scenario, flags=OPTIMIZED, **fields):
         target = served(flags)
         debugger = debug(target.pid)
-        debugger.add(probe, **fields)
+        debugger.add(probe if ":" in probe else f"served:{probe}", **fields)
         target.send(scenario)
         debugger.hit()
         return target, debugger
@@ -219,7 +223,8 @@ def test_exec_during_a_stop(stop_in, first, second):
     target.send(second)
     while target.read_line() != "ready":
         pass
-    debugger.event("ContextRegistered")
+    context = debugger.event("ContextRegistered").contextId
+    debugger.event("BreakpointResolved", lambda event: event.contextId == context)
     target.send("triple")
     assert debugger.hit().invocation.tid == target.pid
     assert result(target, debugger) == 15
@@ -421,45 +426,66 @@ def test_go(start_ready, debug, tmp_path):
     target.finish()
 
 
-def torment(debugger, chance, progress):
-    """Stops, steps and edits until the service dies."""
+def torment(debugger, progress, killer):
+    """Stops, steps and edits until the service dies. The killer's clock starts just before some request."""
+    requests_left = random.randrange(12)
     while True:
         debugger.hit()
         progress["stops"] += 1
-        for action in chance.choices(["edit", "Instruction", "Over", "Into", "suspend"], k=chance.randrange(4)):
+        for action in [*random.choices(TORMENTS, k=random.randrange(4)), "resume"]:
+            if requests_left == 0:
+                killer.start()
+            requests_left -= 1
             with contextlib.suppress(ServiceError):
                 if action == "edit":
                     debugger.set("bonus", 1000)
                 elif action == "suspend":
                     debugger.call("SuspendInvocations")
                     debugger.call("ResumeInvocations")
+                elif action == "resume":
+                    debugger.resume()
                 else:
                     debugger.step(action)
-                progress[action] = progress.get(action, 0) + 1
-        debugger.resume()
+                progress[action] += 1
 
 
-@pytest.mark.parametrize("flags", [PLAIN, OPTIMIZED], ids=" ".join)
-def test_sigkill_at_any_instant_does_no_harm(start, build, bpf, flags):
-    target = start(build("stops/checked.c", "-g", *flags))
-    assert target.read_line() == "ok"
-    chance, progress = random.Random(), {"stops": 0}
-    for trial in range(KILL_TRIALS // 2):
-        server = serve(start, "-p", target.pid, path=f"{trial}.sock")
-        killer = threading.Timer(chance.uniform(0, 0.05), server.popen.kill)
-        with Debugger(f"{trial}.sock") as debugger, contextlib.suppress(EOFError, ConnectionError):
-            debugger.add("work")
-            debugger.add("count")
-            debugger.events.append(("BreakpointHit", debugger.event("BreakpointHit")))
-            killer.start()
-            torment(debugger, chance, progress)
+def kill_trial(pid, program, progress):
+    path = f"{pid}-{progress['trials']}.sock"
+    server = serve(Process, "-p", pid, path=path)
+    killer = threading.Timer(random.uniform(0, 0.1) * random.random() ** 4, os.kill, (server.pid, signal.SIGKILL))
+    try:
+        with Debugger(path) as debugger, contextlib.suppress(EOFError, ConnectionError):
+            debugger.add(f"{program}:work")
+            debugger.add(f"{program}:count")
+            torment(debugger, progress, killer)
         killer.join()
-        assert server.popen.wait() == -signal.SIGKILL
+    finally:
+        killer.cancel()
         server.kill()
+    assert server.popen.returncode == -signal.SIGKILL
+
+
+def kill_trials(start, program, count):
+    target = start(program)
+    assert target.read_line() == "ok"
+    progress = collections.Counter()
+    for _ in range(count):
+        kill_trial(target.pid, program, progress)
         target.send()
         assert target.read_line() == "ok"
         assert threads.is_untouched(target.pid)
-    print(progress)
-    assert KILL_TRIALS < 100 or {"edit", "Instruction", "Over", "Into", "suspend"} <= set(progress)
+        progress["trials"] += 1
     assert os.waitid(os.P_PID, target.pid, os.WSTOPPED | os.WCONTINUED | os.WNOHANG) is None
     target.finish()
+    return progress
+
+
+def test_sigkill_at_any_instant_does_no_harm(start, build, bpf):
+    """Most of a trial is the kernel waiting to free the probes, so several targets are tried side by side."""
+    programs = [build("stops/checked.c", "-g", f"-O{i % 2 * 2}", f"-DCOPY={i}") for i in range(KILL_TARGETS)]
+    bindings()
+    with concurrent.futures.ThreadPoolExecutor(KILL_TARGETS) as pool:
+        counts_by_target = pool.map(lambda one: kill_trials(start, one, -(-KILL_TRIALS // KILL_TARGETS)), programs)
+        progress = sum(counts_by_target, collections.Counter())
+    print(dict(progress))
+    assert progress["trials"] >= KILL_TRIALS and all(progress[action] for action in TORMENTS)
