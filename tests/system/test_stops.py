@@ -12,7 +12,6 @@ import threading
 import pytest
 import threads
 from harness import FIXTURES, Process, counts, events, functions, run, wait_until
-from jit_runtimes import postgres
 from service_client import Client, ServiceError, bindings, python_value, python_values, serve
 
 KILL_TRIALS = int(os.environ.get("SNAG_KILL_TRIALS", "100"))
@@ -403,6 +402,8 @@ def test_node(start_ready, debug):
 
 
 def test_postgresql(debug):
+    from jit_runtimes import postgres
+
     with postgres() as connect:
         session = connect()
         debugger = debug(session.backend)
