@@ -217,7 +217,7 @@ INLINE void at_site(__u64 cookie, bool sleepable)
     struct record *record = &scratch->event.record;
     begin_record(record, RECORD_CALL, hit.ids);
     record->site = cookie;
-    if (passes_again(record, hit.probe->action == ACTION_STOP) || !run(scratch, &hit.site->guard, sleepable))
+    if (!run(scratch, &hit.site->guard, sleepable))
         return;
     if ((hit.site->role == SITE_REENTRY || (hit.site->flags & SITE_MAY_REPEAT)) && continues_call(scratch, hit.site))
         return;

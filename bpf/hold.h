@@ -68,16 +68,3 @@ INLINE void stop_by_signal(struct shared_state *shared, struct scratch *scratch)
         bpf_send_signal_thread(SIGNAL_URGENT))
         count_trouble(COUNTER_HOLDS_MISSED);
 }
-
-/* Whether the thread was rewound to here, and so has been seen here already. */
-INLINE bool passes_again(const struct record *record, bool is_stop)
-{
-    __u32 tid = record->thread.tid;
-    const struct hold_skip *skip = bpf_map_lookup_elem(&skips, &tid);
-    if (!skip)
-        return false;
-    bool again = skip->pc == record->thread.registers[REGISTER_PC] && skip->sp == record->thread.registers[REGISTER_SP];
-    if (!again || is_stop)
-        bpf_map_delete_elem(&skips, &tid);
-    return again;
-}

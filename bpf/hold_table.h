@@ -20,8 +20,3 @@ struct hold_table {
     __u64 tickets_issued;
     __u64 slots[HOLD_SLOTS];
 };
-
-/* In the `skips` map, by tid: a thread that was rewound passes this one place once without any probe seeing it. */
-struct hold_skip {
-    __u64 pc, sp;
-};

@@ -71,7 +71,6 @@ MAP(targets, HASH, MAX_TARGETS, __u32, __u32, BPF_F_NO_PREALLOC);
 MAP(open_calls, HASH, MAX_OPEN_CALLS, struct call_key, struct open_call, BPF_F_NO_PREALLOC);
 MAP(deferred_calls, HASH, MAX_OPEN_CALLS, struct call_key, struct fetched_record, BPF_F_NO_PREALLOC);
 MAP(histograms, HASH, MAX_HISTOGRAM_CELLS, struct histogram_key, __u64, BPF_F_NO_PREALLOC);
-MAP(skips, HASH, HOLD_SLOTS, __u32, struct hold_skip, 0);
 MAP(hardware_sites, HASH, MAX_HARDWARE_SITES, struct hardware_key, __u32, 0);
 MAP(sleepers, HASH, MAX_TARGETS, __u32, __u32, 0);
 MAP(cpu_scratch, PERCPU_ARRAY, 1, __u32, struct scratch, 0);

@@ -226,11 +226,10 @@ static bool load(struct engine *engine, GError **error)
 
 static bool start_tracer(struct engine *engine, GError **error)
 {
-    struct tracer_setup setup = {.skips_fd = -1, .on_held = on_held, .on_missed = on_missed, .user = engine};
+    struct tracer_setup setup = {.on_held = on_held, .on_missed = on_missed, .user = engine};
     if (engine->programs) {
         setup.control = &engine->control;
         setup.holds = &engine->shared->holds;
-        setup.skips_fd = programs_map_fd(engine->programs, "skips");
     }
     return (engine->tracer = tracer_create(&setup, error));
 }

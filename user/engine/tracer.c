@@ -1,6 +1,5 @@
 #include "engine/tracer.h"
 
-#include <bpf/bpf.h>
 #include <glib-unix.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -419,14 +418,6 @@ bool tracer_write_memory(pid_t tid, uint64_t address, const void *bytes, size_t 
     if (process_vm_writev(tid, &local, 1, &remote, 1, 0) != (ssize_t)size)
         return fail(error, STATUS_OUT_OF_RANGE, "cannot write %zu bytes at 0x%" PRIx64 ": the memory is not writable",
                     size, address);
-    return true;
-}
-
-bool tracer_skip_once(struct tracer *tracer, pid_t tid, uint64_t pc, uint64_t sp, GError **error)
-{
-    struct hold_skip skip = {.pc = pc, .sp = sp};
-    if (bpf_map_update_elem(tracer->setup.skips_fd, &tid, &skip, BPF_ANY) < 0)
-        return fail_errno(error, "cannot mark thread %d to pass its breakpoint", tid);
     return true;
 }
 

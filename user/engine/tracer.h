@@ -18,7 +18,6 @@
 struct tracer_setup {
     struct ring *control;     /* borrowed; NULL if there is no BPF */
     struct hold_table *holds; /* shared with BPF */
-    int skips_fd;
     /* The thread of a RECORD_HOLD or RECORD_FORK has stopped, and stays so until tracer_release(). */
     void (*on_held)(void *user, const struct record *record);
     /* It could not be stopped, and runs on. `why` names the cause, such as another tracer. */
@@ -73,9 +72,6 @@ bool tracer_write_registers(struct tracer *tracer, pid_t tid, const struct threa
 
 /* Writes only what the process itself could write. */
 bool tracer_write_memory(pid_t tid, uint64_t address, const void *bytes, size_t size, GError **error);
-
-/* Lets a thread that has been put back on a probed instruction pass it once, unseen. */
-bool tracer_skip_once(struct tracer *tracer, pid_t tid, uint64_t pc, uint64_t sp, GError **error);
 
 struct freeze_request {
     /* Runs on the tracer's thread while the target's is stopped and the caller waits. It must only copy. */
