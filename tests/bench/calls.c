@@ -7,15 +7,17 @@
 typedef long function(long number, int other);
 function with_push, with_endbr64, with_sub, with_test, typed;
 
-#define FUNCTION(name, body) \
-    __asm__(".globl " #name "; .type " #name ", @function; " #name ":" body ".size " #name ", . - " #name)
+#define FUNCTION(name, body)                                                                \
+    __asm__(".globl " #name "; .type " #name ", @function; " #name ": .cfi_startproc;" body \
+            "ret; .cfi_endproc; .size " #name ", . - " #name)
+#define CALL_LEAF(grow, shrink) grow "; .cfi_adjust_cfa_offset 8; call leaf;" shrink "; .cfi_adjust_cfa_offset -8;"
 
 /* None is a leaf, so that returns are probed the safe way unless --fast-returns is given. */
-FUNCTION(leaf, "mov %rdi, %rax; ret\n");
-FUNCTION(with_push, "push %rbx; call leaf; pop %rbx; ret\n");
-FUNCTION(with_endbr64, "endbr64; push %rbx; call leaf; pop %rbx; ret\n");
-FUNCTION(with_sub, "sub $8, %rsp; call leaf; add $8, %rsp; ret\n");
-FUNCTION(with_test, "test %esi, %esi; js 1f; push %rbx; call leaf; pop %rbx; 1: ret\n");
+FUNCTION(leaf, "mov %rdi, %rax;");
+FUNCTION(with_push, CALL_LEAF("push %rbx", "pop %rbx"));
+FUNCTION(with_endbr64, "endbr64;" CALL_LEAF("push %rbx", "pop %rbx"));
+FUNCTION(with_sub, CALL_LEAF("sub $8, %rsp", "add $8, %rsp"));
+FUNCTION(with_test, "test %esi, %esi; js 1f;" CALL_LEAF("push %rbx", "pop %rbx") "1:");
 
 __attribute__((noinline)) long typed(long number, int other)
 {
