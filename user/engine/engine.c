@@ -350,10 +350,11 @@ void engine_set_sink(struct engine *engine, struct event_sink *sink)
 bool engine_start(struct engine *engine, GError **error)
 {
     bool is_first = !engine->started;
-    engine_catch_up(engine);
-    engine->started = true;
+    /* In this order, a library is either caught up with here or held at the gate. */
     if (engine->shared)
         engine->shared->active = true;
+    engine_catch_up(engine);
+    engine->started = true;
     if (is_first && (engine->options.features & ENGINE_OFF_CPU)) {
         if (!programs_attach_tracepoint(engine->programs, PROGRAM_TASK_SWITCH, error))
             return false;

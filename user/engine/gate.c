@@ -40,6 +40,16 @@ static void attach_gate(struct engine *engine, struct context *context, struct b
         log_warning("libraries that %d opens are attached late: %s", context->pid, error->message);
 }
 
+/* The gate outlives an exec, and serves the new program if that has the same loader. */
+static bool has_gated_loader(const struct process *process)
+{
+    for (size_t i = 0; process->gate_loader && i < process->mapped->len; i++) {
+        if (((const struct module *)process->mapped->pdata[i])->backing == process->gate_loader)
+            return true;
+    }
+    return false;
+}
+
 void gate_update(struct engine *engine, struct context *context)
 {
     const struct process *process = context->state;
@@ -48,14 +58,13 @@ void gate_update(struct engine *engine, struct context *context)
         return;
     if (engine->options.follow)
         engine->shared->reports_forks = true;
+    if (has_gated_loader(process))
+        return;
     for (size_t i = 0; i < process->mapped->len; i++) {
         const struct module *module = process->mapped->pdata[i];
         struct symbol notifier;
-        if (module->kind != MODULE_FILE || !module->backing)
-            continue;
-        if (module->backing == process->gate_loader)
-            return;
-        if (binary_find_symbol(module->backing, notifier_name, &notifier)) {
+        if (module->kind == MODULE_FILE && module->backing &&
+            binary_find_symbol(module->backing, notifier_name, &notifier)) {
             attach_gate(engine, context, module->backing, notifier.address);
             return;
         }
