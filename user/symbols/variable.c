@@ -215,11 +215,15 @@ static void place_by_convention(struct function *function, GArray *parameters, s
         items[i].location = locations[i] ?: items[i].location;
 }
 
-static bool is_in_argument_registers(const struct location *location)
+static bool needs_only_argument_registers(const struct location *location)
 {
-    for (const struct piece *piece = location->pieces; piece < location->pieces + location->count; piece++)
-        if (piece->kind != PIECE_VECTOR && (piece->kind != PIECE_REGISTER || abi_is_preserved(piece->number)))
+    for (const struct piece *piece = location->pieces; piece < location->pieces + location->count; piece++) {
+        if (piece->kind == PIECE_MEMORY)
             return false;
+        for (const struct vm_op *op = piece->program.ops; op && op < piece->program.ops + piece->program.length; op++)
+            if (op->code == OP_LOAD || (op->code == OP_REGISTER && abi_is_preserved(op->operand)))
+                return false;
+    }
     return true;
 }
 
@@ -243,9 +247,9 @@ static const struct location *vet_at_entry(const struct function *function, cons
      * unless it is merely widened from the single bit in which it comes.
      */
     bool may_be_bit = variable->type->size == 1 && variable->type->kind != TYPE_INTEGER;
-    if (location && location_is_list(die))
-        return function->is_llvm && is_computed(location) && !may_be_bit ? NULL : location;
-    if (location && is_in_argument_registers(location))
+    if (location && function->is_llvm && is_computed(location) && !may_be_bit)
+        return NULL;
+    if (location && (location_is_list(die) || needs_only_argument_registers(location)))
         return location;
     /* Go fills its slots, which are in the caller's frame, after the prologue. */
     return function->language == DW_LANG_Go ? NULL : location_before_prologue(site, die, variable->type->size, arena);

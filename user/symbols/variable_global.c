@@ -181,9 +181,12 @@ static void search_binary(struct search *search)
 {
     struct binary *binary = search->site.binary;
     Dwarf *dwarf = binary ? binary_dwarf(binary) : NULL;
-    g_autoptr(GString) path = search->path = g_string_new("");
-    g_autoptr(GHashTable) visited = search->visited = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) members = search->members = g_hash_table_new(NULL, NULL);
+    g_autoptr(GString) path = g_string_new("");
+    g_autoptr(GHashTable) visited = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) members = g_hash_table_new(NULL, NULL);
+    search->path = path;
+    search->visited = visited;
+    search->members = members;
     const char *separator = g_strrstr(search->name, "::");
     search->last_part = separator ? separator + 2 : search->name;
     search->outcome = GLOBAL_MISSING;
