@@ -69,10 +69,11 @@ def test_strings_unions_arrays_and_odd_conventions(build, compiler, level):
         "wild": "0x8",
         "large": {"first": 1, "numbers": [7, 8] + [0] * 30},
     }
+    # An optimising clang 14 gives this no location, as it does for an argument that callers do not pass.
+    assert calls["take_oddities"].pop("wide") in [{"low": 4, "high": 3}] + [None] * (compiler + level == "clang-O2")
     assert calls["take_oddities"] == {
         "word": {"number": 16, "text": "0x10"},
         "mode": 3,
-        "wide": {"low": 4, "high": 3},
         "vector": None,
         "z": None,
         "after": 99,
