@@ -18,6 +18,8 @@ enum {
     FOOTER_HEIGHT = 28,
     LABEL_PADDING = 3,
     LONGEST_TITLE = 100,
+    /* A deeper graph hangs from the top, or all that a window showed at first would be the tip of one flame. */
+    DEEPEST_UPRIGHT = 60,
     /* A frame below this fraction of the whole is left out, which bounds the file however long the recording. */
     NARROWEST_FRACTION = 20000,
 };
@@ -154,7 +156,7 @@ static void draw_frame(const struct graph *graph, const struct call_node *node)
     const char *name = node->label ? node->label->name : "all";
     double x = percent_of(graph->start, graph->root->total[SIDE_NEW]);
     double width = node->label ? share(graph, node->total, SIDE_NEW) : 100;
-    unsigned y = (graph->deepest - graph->depth) * ROW_HEIGHT;
+    unsigned y = (graph->deepest > DEEPEST_UPRIGHT ? graph->depth : graph->deepest - graph->depth) * ROW_HEIGHT;
     append(out, "<g data-name=\"");
     append_escaped(out, name);
     g_string_append_printf(out, "\" data-start=\"%" PRIu64 "\" data-weight=\"%" PRIu64 "\">", graph->start,

@@ -31,7 +31,7 @@ function zoom(target) {
         const share = frame === target ? 1 : (to - from) / whole;
         frame.element.classList.toggle("hidden", share <= 0);
         if (share <= 0) continue;
-        frame.element.classList.toggle("caller", frame.y > target.y);
+        frame.element.classList.toggle("caller", Math.abs(frame.y - root.y) < Math.abs(target.y - root.y));
         const x = 100 * (from - target.start) / whole + "%";
         frame.rect.setAttribute("x", x);
         frame.rect.setAttribute("width", 100 * share + "%");
@@ -82,13 +82,13 @@ window.addEventListener("keydown", event => {
     if (event.key === "Escape") {
         search(input.value = "");
         zoom(root);
-    } else if ((event.key === "/" && event.target !== input) || (event.key === "f" && (event.ctrlKey || event.metaKey))) {
+    } else if (event.ctrlKey || event.metaKey ? event.key === "f" : event.key === "/" && event.target !== input) {
         event.preventDefault();
         input.focus();
     }
 });
 
-// A deep graph is taller than the window: open it at its root, and keep the heading and the details in view.
+// A deep graph is taller than the window: keep the heading and the details in view.
 function followScroll() {
     const below = Math.min(0, window.scrollY + window.innerHeight - document.documentElement.height.baseVal.value);
     byId("heading").setAttribute("transform", `translate(0 ${window.scrollY})`);
@@ -99,4 +99,4 @@ window.addEventListener("resize", followScroll);
 
 document.documentElement.setAttribute("width", "100%");
 zoom(root);
-window.addEventListener("load", () => window.scrollTo(0, document.documentElement.height.baseVal.value));
+followScroll();
