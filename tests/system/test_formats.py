@@ -16,7 +16,8 @@ from harness import FIXTURES, SNAG, TIMEOUT, events, folded, run, snag
 
 FLAMEGRAPH = "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
 SVG = "{http://www.w3.org/2000/svg}"
-HOSTILE = ['<script>alert("x")</script>', "]]>&amp;'", "a;b\nc 12", "\x1b]0;x\x07\u202e\uffff", "../../up", "$(id) %s %n"]
+HOSTILE = ['<script>alert("x")</script>', "]]>&amp;'", "a;b\nc 12", "\x1b]0;x\x07\u202e\uffff"]
+HOSTILE += ["../../up", "$(id) %s %n"]
 
 
 def top(*arguments):
@@ -40,9 +41,10 @@ def script_stacks(text):
 
 
 def perf_self(path):
-    text = run("perf", "report", "-i", path, "--stdio", "--no-children", "-g", "none", "-F", "sample,sym").stdout
+    result = run("perf", "report", "-i", path, "--stdio", "--no-children", "-g", "none", "-F", "sample,sym")
+    assert result.stderr == ""
     own = Counter()
-    for count, name in re.findall(r"^ *(\d+) +\[[.k]\] (.*?) *$", text, re.M):
+    for count, name in re.findall(r"^ *(\d+) +\[[.k]\] (.*?) *$", result.stdout, re.M):
         own[name] += int(count)
     return own
 

@@ -53,9 +53,27 @@ static void append_bucket(GString *out, const struct histogram_bucket *bucket, u
     append(out, "\n");
 }
 
+/* Buckets are finer than anyone wants to read, so a bar takes all those of one power of two. */
+static void append_bars(GString *out, const struct count_event *histogram)
+{
+    uint64_t counts[64] = {0}, largest = 1;
+    unsigned first = G_N_ELEMENTS(counts), last = 0;
+    for (size_t i = 0; i < histogram->bucket_count; i++) {
+        unsigned power = g_bit_storage(histogram->buckets[i].low_ns | 1) - 1;
+        counts[power] += histogram->buckets[i].count;
+        largest = MAX(largest, counts[power]);
+        first = MIN(first, power);
+        last = MAX(last, power);
+    }
+    for (unsigned power = first; power <= last; power++) {
+        uint64_t low_ns = UINT64_C(1) << power;
+        append_bucket(out, &(struct histogram_bucket){power ? low_ns : 0, 2 * low_ns, counts[power]}, largest);
+    }
+}
+
 void histogram_append_text(GString *out, const struct count_event *histogram)
 {
-    uint64_t calls = timed_calls(histogram), largest = 1;
+    uint64_t calls = timed_calls(histogram);
     if (!calls)
         return;
     append(out, "  mean ");
@@ -65,13 +83,5 @@ void histogram_append_text(GString *out, const struct count_event *histogram)
         text_append_duration(out, histogram_percentile_bound(histogram, percentiles[i].per_mille));
     }
     append(out, "\n");
-    const struct histogram_bucket *buckets = histogram->buckets;
-    for (size_t i = 0; i < histogram->bucket_count; i++)
-        largest = MAX(largest, buckets[i].count);
-    for (size_t i = 0; i < histogram->bucket_count; i++) {
-        /* Without its empty stretches, two humps would look like one. */
-        if (i && buckets[i - 1].high_ns < buckets[i].low_ns)
-            append_bucket(out, &(struct histogram_bucket){buckets[i - 1].high_ns, buckets[i].low_ns, 0}, largest);
-        append_bucket(out, &buckets[i], largest);
-    }
+    append_bars(out, histogram);
 }

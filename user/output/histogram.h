@@ -17,5 +17,5 @@ extern const struct percentile percentiles[PERCENTILE_COUNT];
 /* The end of the bucket that holds the percentile, which is therefore below it. 0 for an empty histogram. */
 uint64_t histogram_percentile_bound(const struct count_event *histogram, unsigned per_mille);
 
-/* The mean and the percentiles on one line, then a bar for each bucket. */
+/* The mean and the percentiles on one line, then a bar for each power of two. */
 void histogram_append_text(GString *out, const struct count_event *histogram);

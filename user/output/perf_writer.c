@@ -15,7 +15,6 @@ enum {
     /* perf 6.1 refuses the longer perf_event_attr of newer kernels. */
     ATTRIBUTES_SIZE = 128,
     FEATURE_EVENT_NAMES = 12,
-    RECORD_FINISHED_ROUND = 68,
     /* A record's size has 16 bits. */
     LONGEST_CHAIN = 8000,
     LONGEST_COMM = 64,
@@ -98,21 +97,33 @@ static void announce_name(struct perf_writer *perf, const struct event_thread *t
     write_record(perf, PERF_RECORD_COMM, 0);
 }
 
+static void write_mapping(struct perf_writer *perf, const struct event_thread *thread, const struct perf_module *module,
+                          uint64_t size, uint64_t offset)
+{
+    put_pair(perf->record, module->is_kernel ? -1 : thread->pid, module->is_kernel ? 0 : thread->tid);
+    put_word(perf->record, module->start);
+    put_word(perf->record, size);
+    put_word(perf->record, offset);
+    append(perf->record, module->path);
+    put_padding(perf->record);
+    write_record(perf, PERF_RECORD_MMAP, mode_of(module));
+}
+
+/* No frame lies in it, but without one perf warns that it cannot name the kernel's functions. */
+static void announce_kernel(struct perf_writer *perf)
+{
+    struct perf_module kernel = {.path = "[kernel.kallsyms]_text", .start = -PERF_MODULE_SIZE, .is_kernel = true};
+    write_mapping(perf, &(struct event_thread){0}, &kernel, 1, kernel.start);
+}
+
 /* For each thread, not each process: perf keeps a reused tid in the process that had it first. */
 static void announce_module(struct perf_writer *perf, const struct event_thread *thread,
                             const struct perf_module *module)
 {
     void **is_mapped = pair_map_slot(&perf->mapped, module->is_kernel ? 0 : thread->tid, (uintptr_t)module);
-    if (*is_mapped)
-        return;
+    if (!*is_mapped)
+        write_mapping(perf, thread, module, PERF_MODULE_SIZE, 0);
     *is_mapped = GINT_TO_POINTER(true);
-    put_pair(perf->record, module->is_kernel ? -1 : thread->pid, module->is_kernel ? 0 : thread->tid);
-    put_word(perf->record, module->start);
-    put_word(perf->record, PERF_MODULE_SIZE);
-    put_word(perf->record, 0);
-    append(perf->record, module->path);
-    put_padding(perf->record);
-    write_record(perf, PERF_RECORD_MMAP, mode_of(module));
 }
 
 static const struct perf_place *place_of(struct perf_writer *perf, const struct frame *frame)
@@ -181,6 +192,7 @@ static void write_start(struct perf_writer *perf, const struct start_event *star
     };
     memcpy(perf->start.event.attributes, &attributes, MIN(sizeof attributes, ATTRIBUTES_SIZE));
     append_bytes(perf->writer.file->buffer, &perf->start, sizeof perf->start);
+    announce_kernel(perf);
 }
 
 /* perf gives a name to the event that has the same id, so the event has one, which also lies in this section. */
@@ -208,8 +220,6 @@ static void finish(struct perf_writer *perf, const struct summary_event *summary
         put_word(perf->record, summary->lost);
         write_record(perf, PERF_RECORD_LOST_SAMPLES, 0);
     }
-    /* perf takes a file without records for a damaged one. */
-    write_record(perf, RECORD_FINISHED_ROUND, 0);
     write_event_names(perf);
     if (!output_file_flush(file, NULL))
         return;

@@ -25,7 +25,7 @@ Test(writers, text)
         " = 18446744073709551615 <1.23 us>\n",
         "           5  f (app, inlined at 2 sites)\n",
         "  mean 900 ns, p50 < 1.02 us, p90 < 1.02 us, p99 < 8.19 us, max < 8.19 us\n",
-        "   1.02 us .. 4.10 us          0\n   4.10 us .. 8.19 us          2 #\n",
+        "   2.05 us .. 4.10 us          0\n   4.10 us .. 8.19 us          2 #\n",
         "callable,weak,exported    made\n",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(expected); i++)
