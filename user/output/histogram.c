@@ -1,5 +1,7 @@
 #include "output/histogram.h"
 
+#include <math.h>
+
 #include "output/text.h"
 
 enum {
@@ -45,7 +47,7 @@ static void append_bucket(GString *out, const struct histogram_bucket *bucket, u
     size_t start = out->len;
     append_unsigned(out, bucket->count);
     text_pad_left(out, start, COUNT_WIDTH);
-    int width = (double)bucket->count / largest * BAR_WIDTH + 0.5;
+    int width = lround((double)bucket->count / largest * BAR_WIDTH);
     if (width)
         append(out, " ");
     while (width--)
@@ -59,13 +61,13 @@ static void append_bars(GString *out, const struct count_event *histogram)
     uint64_t counts[64] = {0}, largest = 1;
     unsigned first = G_N_ELEMENTS(counts), last = 0;
     for (size_t i = 0; i < histogram->bucket_count; i++) {
-        unsigned power = g_bit_storage(histogram->buckets[i].low_ns | 1) - 1;
+        unsigned power = 63 - __builtin_clzll(histogram->buckets[i].low_ns | 1);
         counts[power] += histogram->buckets[i].count;
         largest = MAX(largest, counts[power]);
         first = MIN(first, power);
         last = MAX(last, power);
     }
-    for (unsigned power = first; power <= last; power++) {
+    for (unsigned power = first; power <= last && power < G_N_ELEMENTS(counts); power++) {
         uint64_t low_ns = UINT64_C(1) << power;
         append_bucket(out, &(struct histogram_bucket){power ? low_ns : 0, 2 * low_ns, counts[power]}, largest);
     }

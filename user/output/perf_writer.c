@@ -142,7 +142,7 @@ static void build_chain(struct perf_writer *perf, const struct event *event)
     g_array_set_size(perf->chain, 0);
     for (const struct stack *stack = event->stack; stack && perf->chain->len < LONGEST_CHAIN; stack = stack->caller) {
         const struct perf_place *place = place_of(perf, stack->frame);
-        if (place->module != last)
+        if (!last || place->module != last)
             announce_module(perf, &event->thread, place->module);
         if (!last || place->module->is_kernel != last->is_kernel) {
             uint64_t context = place->module->is_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER;

@@ -19,8 +19,8 @@ Test(writers, text)
     write_everything(FORMAT_TEXT);
     g_autofree char *text = contents_of("out");
     const char *expected[] = {
-        "  0.001000 worker[11]               -> f(n=-9223372036854775808, s=\"a\\x00\\\"\\xff\"..., "
-        "p={x = 0.1, y = nan, e = RED, true}, a={true}, gone=?, at=0x10, arg6=-1)\n"
+        "  0.001000 worker[11]               -> f(n=-9223372036854775808, s=\"a\\x00\\\"\\xff\"..., p=",
+        "p={x = 0.1, y = nan, e = RED, true}, a={true}, gone=?, at=0x10, arg6=-1)\n",
         "            #0  f at app.c:7 (app 0x401001)\n",
         " = 18446744073709551615 <1.23 us>\n",
         "           5  f (app, inlined at 2 sites)\n",
