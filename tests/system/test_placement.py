@@ -22,13 +22,17 @@ WORKLOADS = {
 }
 
 
+def in_edges(names):
+    return [f"edges:{name}" for name in names]
+
+
 @pytest.mark.parametrize("option", BOTH_WAYS)
 def test_functions_that_are_hard_to_place(bpf, edges, option):
     names = HARD_TO_PLACE + ["faults_first", "divides_first", "starts_with_exchange"]
-    result = snag("trace", "--count", "--json", *option, *names, "second_entry", "--", edges)
+    result = snag("trace", "--count", "--json", *option, *in_edges([*names, "second_entry"]), "--", edges)
     assert counts(result.stdout) == {**dict.fromkeys(names, 10), "second_entry": 20}
 
-    calls = events(snag("trace", "--json", *option, *HARD_TO_PLACE, "--", edges).stdout, "call")
+    calls = events(snag("trace", "--json", *option, *in_edges(HARD_TO_PLACE), "--", edges).stdout, "call")
     for name in HARD_TO_PLACE:
         assert [call["args"]["arg0"] for call in calls if call["function"] == name] == list(range(1, 11)), name
 

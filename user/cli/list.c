@@ -112,22 +112,23 @@ static GArray *rows_of(enum probe_kind kind, const struct plan *counting, const 
 {
     GArray *rows = g_array_new(false, false, sizeof(struct row));
     g_autoptr(GHashTable) cheap = cheap_origins(with_values);
-    g_autofree bool *has_inlined_row = g_new0(bool, counting->functions->len);
+    g_autofree struct row *inlined = g_new0(struct row, counting->functions->len);
     for (unsigned i = 0; i < counting->sites->len; i++) {
         const struct site *site = &g_array_index(counting->sites, struct site, i);
-        struct row row = {
-            .binary = counting->binary, .kind = kind, .name = site->function->name, .address = site->origin};
-        if (site->role != SITE_ENTRY || (site->is_inlined && has_inlined_row[site->function->index]))
-            continue;
+        struct row row = {counting->binary, kind, site->function->name, site->origin, .is_cheap = site->is_cheap};
+        struct row *copies = &inlined[site->function->index];
         if (site->is_inlined) {
-            has_inlined_row[site->function->index] = true;
             row.inlined_sites = site->function->inlined_sites;
-        } else {
-            row.is_cheap = site->is_cheap;
+            row.is_cheap &= !copies->name || copies->is_cheap;
+            row.is_cheap_with_values = row.is_cheap;
+            *copies = row;
+        } else if (site->role == SITE_ENTRY) {
             row.is_cheap_with_values = g_hash_table_contains(cheap, GSIZE_TO_POINTER(site->origin));
+            g_array_append_val(rows, row);
         }
-        g_array_append_val(rows, row);
     }
+    for (unsigned i = 0; i < counting->functions->len; i++)
+        g_array_append_vals(rows, &inlined[i], inlined[i].name != NULL);
     for (unsigned i = 0; i < counting->refused->len; i++) {
         const struct refusal *refusal = &g_array_index(counting->refused, struct refusal, i);
         struct row row = {counting->binary, kind, refusal->name, refusal->address, .refusal = refusal->reason};
