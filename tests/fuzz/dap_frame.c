@@ -1,4 +1,5 @@
 /* A stream gives the same messages whether it comes whole or in two pieces. */
+#include <stdint.h>
 #include <stdlib.h>
 
 #include "service/dap_frame.h"

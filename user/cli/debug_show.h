@@ -19,7 +19,7 @@ void show_frame(struct debugger *debugger, const struct rpc_invocation *thread, 
 /* The lines of a frame's source up to `radius` away from its own. */
 bool show_source(struct debugger *debugger, const struct rpc_frame *frame, unsigned radius, GError **error);
 
-void show_value(struct debugger *debugger, const char *name, const struct wire_value *value);
+void show_value(struct debugger *debugger, const char *name, const struct wire_value *wire);
 void show_breakpoint(struct debugger *debugger, const struct rpc_breakpoint *breakpoint);
 void show_thread(struct debugger *debugger, const struct rpc_invocation *thread);
 void show_context(struct debugger *debugger, const struct rpc_context *context);

@@ -91,11 +91,13 @@ static void replace_set(struct adapter *adapter, const char *path, struct dap_re
     for (size_t i = 0; i < json_array_size(wishes); i++) {
         g_autoptr(GError) error = NULL;
         struct dap_breakpoint *breakpoint = obtain(adapter, old, path, json_array_get(wishes, i), &error);
-        if (breakpoint)
+        if (breakpoint) {
             g_ptr_array_add(set, breakpoint);
-        json_array_append_new(results, breakpoint ? describe(adapter, breakpoint)
-                                                  : json_pack("{s:b, s:s, s:o}", "verified", false, "reason", "failed",
-                                                              "message", dap_text(error->message)));
+            json_array_append_new(results, describe(adapter, breakpoint));
+        } else if (error) {
+            json_array_append_new(results, json_pack("{s:b, s:s, s:o}", "verified", false, "reason", "failed",
+                                                     "message", dap_text(error->message)));
+        }
     }
     for (unsigned i = 0; old && i < old->len; i++) {
         /* Another session may have removed it already. */
