@@ -153,7 +153,7 @@ def test_floating_point_is_read_and_set(stop_in):
     target, debugger = stop_in("scale", "scale")
     assert debugger.read("factor") == 1.5
     debugger.set("factor", 20.5)
-    assert python_value(debugger.step("Out").result) in (41.0, None)
+    assert python_value(debugger.step("Out").result) == 41.0
     assert result(target, debugger) == 41
 
 
@@ -189,6 +189,24 @@ def test_a_thread_suspended_in_epoll_wait_sees_no_eintr(served, debug):
     assert target.finish().stdout == "1\n15\n"
 
 
+def test_a_resume_cancels_a_suspend_that_cannot_complete(served, debug):
+    target = served()
+    debugger = debug(target.pid)
+    target.send("vfork")
+    wait_until(lambda: threads.status(target.pid, "State") == "D", "the vfork")
+    cancelled = debugger.send("SuspendInvocations")
+    debugger.call("ResumeInvocations")
+    with pytest.raises(ServiceError, match="Cancelled"):
+        debugger.reply(cancelled)
+    completed = debugger.send("SuspendInvocations")
+    debugger.call("GetStatus")
+    assert completed not in debugger.responses
+    target.send()
+    debugger.thread = debugger.reply(completed).invocations[0]
+    assert debugger.thread.suspensionDepth == 1
+    assert result(target, debugger) == 1
+
+
 def test_a_signal_sent_during_a_stop_arrives(stop_in):
     target, debugger = stop_in("triple", "triple")
     target.popen.send_signal(signal.SIGUSR1)
@@ -199,7 +217,7 @@ def test_a_signal_sent_during_a_stop_arrives(stop_in):
 def test_eight_threads_hit_at_once(served, debug):
     target = served()
     debugger = debug(target.pid)
-    debugger.add("triple")
+    debugger.add("served:triple")
     target.send("eight")
     hits = [debugger.hit() for _ in range(8)]
     assert sorted(python_values(hit.arguments)["value"] for hit in hits) == list(range(1, 9))
@@ -330,6 +348,33 @@ def test_stepping_through_a_jump_table(stop_in, flags):
     assert result(target, debugger) == 11
 
 
+@pytest.mark.parametrize("flags", [PLAIN, OPTIMIZED], ids=" ".join)
+def test_stepping_out_of_an_inlined_function(stop_in, flags):
+    target, debugger = stop_in("triple", "inlining", flags, oneShot=True)
+    assert [frame.function for frame in debugger.thread.frames[:3]] == ["triple", "inlined", "inlining"]
+    debugger.step("Out", frameIndex=1)
+    assert debugger.top.function == "inlining"
+    assert result(target, debugger) == 58
+
+
+def test_stepping_over_an_inlined_function(stop_in):
+    target, debugger = stop_in(f"served.c:{line_of('inlining')}", "inlining", PLAIN, oneShot=True)
+    while debugger.top.line != line_of("after inlining"):
+        assert (debugger.top.function, debugger.top.line) == ("inlining", line_of("inlining"))
+        debugger.step("Over")
+    assert debugger.read("sum") == 19
+    assert result(target, debugger) == 58
+
+
+def test_a_later_hit_where_a_step_began_is_reported(stop_in):
+    target, debugger = stop_in(f"served.c:{line_of('loop')}", "lines", PLAIN, oneShot=True)
+    debugger.step("Over")
+    debugger.set("x", 100)
+    later = debugger.add(f"served.c:{line_of('body')} if i == 2")
+    assert debugger.step("Out").breakpointId == later
+    assert result(target, debugger) == 103
+
+
 def test_a_breakpoint_ends_a_step(stop_in):
     target, debugger = stop_in(f"served.c:{line_of('call')}", "lines", PLAIN)
     inner = debugger.add("triple")
@@ -423,6 +468,7 @@ def test_go(start_ready, debug, tmp_path):
         target.send(value)
         assert python_values(debugger.hit().arguments)["value"] == value
         assert [frame.function for frame in debugger.thread.frames[:2]] == ["main.triple", "main.main"]
+        debugger.step("Instruction")
         assert result(target, debugger) == value * 3
     target.finish()
 

@@ -22,6 +22,7 @@ struct step {
     struct step_probes probes;
     bool has_run, has_moved;
     uint64_t waits_at;  /* the instruction that the thread was released on and has yet to run; or 0 */
+    uint64_t first_pc;  /* probed only until the thread has left it; or 0 */
     bool is_in_call;    /* the latest instruction was a call, or the stub that one led to */
     uint64_t goroutine; /* 0 outside Go */
     uint64_t height;    /* of the frame that is stepped in, or left */
@@ -55,11 +56,6 @@ static size_t nesting_at(const struct code_place *place)
     size_t count;
     source_frames_at(place->binary, place->address, true, &count);
     return count;
-}
-
-static bool place_at(const struct thread_stop *stop, uint64_t address, struct code_place *place)
-{
-    return code_place_of(engine_module_at(stop->context, address), address, place);
 }
 
 static bool is_function_entry(const struct code_place *place)
@@ -147,7 +143,7 @@ static enum move judge_callee(struct step *step, struct thread_stop *stop, GErro
     if (!was_in_call)
         return MOVE_RUN;
     bool is_in_file = step_probes_decode(&step->probes, thread_stop_pc(stop), &instruction, NULL) &&
-                      place_at(stop, thread_stop_pc(stop), &place);
+                      code_place_at(stop->context, thread_stop_pc(stop), &place);
     if (is_in_file && is_function_entry(&place) && source_line_at(place.binary, place.address, &line))
         return enter_function(step, stop, &place, error);
     if (is_in_file && !binary_function_at(place.binary, place.address) &&
@@ -188,7 +184,7 @@ static enum move judge_line(struct step *step, struct thread_stop *stop, GError 
 
     struct code_place place, origin;
     struct source_line line, origin_line;
-    bool has_place = place_at(stop, pc, &place);
+    bool has_place = code_place_at(stop->context, pc, &place);
     if (!has_place || !source_line_at(place.binary, place.address, &line))
         return has_returned || !has_place ? MOVE_DONE : judge_tail_call(step, stop, error);
     if (!has_returned && is_function_entry(&place))
@@ -201,7 +197,7 @@ static enum move judge_line(struct step *step, struct thread_stop *stop, GError 
     step->height = height;
 
     bool begins_statement =
-        line.is_statement || (place_at(stop, step_probes_origin(&step->probes, pc), &origin) &&
+        line.is_statement || (code_place_at(stop->context, step_probes_origin(&step->probes, pc), &origin) &&
                               source_line_at(origin.binary, origin.address, &origin_line) && origin_line.is_statement);
     bool is_new_line = line.line != step->line || g_strcmp0(line.file, step->file) != 0;
     bool is_stepped_over = step->kind == STEP_OUT || (step->kind != STEP_INTO && nesting > step->nesting);
@@ -281,26 +277,6 @@ static bool begin_to_line(struct step *step, struct thread_stop *stop, const str
     return true;
 }
 
-/* A probe inside an instruction would corrupt it, so the address must be one that decoding its function reaches. */
-static bool begin_to_address(struct step *step, struct thread_stop *stop, uint64_t address, GError **error)
-{
-    struct code_place place;
-    uint64_t at = 0, end;
-    if (!place_at(stop, address, &place))
-        return fail(error, STATUS_INVALID_ARGUMENT, "0x%" PRIx64 " is not in the process's code", address);
-    const struct symbol *function = binary_function_at(place.binary, place.address);
-    if (function)
-        at = function->address;
-    struct instruction instruction;
-    if (function || binary_unwind_range_at(place.binary, place.address, &at, &end))
-        while (at < place.address && code_instruction_at(stop->context, at + place.bias, &instruction))
-            at += instruction.length;
-    if (at != place.address)
-        return fail(error, STATUS_INVALID_ARGUMENT, "0x%" PRIx64 " is not the start of an instruction", address);
-    step->judge = judge_arrival;
-    return add_goal(step, address, error);
-}
-
 static bool begin(struct step *step, struct thread_stop *stop, const struct step_request *request, GError **error)
 {
     if (request->kind == STEP_INSTRUCTION || request->kind == STEP_PASS) {
@@ -313,7 +289,8 @@ static bool begin(struct step *step, struct thread_stop *stop, const struct step
     case STEP_OUT:
         return begin_frame_out(step, stop, request, error);
     case STEP_TO_ADDRESS:
-        return begin_to_address(step, stop, request->address, error);
+        step->judge = judge_arrival;
+        return add_goal(step, request->address, error);
     case STEP_TO_LINE:
         return begin_to_line(step, stop, request, error);
     default:
@@ -370,8 +347,20 @@ static bool run_one_instruction(struct step *step, struct thread_stop *stop, GEr
     return step_probes_watch(&step->probes, instruction.address, error);
 }
 
+/* The step's first stop is then always where it began, so a later hit there is not taken for that one. */
+static void watch_departure(struct step *step, const struct thread_stop *stop)
+{
+    struct instruction instruction;
+    uint64_t pc = step->waits_at;
+    if (pc && !step_probes_have(&step->probes, pc) && code_instruction_at(stop->context, pc, &instruction) &&
+        !instruction.refusal && step_probes_watch(&step->probes, pc, NULL))
+        step->first_pc = pc;
+}
+
 enum step_verdict step_judge(struct step *step, struct thread_stop *stop, GError **error)
 {
+    step_probes_remove(&step->probes, step->first_pc);
+    step->first_pc = 0;
     /* Catching the thread on the instruction that it stood before is no progress, unless a system call has ended. */
     bool is_elsewhere = thread_stop_pc(stop) != step->waits_at;
     step->has_moved |= step->has_run && is_elsewhere;
@@ -384,8 +373,10 @@ enum step_verdict step_judge(struct step *step, struct thread_stop *stop, GError
     }
     if (move == MOVE_ONE_INSTRUCTION)
         move = run_if(run_one_instruction(step, stop, error));
-    step->has_run = true;
     step->waits_at = stop->is_ahead || stop->actual.in_system_call ? 0 : thread_stop_pc(stop);
+    if (move == MOVE_RUN && !step->has_run && !step->has_moved)
+        watch_departure(step, stop);
+    step->has_run = true;
     return (enum step_verdict)move;
 }
 

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "probe/code.h"
+
 enum {
     MAX_STEP_PROBES = 512,
     MAX_UNPROBED_RUN = 1024, /* instructions */
@@ -43,9 +45,29 @@ bool step_probes_decode(const struct step_probes *probes, uint64_t address, stru
     return true;
 }
 
+bool step_probes_have(const struct step_probes *probes, uint64_t address)
+{
+    return g_hash_table_contains(probes->probes, GSIZE_TO_POINTER(address));
+}
+
+void step_probes_remove(struct step_probes *probes, uint64_t address)
+{
+    gpointer probe;
+    if (g_hash_table_steal_extended(probes->probes, GSIZE_TO_POINTER(address), NULL, &probe))
+        engine_remove_probe(probes->engine, probe);
+}
+
+static bool starts_instruction(const struct step_probes *probes, uint64_t address)
+{
+    struct code_place place;
+    struct span function;
+    return code_place_at(probes->context, address, &place) && code_span_at(place.binary, place.address, &function) &&
+           code_starts_instruction(place.binary, function, place.address);
+}
+
 static bool add_probe(struct step_probes *probes, uint64_t address, GError **error)
 {
-    if (g_hash_table_contains(probes->probes, GSIZE_TO_POINTER(address)))
+    if (step_probes_have(probes, address))
         return true;
     if (g_hash_table_size(probes->probes) >= MAX_STEP_PROBES)
         return fail(error, STATUS_RESOURCE_EXHAUSTED, "the step needs more than %d probes; use a breakpoint",
@@ -64,6 +86,12 @@ static bool falls_through(const struct instruction *instruction)
 bool step_probes_watch(struct step_probes *probes, uint64_t address, GError **error)
 {
     struct instruction instruction;
+    if (!step_probes_decode(probes, address, &instruction, error))
+        return false;
+    /* A probe inside an instruction would corrupt it, and the address may be a user's or an unwinder's guess. */
+    if (!step_probes_have(probes, address) && !starts_instruction(probes, address))
+        return fail(error, STATUS_INVALID_ARGUMENT, "0x%" PRIx64 " is not the start of an instruction in any function",
+                    address);
     uint64_t at = address;
     for (unsigned count = 0;; count++, at += instruction.length) {
         if (!step_probes_decode(probes, at, &instruction, error))
@@ -121,7 +149,7 @@ bool step_probes_watch_exits(struct step_probes *probes, uint64_t start, uint64_
             return false;
     }
     /* What follows a call that never returns need not be code. */
-    if (instruction.flow == FLOW_CALL && !code_instruction_at(probes->context, at, &(struct instruction){0}))
+    if (instruction.flow == FLOW_CALL && !starts_instruction(probes, at))
         return true;
     return (!falls_through(&instruction) && instruction.flow != FLOW_BRANCH) || step_probes_watch(probes, at, error);
 }

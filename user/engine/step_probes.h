@@ -22,6 +22,9 @@ bool step_probes_decode(const struct step_probes *probes, uint64_t address, stru
 /* Stops the thread at an address; or, if no probe may sit there, at the first instruction after it that allows one. */
 bool step_probes_watch(struct step_probes *probes, uint64_t address, GError **error);
 
+bool step_probes_have(const struct step_probes *probes, uint64_t address);
+void step_probes_remove(struct step_probes *probes, uint64_t address);
+
 /* The address that was asked for, given the one at which the thread stopped. */
 uint64_t step_probes_origin(const struct step_probes *probes, uint64_t address);
 

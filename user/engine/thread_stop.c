@@ -11,8 +11,9 @@ enum {
     SLOT_MAX_TRIALS = 256,
 };
 
-bool code_place_of(const struct module *module, uint64_t address, struct code_place *place)
+bool code_place_at(struct context *context, uint64_t address, struct code_place *place)
 {
+    const struct module *module = engine_module_at(context, address);
     struct binary *binary = module ? engine_module_binary(module) : NULL;
     if (binary)
         *place = (struct code_place){binary, address - module->bias, module->bias};
@@ -23,7 +24,7 @@ bool code_instruction_at(struct context *context, uint64_t address, struct instr
 {
     struct code_place place;
     uint8_t bytes[INSTRUCTION_MAX_LENGTH];
-    return code_place_of(engine_module_at(context, address), address, &place) &&
+    return code_place_at(context, address, &place) &&
            instruction_decode(bytes, binary_read(place.binary, place.address, bytes, sizeof bytes), address,
                               instruction);
 }
@@ -158,7 +159,7 @@ bool thread_stop_place(struct thread_stop *stop, size_t frame, struct code_place
 {
     thread_stop_unwind(stop);
     uint64_t address = stop->frames[frame].pc - stop->frames[frame].is_return;
-    return code_place_of(engine_module_at(stop->context, address), address, place);
+    return code_place_at(stop->context, address, place);
 }
 
 void thread_stop_advance(struct thread_stop *stop)

@@ -15,7 +15,7 @@ struct code_place {
     uint64_t address, bias;
 };
 
-bool code_place_of(const struct module *module, uint64_t address, struct code_place *place);
+bool code_place_at(struct context *context, uint64_t address, struct code_place *place);
 
 /* Decodes the file's own bytes, since those of the process have the probes in them. */
 bool code_instruction_at(struct context *context, uint64_t address, struct instruction *instruction);
