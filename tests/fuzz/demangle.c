@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *name = g_strndup((const char *)data, size);
     g_autofree char *bare = name_bare(name);
-    g_autofree char *whole = name_with_parameters(name);
+    g_free(name_with_parameters(name));
     name_matches("a::*", bare);
     return 0;
 }
