@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -13,6 +14,15 @@ BOTH_WAYS_TO_ATTACH = pytest.mark.parametrize("environment", [{}, {"SNAG_NO_UPRO
 @pytest.fixture
 def plugin(build):
     return build("engine/plugin.c", "-O2", "-shared", "-fPIC", name="libplugin.so")
+
+
+def leave(target):
+    target.order("leave")
+    wait_until(lambda: ") Z " in open(f"/proc/{target.pid}/stat").read(), "the main thread's exit")
+
+
+def has_uprobe_multi(environment):
+    return re.search(r"uprobe_multi +yes", snag("check", env=environment).stdout) is not None
 
 
 def test_counts_a_function_of_bash():
@@ -58,21 +68,25 @@ def test_several_processes_and_the_end_of_the_last(puppet, attach):
     assert counts(tracer.finish().stdout) == {"work": 7}
 
 
+@BOTH_WAYS_TO_ATTACH
 @pytest.mark.parametrize("leaves", ["before", "after"])
-def test_a_process_whose_main_thread_has_exited(puppet, attach, leaves):
+def test_a_process_whose_main_thread_has_exited(puppet, attach, leaves, environment):
     target = puppet()
     for _ in range(3):
         target.order("thread")
     if leaves == "before":
-        target.order("leave")
-        wait_until(lambda: ") Z " in open(f"/proc/{target.pid}/stat").read(), "the main thread's exit")
-    tracer = attach("trace", "--count", "--json", "work", "-p", target.pid)
+        leave(target)
+    tracer = attach("trace", "--count", "--json", "work", "-p", target.pid, env=environment)
     if leaves == "after":
-        target.order("leave")
+        leave(target)
     target.order("thread")
     target.order("run", 1000)
     target.order("call", 10)
-    assert counts(tracer.interrupt().stdout) == {"work": 4010}
+    result = tracer.interrupt()
+    # A perf event ends with its thread, and calls pass unseen until snag has opened others.
+    has_gap = leaves == "after" and not has_uprobe_multi(environment)
+    assert ("gaps in probing" in result.stderr) == has_gap
+    assert counts(result.stdout)["work"] in (range(4011) if has_gap else [4010])
 
 
 def test_json_of_a_call(puppet_program):

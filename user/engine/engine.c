@@ -370,9 +370,18 @@ bool engine_is_done(const struct engine *engine)
                                (!engine->launch || launch_has_ended(engine->launch)));
 }
 
+/* An exit whose record is still in the ring has left a gap too, which only attached probes can tell. */
+static void notice_exited_main_threads(struct engine *engine)
+{
+    g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
+    for (size_t i = 0; i < contexts->len; i++)
+        probes_follow_threads(engine, contexts->pdata[i]);
+}
+
 bool engine_finish(struct engine *engine, GError **error)
 {
     uint64_t end_ns = clock_now_ns();
+    notice_exited_main_threads(engine);
     stop_observing(engine);
     engine_catch_up(engine);
     if (engine->jit)

@@ -326,8 +326,11 @@ static void visit_uprobes(struct engine *engine, struct context *context, GFunc 
 static void follow_threads(void *uprobes, void *engine)
 {
     g_autoptr(GError) error = NULL;
+    bool has_missed_calls = uprobes_are_orphaned(uprobes);
     if (!uprobes_follow_threads(uprobes, &error) && error->code != STATUS_NOT_FOUND)
         tally_trouble(engine, "threads that could not be probed after their main thread exited", 1);
+    else if (has_missed_calls && !uprobes_are_orphaned(uprobes))
+        tally_trouble(engine, "gaps in probing when a main thread exited, which uprobe_multi does not have", 1);
 }
 
 void probes_follow_threads(struct engine *engine, struct context *context)

@@ -157,6 +157,11 @@ static bool is_anchor(const struct uprobes *uprobes, pid_t tid)
     return false;
 }
 
+bool uprobes_are_orphaned(const struct uprobes *uprobes)
+{
+    return !uprobes->is_multi && !uprobes->anchors->len && main_thread_has_exited(uprobes->request.pid);
+}
+
 /* A pid filter compares address spaces, which an exited main thread lacks. Any live thread's event serves them all. */
 bool uprobes_follow_threads(struct uprobes *uprobes, GError **error)
 {

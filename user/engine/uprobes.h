@@ -32,6 +32,9 @@ void uprobes_detach(struct uprobes *uprobes);
 bool uprobes_are_detaching(void);
 void uprobes_wait_until_detached(void);
 
+/* Whether these were perf events of a main thread that has exited, and so miss every call until they follow. */
+bool uprobes_are_orphaned(const struct uprobes *uprobes);
+
 /* Perf events belong to threads: call this when a process gains a thread or loses its main one. */
 bool uprobes_follow_threads(struct uprobes *uprobes, GError **error);
 
