@@ -119,7 +119,7 @@ static void keep_up(struct engine *engine, uint64_t now_ns)
     probes_settle(engine);
     registry_prune_jobs(engine->registry);
     files_sweep(engine->files, now_ns);
-    stacks_bound_memory(engine);
+    stacks_bound_memory(engine, now_ns);
 }
 
 static gboolean on_tick(void *user)

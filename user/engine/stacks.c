@@ -1,5 +1,6 @@
 #include "engine/stacks.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "engine/jit_watch.h"
 #include "engine/placement.h"
@@ -10,7 +11,9 @@
 #include "symbols/kernel.h"
 
 enum {
-    MAX_TABLE_BYTES = 24 << 20
+    MAX_TABLE_BYTES = 24 << 20,
+    /* Each new process brings new addresses, so a table that is kept longer mostly holds those of the dead. */
+    MAX_TABLE_SECONDS = 60,
 };
 
 /* The frames at one pc, outermost first. Module 0 is no module, or the kernel. */
@@ -24,6 +27,7 @@ struct place {
 struct stacks {
     struct stack_table *table;
     GHashTable *places; /* a set of struct place */
+    uint64_t table_began_ns;
     struct kernel_symbols *kernel;
     bool has_tried_kernel;
     struct unwind_frame frames[UNWIND_MAX_FRAMES + 1];
@@ -51,6 +55,7 @@ struct stacks *stacks_create(void)
 {
     struct stacks *stacks = g_new0(struct stacks, 1);
     stacks->table = stack_table_create();
+    stacks->table_began_ns = clock_now_ns();
     stacks->places = g_hash_table_new_full(hash_place, places_equal, g_free, NULL);
     return stacks;
 }
@@ -296,12 +301,13 @@ const struct stack *stacks_carry_over(struct engine *engine, const struct stack 
     return stack_table_push(table, caller, stack_table_frame(table, &frame));
 }
 
-void stacks_bound_memory(struct engine *engine)
+void stacks_bound_memory(struct engine *engine, uint64_t now_ns)
 {
     struct stacks *stacks = engine->stacks;
     struct stack_table *old = stacks->table;
-    if (stack_table_size(old) < MAX_TABLE_BYTES)
+    if (stack_table_size(old) < MAX_TABLE_BYTES && now_ns - stacks->table_began_ns < MAX_TABLE_SECONDS * NS_PER_SECOND)
         return;
+    stacks->table_began_ns = now_ns;
     if (engine->jit)
         jit_watch_release_samples(engine->jit);
     engine_emit(engine, &(struct event){.kind = EVENT_FORGET_STACKS});

@@ -10,8 +10,8 @@ void stacks_destroy(struct stacks *stacks);
 const struct stack *stacks_of_record(struct engine *engine, struct context *context, const struct record *record,
                                      uint64_t returned_from);
 
-/* Starts the table afresh when it has grown large, so that a long run's memory stays flat. */
-void stacks_bound_memory(struct engine *engine);
+/* Starts the table afresh when it has grown large or old, so that a long run's memory stays flat. */
+void stacks_bound_memory(struct engine *engine, uint64_t now_ns);
 
 const struct stack *stacks_push(struct engine *engine, const struct stack *caller, const struct frame *frame);
 
