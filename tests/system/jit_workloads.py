@@ -23,6 +23,11 @@ def shares_of(verdicts):
     return Shares(total, *(sum(verdict[0] for verdict in verdicts if verdict[i]) / max(total, 1) for i in (1, 2)))
 
 
+def is_compiling(frames):
+    """orc-lazy calls its compiler through two stubs that it never announces. That time is not spent in JIT code."""
+    return any("resolveTrampolineLandingAddress" in frame for frame in frames)
+
+
 class Snag:
     errors = ""
 
@@ -44,7 +49,8 @@ class Snag:
 
     def shares(self):
         return shares_of([(weight, "[unknown]_[j]" not in frames, "[truncated]" not in frames)
-                          for frames, weight in self.stacks() if any(frame.endswith("_[j]") for frame in frames)])
+                          for frames, weight in self.stacks()
+                          if any(frame.endswith("_[j]") for frame in frames) and not is_compiling(frames)])
 
 
 def leaving_its_pid(*command):
@@ -74,7 +80,7 @@ def postgresql(option):
 
 def node(flag):
     return lambda profiler: profiler.launch(
-        *leaving_its_pid("node", flag, "--interpreted-frames-native-stack", WORK / "work.js", 1500))
+        *leaving_its_pid("node", flag, "--interpreted-frames-native-stack", WORK / "work.js", 1000))
 
 
 def openjdk(profiler):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import events, snag
 from jit_runtimes import WORK, compile_for_lli, postgres
-from jit_workloads import WORKLOADS, Snag, missing_for, remove_perf_map
+from jit_workloads import WORKLOADS, Snag, is_compiling, missing_for, remove_perf_map
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -25,6 +25,13 @@ def test_jit_code_is_named_and_reaches_the_root(name, request):
     assert shares.rooted >= (0.99 if name.startswith("lli") else 0.95), shares
     assert any(re.search(expected, ";".join(frames)) for frames, _ in profiler.stacks())
     assert "has no names" not in profiler.errors
+
+
+def test_stacks_pass_the_stubs_of_a_lazy_compiler(tmp_path):
+    profiler = Snag()
+    profiler.launch("lli-14", "--jit-kind=orc-lazy", compile_for_lli(tmp_path), 200, 2000000)
+    compiling = [frames for frames, _ in profiler.stacks() if is_compiling(frames) and "main_[j]" in frames]
+    assert compiling and all(frames[1] == "_start" for frames in compiling)
 
 
 def test_a_flame_graph_of_lli(tmp_path):

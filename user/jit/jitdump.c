@@ -12,6 +12,7 @@
 enum {
     HEADER_BYTES = 40,
     PREFIX_BYTES = 16,
+    RECORD_ALIGNMENT = 8, /* at most; a record is padded with less than this */
     CHUNK_BYTES = 256 << 10,
     FLAG_TIMES_ARE_TICKS = 1 << 0,
     /* perf puts the code behind an ELF header without adjusting the lines, so V8 and LLVM add its size to them. */
@@ -65,27 +66,55 @@ static bool read_header(struct jitdump *dump)
     return true;
 }
 
-/* The files' names point into the record. */
-static void parse_lines(GBytes *record, uint64_t code_address, GArray *lines)
+/* The script in a name of V8's, "JS:*f /app/a.js:2:14"; or NULL. Caller frees. */
+static char *script_of(const char *function)
 {
-    struct cursor body = cursor_over_bytes(record);
-    if (cursor_u64(&body) != code_address)
-        return;
-    bool is_shifted = true;
-    const char *file = "";
-    for (uint64_t left = cursor_u64(&body); left; left--) {
+    const char *space = strchr(function, ' ');
+    char *script = space && g_str_has_prefix(function, "JS:") ? g_strdup(space + 1) : NULL;
+    for (int numbers = 0; script && numbers < 2 && strchr(script, ':'); numbers++)
+        *strrchr(script, ':') = '\0';
+    return script;
+}
+
+/*
+ * False unless the entries fill the record. With `script`, that is every entry's file, and the name in the record only
+ * has its length. Otherwise the names point into the record.
+ */
+static bool parse_entries(struct cursor body, uint64_t count, const char *script, GArray *lines)
+{
+    g_array_set_size(lines, 0);
+    for (const char *file = ""; count; count--) {
         struct jit_line line = {.address = cursor_u64(&body)};
         line.line = cursor_u32(&body);
         cursor_u32(&body); /* the discriminator */
-        const char *name = cursor_string(&body);
-        if (body.failed || strnlen(name, JIT_MAX_NAME_BYTES) == JIT_MAX_NAME_BYTES)
-            break;
-        line.file = file = g_str_equal(name, "\xff") ? file : name;
-        is_shifted &= line.address >= code_address + PERF_TEXT_OFFSET;
+        const char *name = script ? cursor_take(&body, strlen(script) + 1) : cursor_string(&body);
+        if (body.failed || (script ? name[strlen(script)] : strnlen(name, JIT_MAX_NAME_BYTES) == JIT_MAX_NAME_BYTES))
+            return false;
+        line.file = file = script ? script : g_str_equal(name, "\xff") ? file : name;
+        if (!g_utf8_validate(file, -1, NULL))
+            return false;
         g_array_append_val(lines, line);
     }
+    return body.left < RECORD_ALIGNMENT;
+}
+
+/* Node 20 writes the names from memory that it has freed, so they may hold anything, a NUL too. */
+static bool parse_lines(GBytes *record, uint64_t code_address, const char *script, GArray *lines)
+{
+    struct cursor body = cursor_over_bytes(record);
+    if (cursor_u64(&body) != code_address)
+        return true;
+    uint64_t count = cursor_u64(&body);
+    if (!parse_entries(body, count, NULL, lines) && !(script && parse_entries(body, count, script, lines))) {
+        g_array_set_size(lines, 0);
+        return false;
+    }
+    bool is_shifted = true;
+    for (size_t i = 0; i < lines->len; i++)
+        is_shifted &= g_array_index(lines, struct jit_line, i).address >= code_address + PERF_TEXT_OFFSET;
     for (size_t i = 0; is_shifted && i < lines->len; i++)
         g_array_index(lines, struct jit_line, i).address -= PERF_TEXT_OFFSET;
+    return true;
 }
 
 static void parse_unwind(GBytes *record, struct code_description *code)
@@ -122,8 +151,9 @@ static bool read_load(struct jitdump *dump, struct cursor body, uint64_t time_ns
     code.code = body.at + body.left - code.size;
 
     g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct jit_line));
-    if (line_record)
-        parse_lines(line_record, code.address, lines);
+    g_autofree char *script = line_record && strlen(code.name) < JIT_MAX_NAME_BYTES ? script_of(code.name) : NULL;
+    if (line_record && !parse_lines(line_record, code.address, script, lines))
+        dump->listener.trouble(dump->listener.user, "damaged line tables in a jitdump, which were left out");
     if (unwind_record)
         parse_unwind(unwind_record, &code);
     auto_ptr(jit_object) object = jit_object_from_range(JIT_SOURCE_JITDUMP, &code, (void *)lines->data, lines->len);

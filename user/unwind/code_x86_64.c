@@ -21,6 +21,8 @@ enum {
 
 #define NO_SLOT INT64_MIN
 #define TRAMPOLINE_TAIL "\x48\x83\xc4\x08\xc3"
+/* No instruction. It follows the one call in each of the stubs through which LLVM compiles a function on demand. */
+#define LAZY_CALL_PADDING "\xc4\xf1"
 #define HAS_BYTES(code, address, literal) has_bytes(code, address, literal, sizeof(literal) - 1)
 
 const uint8_t preserved_registers[PRESERVED_COUNT] = {REGISTER_RBP, REGISTER_RBX, REGISTER_R12,
@@ -263,6 +265,8 @@ struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool 
     bool is_trampoline = function_size == TRAMPOLINE_SIZE;
     if (is_trampoline && offset == TRAMPOLINE_RETURN && is_return)
         return by_stack_pointer(RULE_IF_CODE, 2 * WORD);
+    if (is_return && !function_size && HAS_BYTES(code, pc, LAZY_CALL_PADDING))
+        return by_stack_pointer(RULE_IF_CODE, WORD);
     if (is_return)
         return function_size <= 2 * TRAMPOLINE_SIZE && HAS_BYTES(code, pc, TRAMPOLINE_TAIL)
                    ? by_stack_pointer(RULE_IF_CODE, 2 * WORD)

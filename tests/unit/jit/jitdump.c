@@ -128,6 +128,27 @@ Test(jitdump, finds_lines_with_and_without_the_shift_for_perf)
     cr_assert_eq(jit_object_line_at(moved, 0x9005)->line, 9);
 }
 
+Test(jitdump, mends_the_spoilt_file_names_of_node_or_drops_the_lines)
+{
+    write_header(0);
+    for (const char *const *name = (const char *[]){"JS:*f /app/main.js:2:14", "other", NULL}; *name; name++) {
+        put(ADDRESS, 8);
+        put(2, 8);
+        for (int line = 1; line <= 2; line++) {
+            put(ADDRESS + line, 8);
+            put(line, 8);
+            put(0x29b5f, 8);
+            put_string("n.js");
+        }
+        write_record(2, 5);
+        write_load(*name, 10);
+        reader->poll(reader, 100, false);
+        const struct jit_line *found = jit_object_line_at(journal->last_added, ADDRESS + 2);
+        cr_assert(name[1] ? found->line == 2 && g_str_equal(found->file, "/app/main.js") : !found);
+    }
+    cr_assert_not_null(strstr(journal->text->str, "!damaged line tables"));
+}
+
 /* A CIE, and one FDE for the whole code, which lies `distance` bytes before them. */
 static void put_eh_frame(int distance)
 {
