@@ -34,6 +34,10 @@ $(BUILD)/dap/node_modules/.installed: tests/dap/package.json
 	npm install --prefix $(BUILD)/dap --ignore-scripts --no-audit --no-fund --no-package-lock
 	@touch $@
 
+# Debian 12's CPython is too old to write a perf map. The test that needs a newer one asks for it.
+$(BUILD)/python312/bin/python3.12:
+	micromamba create -q -y -p $(abspath $(BUILD))/python312 -c conda-forge python=3.12
+
 SYSTEM_TESTS ?= tests/system
 PYTEST = $(PYTHON) -B -m pytest $(SYSTEM_TESTS) $(PYTEST_FLAGS)
 

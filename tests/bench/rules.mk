@@ -10,3 +10,7 @@ $(BUILD)/bench/calls: tests/bench/calls.c
 
 bench: $(BUILD)/snag $(BUILD)/bench/empty_probe $(BUILD)/bench/calls
 	SNAG=$(abspath $<) PYTHONPATH=tests/system $(PYTHON) -B tests/bench/run.py $(abspath $(BUILD))/bench $(BENCH_FLAGS)
+
+.PHONY: bench-jit
+bench-jit: $(BUILD)/snag
+	SNAG=$(abspath $<) PYTHONPATH=tests/system $(PYTHON) -B tests/bench/jit_table.py $(BENCH_FLAGS)

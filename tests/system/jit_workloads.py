@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import SNAG, Process, folded, run
+from harness import ROOT, SNAG, Process, folded, run
 from jit_runtimes import LONG_QUERY, PYTHON_312, WORK, compile_for_lli, perf_map_path, postgres
 
 
@@ -100,8 +101,12 @@ def cpython(profiler):
 
 
 def missing_for(name):
-    if name == "CPython 3.12" and not os.path.exists(PYTHON_312):
-        return f"there is no {PYTHON_312}; set SNAG_PYTHON312 to a CPython of 3.12 or later"
+    """Why a workload cannot run here, or None. CPython comes from conda-forge, if there is micromamba to fetch it."""
+    if name != "CPython 3.12" or os.path.exists(PYTHON_312):
+        return None
+    if "SNAG_PYTHON312" in os.environ or not shutil.which("micromamba"):
+        return f"there is no {PYTHON_312}; install micromamba, or set SNAG_PYTHON312 to a CPython of 3.12 or later"
+    run("make", "-C", ROOT, "BUILD=build", os.path.relpath(PYTHON_312, ROOT), timeout=600)
     return None
 
 

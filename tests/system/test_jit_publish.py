@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SNAG, events, run, snag
+from harness import ROOT, events, run, snag
 
 LLVM = ["-DWITH_LLVM", "-l:libLLVM-14.so.1"]
 
@@ -12,8 +12,7 @@ LLVM = ["-DWITH_LLVM", "-l:libLLVM-14.so.1"]
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
-    built = os.path.relpath(Path(SNAG).parent, ROOT)
-    run("make", "-C", ROOT, "install-publish", f"PREFIX={folder}", f"BUILD={built}")
+    run("make", "-C", ROOT, "install-publish", f"PREFIX={folder}", f"BUILD={folder}/build")
     return folder
 
 

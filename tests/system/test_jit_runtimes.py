@@ -1,4 +1,4 @@
-"""Profiles of real runtimes. tests/bench/jit.py runs the same workloads under perf as well."""
+"""Profiles of real runtimes. tests/bench/jit_table.py runs the same workloads under perf as well."""
 
 import re
 from collections import Counter
@@ -25,6 +25,21 @@ def test_jit_code_is_named_and_reaches_the_root(name, request):
     assert shares.rooted >= (0.99 if name.startswith("lli") else 0.95), shares
     assert any(re.search(expected, ";".join(frames)) for frames, _ in profiler.stacks())
     assert "has no names" not in profiler.errors
+
+
+def test_code_without_cfi_or_frame_pointer_has_the_same_callers():
+    """PostgreSQL's descriptor gives CFI for the code of which its jitdump gives only the bytes."""
+    def callers(name):
+        profiler = Snag()
+        WORKLOADS[name][0](profiler)
+        found = Counter()
+        for frames, weight in profiler.stacks():
+            plain = [re.sub(r"_\d+_\d+_", "", frame) for frame in frames]
+            found.update({pair: weight for pair in zip(plain, plain[1:]) if pair[1].endswith("[j]")})
+        return found
+
+    guessed, known = callers("PostgreSQL jitdump"), callers("PostgreSQL descriptor")
+    assert sum(weight for pair, weight in guessed.items() if pair in known) > 0.98 * guessed.total() > 0
 
 
 def test_stacks_pass_the_stubs_of_a_lazy_compiler(tmp_path):

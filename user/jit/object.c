@@ -12,7 +12,7 @@ static struct jit_object *object_create(enum jit_source source, size_t symbol_ro
     struct jit_object *object = g_new0(struct jit_object, 1);
     g_ref_count_init(&object->references);
     object->source = source;
-    object->symbols = g_new(struct jit_symbol, symbol_room);
+    object->symbols = g_new0(struct jit_symbol, symbol_room);
     return object;
 }
 

@@ -10,6 +10,10 @@ struct rule code_rule_in_file(const struct memory *code, uint64_t pc, bool is_re
 struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
                                    uint64_t function_size);
 
+/* For a generated function that keeps no frame pointer, and whose frame has one size. RULE_NONE for any other. */
+struct rule code_rule_by_prologue(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
+                                  uint64_t function_size);
+
 /* Also true of where a signal's handler returns to, and if the code cannot be read. */
 bool code_may_follow_call(const struct memory *code, uint64_t address);
 

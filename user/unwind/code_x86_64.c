@@ -12,6 +12,7 @@ enum {
     STEPS_IN_GENERATED = 32, /* done for each sample */
     MOST_BRANCHES = 16,
     ENTRY_CODE_SIZE = 128,
+    LONGEST_LEAF = 4096,
     LONGEST_CALL = 7, /* without its prefixes */
     /* CPython's: sub $8,%rsp; call *%rcx; add $8,%rsp; ret */
     TRAMPOLINE_SIZE = 11,
@@ -278,6 +279,52 @@ struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool 
         return by_stack_pointer(RULE_IF_AFTER_CALL,
                                 offset == TRAMPOLINE_CALL || offset == TRAMPOLINE_RETURN ? 2 * WORD : WORD);
     return offset == 0 ? by_stack_pointer(RULE_IF_CODE, WORD) : rule;
+}
+
+static bool ends_block(const ZydisDecodedInstruction *instruction)
+{
+    ZydisInstructionCategory category = instruction->meta.category;
+    return category == ZYDIS_CATEGORY_CALL || category == ZYDIS_CATEGORY_RET || category == ZYDIS_CATEGORY_COND_BR ||
+           category == ZYDIS_CATEGORY_UNCOND_BR;
+}
+
+static bool leaves_stack_alone(struct reader *reader, uint64_t start, uint64_t size)
+{
+    for (uint64_t offset = 0; offset < size; offset += reader->instruction.length)
+        if (offset > LONGEST_LEAF || !decode(reader, start + offset) ||
+            (reader->instruction.mnemonic != ZYDIS_MNEMONIC_RET && writes_stack_pointer(reader)))
+            return false;
+    return true;
+}
+
+struct rule code_rule_by_prologue(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
+                                  uint64_t function_size)
+{
+    static const struct rule none = {.kind = RULE_NONE};
+    struct dry_run run = {
+        .reader.code = code, .next = function_start, .fp_stored_at = NO_SLOT, .caller_fp_at = NO_SLOT};
+    for (unsigned steps = 0; steps < STEPS_IN_FILE && run.next != pc; steps++) {
+        if (!decode(&run.reader, run.next))
+            return none;
+        if (ends_block(&run.reader.instruction))
+            break;
+        run.next += run.reader.instruction.length;
+        follow(&run);
+        if (run.is_over)
+            return none;
+    }
+    bool is_past_prologue = run.next != pc;
+    if (run.sp > 0 || (is_past_prologue && !run.sp && !leaves_stack_alone(&run.reader, function_start, function_size)))
+        return none;
+    if (!is_return) {
+        struct rule by_epilogue = rule_by_dry_run(code, pc, false, true);
+        if (by_epilogue.kind == RULE_IF_CODE)
+            return by_epilogue;
+    }
+    struct rule rule = by_stack_pointer(RULE_IF_AFTER_CALL, WORD - run.sp);
+    if (run.fp_stored_at != NO_SLOT)
+        rule.saved[0] = CLAMP(run.fp_stored_at - WORD, INT16_MIN, 0);
+    return rule;
 }
 
 bool code_may_follow_call(const struct memory *code, uint64_t address)

@@ -113,8 +113,12 @@ static struct rule work_out(struct rule_cache *cache, uint64_t pc, bool is_retur
         if (find_go_boundary(cache->binary, pc - is_return, is_return, &rule))
             return rule;
     }
-    if (cfi_rule(cache->binary, pc - is_return, &cache->rows, &rule) || is_generated)
+    if (cfi_rule(cache->binary, pc - is_return, &cache->rows, &rule))
         return rule;
+    if (is_generated) {
+        const struct symbol *function = binary_function_at(cache->binary, pc - is_return);
+        return function ? code_rule_by_prologue(&cache->code, pc, is_return, function->address, function->size) : rule;
+    }
     if (code_is_process_entry(&cache->code, binary_entry(cache->binary), pc - is_return))
         return (struct rule){.kind = RULE_ROOT};
     return code_rule_in_file(&cache->code, pc, is_return);

@@ -7,7 +7,7 @@
 
 struct rule_cache *rule_cache_of(struct binary *binary);
 
-/* `pc` is the file's own address. The rule lasts until the next call. Generated code gets rules from CFI only. */
+/* `pc` is the file's own address. The rule lasts until the next call. Generated code may get none. */
 const struct rule *rule_cache_find(struct rule_cache *cache, uint64_t pc, bool is_return, bool is_generated);
 
 /* The bytes of the binary, at its own addresses. */

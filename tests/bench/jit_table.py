@@ -8,10 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
-
-from harness import Process, run, wait_until  # noqa: E402
-from jit_workloads import WORKLOADS, Snag, is_compiling, missing_for, remove_perf_map, shares_of  # noqa: E402
+from harness import Process, run, wait_until
+from jit_workloads import WORKLOADS, Snag, is_compiling, missing_for, remove_perf_map, shares_of
 
 GENERATED = re.compile(r"/perf-\d+\.map|/jitted-\d+-\d+\.so|//anon")
 # Frame pointers cannot lead past main, because libc has none. That counts as the root.
