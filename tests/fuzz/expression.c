@@ -47,7 +47,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!expr)
         return 0;
     static const uint8_t vectors[VECTOR_REGISTER_COUNT][VECTOR_REGISTER_SIZE];
-    struct registers registers = {{[REGISTER_RDI] = 64, [REGISTER_SP] = 128}, REGISTERS_ALL, vectors};
+    struct registers registers = {{[REGISTER_RDI] = 64, [REGISTER_SP] = 128}, REGISTERS_ALL, .vectors = vectors};
     struct value_source source = {&registers, &(struct memory){read_low_memory}, 1, 2, "name"};
     struct expr_scope scope = {.variables = sample_variables(&arena)};
     struct program program, at_exit;
@@ -60,10 +60,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (expr_compile_split(expr, &scope, scope.variables.items, &arena, &program, &at_exit, NULL))
         g_assert(!(program_inputs(at_exit).registers & ~(1U << REGISTER_RDI)));
     values_evaluate(expr, &scope, &source, &arena, &value, NULL);
-    for (const char *const *name = (const char *const[]){"n", "a", "d", "n.bits", NULL}; *name; name++) {
-        auto_ptr(expr) other = expr_parse(*name, NULL);
-        g_autoptr(GArray) to = values_plan_assignment(other, expr, &scope, &source, &arena, NULL);
-        g_autoptr(GArray) from = values_plan_assignment(expr, other, &scope, &source, &arena, NULL);
+    for (const char *const *text = (const char *const[]){"n", "a", "d", "n.bits", NULL}; *text; text++) {
+        auto_ptr(expr) other = expr_parse(*text, NULL);
+        g_autoptr(GArray) to G_GNUC_UNUSED = values_plan_assignment(other, expr, &scope, &source, &arena, NULL);
+        g_autoptr(GArray) from G_GNUC_UNUSED = values_plan_assignment(expr, other, &scope, &source, &arena, NULL);
     }
     return 0;
 }

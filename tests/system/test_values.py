@@ -135,6 +135,8 @@ def test_rust(level):
         },
         "results": {"values::take_integers": -10, "values::take_text": 5, "values::take_structs": True},
     }
+    if int(run("rustc", "--version").stdout.split(".")[1]) < 65:
+        expected["results"] = dict.fromkeys(expected["results"])
     differing = [scalar for scalar in signatures.scalars(expected, shown) if scalar[1] != scalar[2]]
     # What an optimising rustc describes varies with its version.
     assert all(value is None for _, _, value in differing) and len(differing) <= (0 if level == "0" else 3)

@@ -11,7 +11,9 @@
 
 enum {
     MAX_LOCALS = 1024,
+    /* From LLVM 15 on, a function that has lost its result is marked DW_CC_nocall. */
     FIRST_CLANG_TO_MARK_CHANGES = 15,
+    FIRST_RUST_TO_MARK_CHANGES = 65,
 };
 
 /* A function that has debug information, and what its compiler may have done to it. */
@@ -21,7 +23,7 @@ struct function {
     Dwarf_Die die;
     int language;
     bool is_llvm, is_optimised;
-    int clang_version;
+    bool marks_changes;
     bool go_uses_registers;
 };
 
@@ -65,6 +67,12 @@ static bool starts_at(Dwarf_Die *function, uint64_t address)
            start == address;
 }
 
+static long number_after(const char *text, const char *words)
+{
+    const char *found = strstr(text, words);
+    return found ? strtol(found + strlen(words), NULL, 10) : 0;
+}
+
 static bool describe_function(struct binary *binary, uint64_t entry, Dwarf_Die *die, struct function *function)
 {
     Dwarf_Die unit;
@@ -77,7 +85,6 @@ static bool describe_function(struct binary *binary, uint64_t entry, Dwarf_Die *
     if (!dwarf_hasattr(&unit, DW_AT_language))
         dwarf_diecu(die, &unit, NULL, NULL);
     const char *producer = dwarf_formstring(dwarf_attr_integrate(&unit, DW_AT_producer, &attribute)) ?: "";
-    const char *clang = strstr(producer, "clang version ");
     *function = (struct function){
         .binary = binary,
         .entry = entry,
@@ -85,7 +92,8 @@ static bool describe_function(struct binary *binary, uint64_t entry, Dwarf_Die *
         .language = dwarf_srclang(&unit),
         .is_llvm = strstr(producer, "clang"),
         .is_optimised = dwarf_hasattr(die, DW_AT_call_all_calls) || dwarf_hasattr(die, DW_AT_GNU_all_call_sites),
-        .clang_version = clang ? strtol(clang + strlen("clang version "), NULL, 10) : 0,
+        .marks_changes = number_after(producer, "clang version ") >= FIRST_CLANG_TO_MARK_CHANGES ||
+                         number_after(producer, "rustc version 1.") >= FIRST_RUST_TO_MARK_CHANGES,
         .go_uses_registers = strstr(producer, "regabi"),
     };
     return true;
@@ -400,9 +408,8 @@ static bool result_follows_convention(struct function *function, const struct ty
     if (function->language == DW_LANG_Go)
         return function->go_uses_registers && (type_is_word(type) || (type->kind == TYPE_FLOAT));
     if (function->language == DW_LANG_Rust)
-        return type_is_word(type) || type->kind == TYPE_FLOAT;
-    return is_c_family(function) && (!may_be_rewritten(function) ||
-                                     (function->clang_version >= FIRST_CLANG_TO_MARK_CHANGES && type_is_word(type)));
+        return function->marks_changes && (type_is_word(type) || type->kind == TYPE_FLOAT);
+    return is_c_family(function) && (!may_be_rewritten(function) || (function->marks_changes && type_is_word(type)));
 }
 
 /* Of gcc's clones, those made only for constant arguments still return what the function does. */
