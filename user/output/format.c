@@ -15,8 +15,9 @@ static const struct format formats[] = {
         {"perf", {"perf.data", ".perf"}, perf_writer_create, OUTPUT_REGULAR | OUTPUT_PRIVATE, .only_samples = true},
     [FORMAT_SCRIPT] = {"script", .create = script_writer_create, .only_samples = true},
     [FORMAT_PPROF] = {"pprof", {".pb.gz", ".pprof"}, pprof_writer_create, OUTPUT_BINARY, .only_samples = true},
-    [FORMAT_TRACE] = {"trace", {".trace.json"}, trace_writer_create},
-    [FORMAT_CAPTURE] = {"capture", {NULL}, capture_writer_create, OUTPUT_BINARY | OUTPUT_PRIVATE | OUTPUT_KEEP_OLD},
+    [FORMAT_TRACE] = {"trace", {".trace.json"}, .create = trace_writer_create},
+    [FORMAT_CAPTURE] = {"capture", .create = capture_writer_create,
+                        .file_flags = OUTPUT_BINARY | OUTPUT_PRIVATE | OUTPUT_KEEP_OLD},
 };
 
 const struct format *format_of(enum output_format format)

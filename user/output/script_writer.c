@@ -36,7 +36,8 @@ static void append_sample(const struct script_writer *script, const struct event
         char address[sizeof "\tffffffffffffffff "];
         append_bytes(out, address, g_snprintf(address, sizeof address, "\t%16" PRIx64 " ", stack->frame->address));
         text_append_printable(out, stack->frame->function, -1);
-        append(out, " (");
+        /* Readers drop one offset, and a function without a symbol has nothing else to tell it from the next. */
+        append(out, strstr(stack->frame->function, "+0x") ? "+0x0 (" : " (");
         text_append_printable(out, object_of(stack->frame), -1);
         append(out, ")\n");
     }

@@ -113,7 +113,7 @@ void stream_everything(struct stream *stream)
     stream_write(stream,
                  (struct event){.kind = EVENT_SAMPLE, .stack = stream_stack(stream, "\033[2J"), .weight = 1ul << 40});
     stream_write(stream, (struct event){.kind = EVENT_SAMPLE, .weight = 1});
-    stream_write(stream, (struct event){.kind = EVENT_COUNT, .count = {"app", "f", 5, 2}});
+    stream_write(stream, (struct event){.kind = EVENT_COUNT, .count = {"app", "f", 5, .inlined_sites = 2}});
     const struct histogram_bucket buckets[] = {{512, 1024, 98}, {4096, 8192, 2}};
     stream_write(stream, (struct event){.kind = EVENT_HISTOGRAM, .count = {"app", "f", 100, 0, buckets, 2, 90000}});
     struct jit_event jit = {JIT_ADDED, JIT_SOURCE_JITDUMP, false, "made", 0x7000, 16, JIT_CALLABLE | JIT_WEAK};

@@ -107,9 +107,10 @@ Test(writers, folded)
 Test(writers, calls_with_and_without_stacks_stay_apart)
 {
     struct stream stream = stream_begin(&(struct output_options){FORMAT_FOLDED, .path = "out"}, PROFILE_NONE);
-    stream_write(&stream,
-                 (struct event){.kind = EVENT_CALL, .stack = stream_stack(&stream, "f"), .call = {"app", "f"}});
-    stream_write(&stream, (struct event){.kind = EVENT_CALL, .call = {"app", "g"}});
+    stream_write(
+        &stream,
+        (struct event){.kind = EVENT_CALL, .stack = stream_stack(&stream, "f"), .call = {"app", .function = "f"}});
+    stream_write(&stream, (struct event){.kind = EVENT_CALL, .call = {"app", .function = "g"}});
     stream_end(&stream);
     expect_contents("out", "app;f 1\napp;g 1\n");
 }
