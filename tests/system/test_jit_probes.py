@@ -1,5 +1,6 @@
 """Probes and breakpoints on JIT functions."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,25 @@ def test_says_which_functions_got_no_breakpoint(runtime, attach):
     result = trace.interrupt()
     assert counts(result.stdout) == {"f0": 10, "f1": 10, "f2": 10, "f3": 10, "f4": 7}
     assert "f4 is not armed" in result.stderr and "f3 is not armed" not in result.stderr
+
+
+def test_a_forked_child_is_left_alone_or_said_to_be_armed_late(runtime, attach):
+    target = runtime("gdb")
+    target.do("add 0 f")
+    trace = attach("trace", "--count", "--json", "jit:f", "-p", target.pid)
+    target.do("child 0 25")
+    assert counts(trace.interrupt().stdout) == {"f": 0}
+    trace = attach("trace", "--count", "-f", "jit:f", "-p", target.pid)
+    target.do("child 0 25")
+    assert "armed late in a forked child" in trace.interrupt().stderr
+
+
+def test_refuses_to_stop_a_target_that_blocks_the_signal(build, start):
+    target = start(build("jit/runtime.c", "-O2"),
+                   preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG]))
+    target.send("add 0 f")
+    assert target.read_line() and target.read_line() == "ok"
+    assert "SIGURG, which process" in snag("debug", "--batch", "-b", "jit:f", "-p", target.pid, status=1).stderr
 
 
 def test_refuses_bytecode(runtime):

@@ -5,9 +5,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import events, snag
+from harness import SNAG, events, functions, snag, wait_until
 from jit_runtimes import WORK, compile_for_lli, postgres
-from jit_workloads import WORKLOADS, Snag, is_compiling, missing_for, remove_perf_map
+from jit_workloads import WORKLOADS, Snag, missing_for, remove_perf_map
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -42,11 +42,16 @@ def test_code_without_cfi_or_frame_pointer_has_the_same_callers():
     assert sum(weight for pair, weight in guessed.items() if pair in known) > 0.98 * guessed.total() > 0
 
 
-def test_stacks_pass_the_stubs_of_a_lazy_compiler(tmp_path):
-    profiler = Snag()
-    profiler.launch("lli-14", "--jit-kind=orc-lazy", compile_for_lli(tmp_path), 200, 2000000)
-    compiling = [frames for frames, _ in profiler.stacks() if is_compiling(frames) and "main_[j]" in frames]
-    assert compiling and all(frames[1] == "_start" for frames in compiling)
+def test_stacks_pass_the_stubs_of_a_lazy_compiler(tmp_path, start):
+    probe = "libLLVM-14.so.1:llvm::orc::LazyCallThroughManager::resolveTrampolineLandingAddress"
+    program = ["lli-14", "--jit-kind=orc-lazy", compile_for_lli(tmp_path), 1, 1, "wait"]
+    trace = start(SNAG, "trace", "--json", "--stack", "-o", "calls.json", probe, "--", *program)
+    assert trace.read_line() == "ready"
+    # The stubs are known by their bytes, so the process must live until its stacks have been unwound.
+    wait_until(lambda: '"drive"' in Path("calls.json").read_text(), "a call from drive")
+    trace.finish()
+    calls = [functions(call) for call in events(Path("calls.json").read_text(), "call")]
+    assert next(stack for stack in calls if "drive" in stack)[-1] == "_start"
 
 
 def test_a_flame_graph_of_lli(tmp_path):

@@ -2,10 +2,11 @@
 
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
-from harness import events, folded, run, snag
+from harness import events, folded, run, snag, wait_until
 from jit_runtimes import compile_for_lli, perf_map_path, runtime_fixture
 
 LAYOUTS = {"gdb": "gdb", "android1": "art", "android2": "art", "ark": "panda"}
@@ -96,6 +97,24 @@ def test_a_hundred_thousand_registrations(runtime, attach, mode):
     target.do("fill 100000")
     watch.interrupt()
     assert replay("seen.json") == {f"fill_{i}" for i in range(100000)}
+
+
+def test_a_scan_makes_up_for_a_ring_that_overflowed(runtime, attach):
+    target = runtime("gdb")
+    watch = attach("jit", "--watch", "--json", "-o", "seen.json", "-p", target.pid)
+    target.do("add 0 early")
+    watch.popen.send_signal(signal.SIGSTOP)
+    target.do("fill 40000", "remove 1", "add 2 late")
+    watch.popen.send_signal(signal.SIGCONT)
+    assert "made up for by a scan" in watch.interrupt().stderr
+    assert replay("seen.json") == {f"fill_{i}" for i in range(40000) if i not in (1, 2)} | {"late"}
+
+
+def test_a_stack_of_a_thread_in_jit_code(runtime):
+    target = runtime("gdb")
+    target.do("add 0 busy")
+    target.send("run 0 100000")
+    wait_until(lambda: "busy" in snag("stack", "-p", target.pid).stdout, "a stack in the generated code")
 
 
 @pytest.mark.parametrize("mode, damage, survivors", [

@@ -38,7 +38,7 @@ struct jit_runtime {
     bool has_unnamed_code;
 
     GPtrArray *traps; /* struct trap, oldest first */
-    bool is_seized, cannot_be_held;
+    bool has_had_traps, is_seized, cannot_be_held;
     unsigned unarmed_notices;
 
     GQueue samples;          /* those that wait for names, oldest first */

@@ -173,6 +173,7 @@ static void add_trap(struct jit_runtime *runtime, struct trap wanted)
 {
     struct trap *trap = g_memdup2(&wanted, sizeof wanted);
     g_autoptr(GError) error = NULL;
+    runtime->has_had_traps = true;
     if (!arm(runtime, trap, &error) && error->code != STATUS_NOT_FOUND)
         say_unarmed(runtime, site_of(trap)->function->name, error->message);
     if (trap->events || runtime->traps->len < MAX_TRAPS)

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "engine/gate.h"
 #include "engine/processes.h"
-#include "engine/uprobes.h"
+#include "engine/tallies.h"
 
 static void on_change(void *user, const struct jit_change *change)
 {
@@ -91,6 +91,9 @@ void jit_watch_forked(struct jit_watch *watch, struct context *child, struct con
     for (size_t i = 0; i < mapped->len; i++)
         jit_sources_find(runtime, mapped->pdata[i], NULL);
     jit_traps_add_present(runtime, NULL);
+    /* Nothing holds a child between its fork and this, which may even come after the probes have ended. */
+    if (find_runtime(watch, parent)->has_had_traps)
+        tally_trouble(watch->engine, "times jit: probes were armed late in a forked child, and may lack calls", 1);
     jit_sources_poll(runtime, false);
 }
 
