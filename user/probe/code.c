@@ -18,6 +18,8 @@ enum {
 struct code {
     GArray *segments;
     GHashTable *patches; /* addresses; NULL unless the binary has text relocations */
+    struct span swept;   /* the last function asked about, which may hold thousands of inlined copies */
+    bool *starts;        /* for each of its bytes */
     struct span window;
     uint8_t bytes[WINDOW_SIZE];
 };
@@ -66,6 +68,7 @@ static void code_destroy(void *pointer)
     struct code *code = pointer;
     g_array_unref(code->segments);
     g_clear_pointer(&code->patches, g_hash_table_unref);
+    g_free(code->starts);
     g_free(code);
 }
 
@@ -128,14 +131,17 @@ bool code_decode(struct binary *binary, uint64_t address, struct instruction *ou
 
 bool code_starts_instruction(struct binary *binary, struct span span, uint64_t address)
 {
-    struct sweep sweep;
-    struct instruction_outline outline;
-    sweep_init(&sweep, binary, span);
-    while (sweep.next < address) {
-        if (!sweep_next(&sweep, &outline))
-            return false;
+    struct code *code = code_of(binary);
+    if (code->swept.start != span.start || code->swept.end != span.end) {
+        g_free(code->starts);
+        code->starts = g_new0(bool, span.end - span.start);
+        code->swept = span;
+        struct sweep sweep;
+        struct instruction_outline outline;
+        for (sweep_init(&sweep, binary, span); sweep_next(&sweep, &outline);)
+            code->starts[outline.address - span.start] = true;
     }
-    return sweep.next == address;
+    return span_holds(span, address) && code->starts[address - span.start];
 }
 
 bool code_frame_rule(struct binary *binary, uint64_t address, struct frame_rule *rule)
