@@ -109,7 +109,8 @@ static int run_stack(int argc, char **argv, GError **error)
         return 1;
     auto_ptr(output_file) file = output_file_open(NULL, 0, error);
     auto_ptr(engine) engine =
-        file ? target_open(&target, (struct engine_options){.features = ENGINE_JIT_ONCE, .source_lines = !no_lines}, error)
+        file ? target_open(&target, (struct engine_options){.features = ENGINE_JIT_ONCE, .source_lines = !no_lines},
+                           error)
              : NULL;
     if (!engine || !engine_start(engine, error))
         return 1;

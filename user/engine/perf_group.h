@@ -14,9 +14,9 @@ int perf_link_program(int event_fd, int program_fd, uint64_t cookie);
 struct perf_group_setup {
     const char *purpose; /* for errors: "the timer" */
     struct perf_event_attr attributes;
-    bool follow;      /* forked children inherit the events too */
-    int program_fd;   /* or -1 */
-    const int *rings; /* or NULL. For each CPU, the event whose ring takes the records; -1 if it is offline. */
+    bool follow;          /* forked children inherit the events too */
+    int program_fd;       /* or -1 */
+    const int *rings;     /* or NULL. For each CPU, the event whose ring takes the records; -1 if it is offline. */
     bool never_every_cpu; /* the event would disturb other processes */
 };
 

@@ -17,14 +17,14 @@ static const struct {
     const char *tracepoint;
     bool is_uprobe;
 } catalogue[PROGRAM_IDS] = {
-    [PROGRAM_COUNT] = {"count", .is_uprobe = true},
-    [PROGRAM_PROBE] = {"probe", .is_uprobe = true},
-    [PROGRAM_GATE] = {"gate", .is_uprobe = true},
-    [PROGRAM_BREAKPOINT] = {"breakpoint"},
-    [PROGRAM_TIMER] = {"timer"},
-    [PROGRAM_TASK_SWITCH] = {"task_switch", .tracepoint = "sched_switch"},
-    [PROGRAM_TASK_FORK] = {"task_fork", .tracepoint = "sched_process_fork"},
-    [PROGRAM_TASK_EXIT] = {"task_exit", .tracepoint = "sched_process_exit"},
+    [PROGRAM_COUNT] = {.name = "count", .is_uprobe = true},
+    [PROGRAM_PROBE] = {.name = "probe", .is_uprobe = true},
+    [PROGRAM_GATE] = {.name = "gate", .is_uprobe = true},
+    [PROGRAM_BREAKPOINT] = {.name = "breakpoint"},
+    [PROGRAM_TIMER] = {.name = "timer"},
+    [PROGRAM_TASK_SWITCH] = {.name = "task_switch", .tracepoint = "sched_switch"},
+    [PROGRAM_TASK_FORK] = {.name = "task_fork", .tracepoint = "sched_process_fork"},
+    [PROGRAM_TASK_EXIT] = {.name = "task_exit", .tracepoint = "sched_process_exit"},
 };
 
 struct programs {

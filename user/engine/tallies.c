@@ -13,11 +13,11 @@ static const struct {
     [COUNTER_RING_FULL] = {NULL, true},
     [COUNTER_NO_MEMORY] = {"events lost because the kernel had no memory for them", true},
     [COUNTER_CALLS_UNTRACKED] = {"returns lost because too many calls were open", true},
-    [COUNTER_CONDITION_BAD_READ] = {"expressions taken as false or 0: they read unreadable memory"},
-    [COUNTER_CONDITION_DIVISION] = {"expressions taken as false or 0: division by zero"},
-    [COUNTER_CONDITION_UNAVAILABLE] = {"expressions taken as false or 0: a value was unavailable"},
-    [COUNTER_TARGETS_FULL] = {"children not followed: too many processes"},
-    [COUNTER_HOLDS_MISSED] = {"times a thread could not be stopped, and ran on"},
+    [COUNTER_CONDITION_BAD_READ] = {.what = "expressions taken as false or 0: they read unreadable memory"},
+    [COUNTER_CONDITION_DIVISION] = {.what = "expressions taken as false or 0: division by zero"},
+    [COUNTER_CONDITION_UNAVAILABLE] = {.what = "expressions taken as false or 0: a value was unavailable"},
+    [COUNTER_TARGETS_FULL] = {.what = "children not followed: too many processes"},
+    [COUNTER_HOLDS_MISSED] = {.what = "times a thread could not be stopped, and ran on"},
 };
 
 struct tallies *tallies_create(void)
