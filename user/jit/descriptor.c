@@ -373,13 +373,14 @@ bool jit_descriptor_notify(struct jit_reader *reader, const struct jit_notice *n
     /* The next poll cannot reason from the lock's count, since the set no longer is what the last one left. */
     descriptor->newest = (struct list_entry){0};
     descriptor->sequence = head.sequence + 1;
-    descriptor->polled_ns = MAX(descriptor->polled_ns, notice->time_ns);
     if (notice->is_removal)
         remove_entry(descriptor, entry.address, notice->time_ns);
     else if (notice->file || !entry.size || entry.size > JIT_MAX_OBJECT_BYTES)
         add_entry(descriptor, head.layout, &entry, notice->file, notice->time_ns);
     else
         return false;
+    /* What a later poll finds must not seem older than this change, which may have been at the same address. */
+    descriptor->polled_ns = MAX(descriptor->polled_ns, notice->time_ns);
     return true;
 }
 
