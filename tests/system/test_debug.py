@@ -10,9 +10,9 @@ import termios
 from pathlib import Path
 
 import pytest
-from harness import SNAG, TIMEOUT, events, folded, functions, snag
+from harness import SNAG, TIMEOUT, events, folded, functions, snag, wait_until
 from orders import line_of
-from service_client import serve
+from service_client import Client, serve
 
 
 def executing(commands):
@@ -210,6 +210,33 @@ def test_suspensions_nest_and_threads_can_be_selected(attach, target, shop):
     assert shop.read_line() == "total 11"
     debugger.send("quit")
     debugger.finish()
+
+
+def test_an_interrupt_ends_a_step_that_blocks(attach, target, shop):
+    debugger = attach("debug", "--json", "-b", "obey", *target("-p", shop.pid))
+    shop.send("wait")
+    debugger.send("continue\nfinish")
+    next_event(debugger, "stop")
+    wait_until(lambda: "(sleeping)" in Path(f"/proc/{shop.pid}/status").read_text(), "the call to block")
+    debugger.popen.send_signal(signal.SIGINT)
+    stop = next_event(debugger, "stop")
+    assert stop["reason"] == "suspend" and functions(stop)[1] == "obey"
+    debugger.finish()
+
+
+def test_an_interrupt_cancels_a_suspend_that_cannot_complete(start, attach, shop):
+    serve(start, "-p", shop.pid)
+    shop.send("doze")
+    assert shop.read_line() == "dozing"
+    debugger = attach("debug", "--connect", "snag.sock")
+    debugger.send("suspend")
+    with Client("snag.sock") as onlooker:
+        wait_until(lambda: onlooker.call("ListInvocations").invocations[0].suspensionDepth, "the suspend to begin")
+        debugger.popen.send_signal(signal.SIGINT)
+        debugger.wait_for_error_text("cancelled")
+        assert onlooker.call("ListInvocations").invocations[0].suspensionDepth == 0
+    shop.send()
+    assert shop.finish().stdout == ""
 
 
 def test_a_script_as_an_editor_may_save_it(program):
