@@ -287,6 +287,7 @@ class Terminal:
         )
         os.close(inner)
         self.unread = b""
+        self.command("")
 
     def expect(self, pattern):
         while not (found := re.search(pattern.encode(), self.unread, re.S)):
@@ -300,6 +301,11 @@ class Terminal:
 
     def command(self, keys, answer=""):
         self.type(keys, rf"{answer}.*\(snag\) ")
+        self.wait_for_mode(editing=True)
+
+    def wait_for_mode(self, editing):
+        """Keys mean other things to the kernel while a line is edited, and the mode can change after the echo."""
+        wait_until(lambda: bool(termios.tcgetattr(self.fd)[3] & termios.ICANON) != editing, "the terminal's mode")
 
     def leave(self, keys):
         os.write(self.fd, keys.encode())
@@ -310,7 +316,6 @@ class Terminal:
 def test_at_a_terminal(start, target, shop):
     arguments = target("-p", shop.pid)
     terminal = Terminal(start, *arguments)
-    terminal.expect(r"\(snag\) ")
     terminal.command("bre\tpric\t\n", "Breakpoint 1: price")
     shop.send("order 3")
     terminal.expect("1 thread waits at a breakpoint")
@@ -321,7 +326,7 @@ def test_at_a_terminal(start, target, shop):
     terminal.command('print order->item == "té"\n', '"té" = (0|false)')
     terminal.command("print count\n", "count = 3")
     terminal.type("half a line", "half a line")
-    terminal.command("\x03")
+    terminal.command("\x03", r"\n")
     terminal.command("\x1b[A\n", "count = 3")
     terminal.type("continue\n", "continue")
     assert shop.read_line() == "total 33"
@@ -331,18 +336,17 @@ def test_at_a_terminal(start, target, shop):
     assert shop.read_line() == "total 11"
 
     again = Terminal(start, *arguments)
-    again.expect(r"\(snag\) ")
     again.type("\x1b[A", "continue")
     again.leave("\x15quit\n")
 
 
 def test_ctrl_c_does_not_reach_a_launched_command(start, program):
     terminal = Terminal(start, "--", program)
-    terminal.expect(r"\(snag\) ")
     terminal.type("continue\n", "open")
     terminal.type("order 1\n", "total 11")
     terminal.command("\x03", "is suspended")
     terminal.type("continue\n", r"continue\r?\n")
+    terminal.wait_for_mode(editing=False)
     terminal.command("exit 0\n", "exited with status 0")
     terminal.leave("quit\n")
 
