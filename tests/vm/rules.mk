@@ -3,10 +3,11 @@ VM_KERNELS ?= 6.1 6.12
 VM_PACKAGE_6.1 := linux-image-amd64
 VM_PACKAGE_6.12 := linux-image-6.12-amd64
 # Emulation is slow, so these are the tests of what differs between kernels.
-VM_TESTS ?= $(shell grep -v '^#' tests/vm/core.txt)
+VM_TESTS ?= $(patsubst %,'%',$(shell grep ^tests tests/vm/core.txt))
 
 .PHONY: test-vm
-test-vm: $(VM_KERNELS:%=test-vm-%)
+test-vm: all
+	@for kernel in $(VM_KERNELS); do $(MAKE) test-vm-$$kernel || exit; done
 
 $(BUILD)/vm/%/initrd: tests/vm/prepare tests/vm/init
 	tests/vm/prepare $(VM_PACKAGE_$*) $(@D)
