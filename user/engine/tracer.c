@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <sys/uio.h>
 
 #include "base/cleanup.h"
@@ -196,8 +195,6 @@ static void *run_tracer(void *user)
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);
     pthread_sigmask(SIG_UNBLOCK, &child, NULL);
-    /* Targets wait for this thread, and spin while they do. Without the privilege it is merely slower. */
-    setpriority(PRIO_PROCESS, gettid(), PRIO_MIN);
     while (!tracer->leaving) {
         wait_for_work(tracer);
         set_heartbeat(tracer, clock_now_ns());
