@@ -17,15 +17,16 @@ struct stack_run {
     GError *first_failure;
 };
 
-static void write_stack(struct stack_run *run, const struct invocation *invocation,
-                        const struct thread_snapshot *snapshot)
+static void write_stack(struct stack_run *run, const struct thread_snapshot *snapshot)
 {
+    const struct invocation *invocation = snapshot->invocation;
+    const struct stack *stack = engine_name_stack(run->engine, snapshot->frames, snapshot->frame_count, snapshot->end);
     GString *out = run->file->buffer;
     if (run->json) {
         json_begin_event(out, "stack");
         json_append_thread(out, &(struct event_thread){
                                     .pid = invocation->context->pid, .tid = invocation->tid, .comm = invocation->comm});
-        json_append_stack(json_key(out, "stack"), snapshot->stack);
+        json_append_stack(json_key(out, "stack"), stack);
         append_unsigned(json_key(out, "frozen_ns"), snapshot->frozen_ns);
         json_end_event(out);
         return;
@@ -36,22 +37,18 @@ static void write_stack(struct stack_run *run, const struct invocation *invocati
     text_append_printable(out, invocation->comm, -1);
     text_set_style(out, STYLE_PLAIN, run->file->colour);
     append(out, "\n");
-    text_append_stack(out, snapshot->stack, 2, run->file->colour);
+    text_append_stack(out, stack, 2, run->file->colour);
 }
 
 /* A thread that has ended since it was listed is no failure. */
-static void show_thread(struct stack_run *run, const struct invocation *invocation)
+static void take_snapshot(struct stack_run *run, const struct invocation *invocation, GArray *snapshots)
 {
     struct thread_snapshot snapshot;
     g_autoptr(GError) why = NULL;
-    if (thread_snapshot_take(run->engine, invocation, &snapshot, &why)) {
-        write_stack(run, invocation, &snapshot);
-        run->shown++;
-        run->incomplete += snapshot.end != UNWIND_ROOT;
-        run->longest_freeze_ns = MAX(run->longest_freeze_ns, snapshot.frozen_ns);
-    } else if (why->code != STATUS_NOT_FOUND && why->code != STATUS_ABORTED && run->failed++ == 0) {
+    if (thread_snapshot_take(run->engine, invocation, &snapshot, &why))
+        g_array_append_val(snapshots, snapshot);
+    else if (why->code != STATUS_NOT_FOUND && why->code != STATUS_ABORTED && run->failed++ == 0)
         run->first_failure = g_steal_pointer(&why);
-    }
 }
 
 static int compare_tids(const void *first, const void *second)
@@ -59,15 +56,29 @@ static int compare_tids(const void *first, const void *second)
     return ((const struct invocation *)first)->tid - ((const struct invocation *)second)->tid;
 }
 
+/* Naming can take seconds, so it waits until the process's threads have all been seen. */
+static void show_process(struct stack_run *run, const struct context *context)
+{
+    g_autoptr(GList) threads = g_list_sort(g_hash_table_get_values(context->invocations), compare_tids);
+    g_autoptr(GArray) snapshots = g_array_new(false, false, sizeof(struct thread_snapshot));
+    for (GList *link = threads; link; link = link->next)
+        if (targets_cover_thread(run->engine, link->data))
+            take_snapshot(run, link->data, snapshots);
+    for (guint i = 0; i < snapshots->len; i++) {
+        struct thread_snapshot *snapshot = &g_array_index(snapshots, struct thread_snapshot, i);
+        write_stack(run, snapshot);
+        run->shown++;
+        run->incomplete += snapshot->end != UNWIND_ROOT;
+        run->longest_freeze_ns = MAX(run->longest_freeze_ns, snapshot->frozen_ns);
+        g_free(snapshot->frames);
+    }
+}
+
 static bool show_all(struct stack_run *run, GError **error)
 {
     g_autoptr(GPtrArray) contexts = registry_contexts(engine_registry(run->engine));
     for (guint i = 0; i < contexts->len; i++) {
-        const struct context *context = contexts->pdata[i];
-        g_autoptr(GList) threads = g_list_sort(g_hash_table_get_values(context->invocations), compare_tids);
-        for (GList *link = threads; link; link = link->next)
-            if (targets_cover_thread(run->engine, link->data))
-                show_thread(run, link->data);
+        show_process(run, contexts->pdata[i]);
         if (!output_file_flush(run->file, error))
             return false;
     }

@@ -90,7 +90,7 @@ bool thread_snapshot_take(struct engine *engine, const struct invocation *invoca
     struct freeze_request freeze = {.copy = copy_while_frozen, .user = &copy, .timeout_ns = STOP_PATIENCE_NS};
     g_autofree struct unwind_frame *frames = g_new(struct unwind_frame, UNWIND_MAX_FRAMES);
     size_t count = 0;
-    *snapshot = (struct thread_snapshot){0};
+    *snapshot = (struct thread_snapshot){.invocation = invocation};
     bool was_frozen;
     for (unsigned attempt = 1;; attempt++) {
         was_frozen = tracer_freeze(engine_tracer(engine), invocation->context->pid, copy.tid, &freeze, error);
@@ -104,7 +104,7 @@ bool thread_snapshot_take(struct engine *engine, const struct invocation *invoca
     }
     for (size_t i = 0; i < copy.count; i++)
         g_free((void *)copy.pieces[i].bytes);
-    if (was_frozen)
-        snapshot->stack = engine_name_stack(engine, frames, count, snapshot->end);
+    snapshot->frame_count = was_frozen ? count : 0;
+    snapshot->frames = g_memdup2(frames, snapshot->frame_count * sizeof *frames);
     return was_frozen;
 }

@@ -4,7 +4,9 @@
 #include "engine/engine.h"
 
 struct thread_snapshot {
-    const struct stack *stack; /* valid as long as what engine_name_stack() gives */
+    const struct invocation *invocation;
+    struct unwind_frame *frames; /* the caller frees them; their modules last until the main context runs again */
+    size_t frame_count;
     enum unwind_end end;
     uint64_t frozen_ns; /* in all: a deep stack takes a second, larger copy */
 };
