@@ -12,6 +12,7 @@ import threading
 import pytest
 import threads
 from harness import FIXTURES, Process, counts, events, functions, run, wait_until
+from jit_runtimes import postgres
 from service_client import Client, ServiceError, bindings, python_value, python_values, serve
 
 KILL_TRIALS = int(os.environ.get("SNAG_KILL_TRIALS", "100"))
@@ -429,7 +430,8 @@ def test_python(start_ready, debug):
     debugger = debug(target.pid)
     debugger.add("libc:getppid")
     target.send()
-    assert {"_PyEval_EvalFrameDefault", "Py_BytesMain"} <= {frame.function for frame in debugger.hit().invocation.frames}
+    stack = {frame.function for frame in debugger.hit().invocation.frames}
+    assert {"_PyEval_EvalFrameDefault", "Py_BytesMain"} <= stack
     debugger.step("Out")
     assert result(target, debugger) == os.getpid()
 
@@ -447,8 +449,6 @@ def test_node(start_ready, debug):
 
 
 def test_postgresql(debug):
-    from jit_runtimes import postgres
-
     with postgres() as connect:
         session = connect()
         debugger = debug(session.backend)

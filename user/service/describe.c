@@ -107,23 +107,3 @@ struct rpc_breakpoint describe_breakpoint(const struct breakpoint *breakpoint, s
         .context_ids_count = count,
     };
 }
-
-const struct wire_value *describe_values(const struct value *values, size_t count, struct arena *arena)
-{
-    struct wire_value *described = arena_new(arena, struct wire_value, count);
-    for (size_t i = 0; i < count; i++) {
-        const struct value *value = &values[i];
-        described[i] = (struct wire_value){
-            .kind = value->kind,
-            .cut = value->cut,
-            .name = value->name,
-            .type_name = value->type_name,
-            .bits = value->bits,
-            .text = (const uint8_t *)value->text,
-            .text_count = value->length,
-            .members = describe_values(value->members, value->member_count, arena),
-            .members_count = value->member_count,
-        };
-    }
-    return described;
-}

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "events/stack.h"
-#include "events/value.h"
 #include "registry/breakpoint.h"
 #include "registry/registry.h"
 #include "service.fbs.h"
@@ -23,4 +22,3 @@ struct rpc_invocation describe_invocation(const struct invocation *invocation);
 struct rpc_frame describe_frame(const struct frame *frame, struct arena *arena);
 
 struct rpc_breakpoint describe_breakpoint(const struct breakpoint *breakpoint, struct arena *arena);
-const struct wire_value *describe_values(const struct value *values, size_t count, struct arena *arena);

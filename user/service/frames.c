@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "capture/wire_value.h"
 #include "engine/thread_registers.h"
 #include "service/describe.h"
 #include "symbols/names.h"
@@ -143,7 +144,7 @@ static const struct wire_value *read_variables(const struct open_frame *open, si
     if (count == 0)
         return NULL;
     struct variables variables = {open->scope.variables.items + first, count};
-    return describe_values(values_read(variables, &open->source, arena), count, arena);
+    return values_to_wire(values_read(variables, &open->source, arena), count, arena);
 }
 
 const struct wire_value *frames_arguments(struct debugged_thread *thread, struct arena *arena, size_t *count)
@@ -199,7 +200,7 @@ static const struct wire_value *evaluate(const struct open_frame *open, const ch
     if (!expr || !values_evaluate(expr, &scope, &open->source, arena, &value, error))
         return NULL;
     value.name = text;
-    return describe_values(&value, 1, arena);
+    return values_to_wire(&value, 1, arena);
 }
 
 bool handle_get_invocation_local(struct call *call, GError **error)

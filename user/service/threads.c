@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "capture/wire_value.h"
 #include "service/breakpoints.h"
 #include "service/describe.h"
 #include "service/frames.h"
@@ -90,7 +91,7 @@ static void complete_step(struct debugged_thread *thread, uint64_t breakpoint_id
             event.arguments = frames_arguments(thread, &arena, &event.arguments_count);
         bool has_arrived = thread->step && !thread->step_failure && !breakpoint_id;
         const struct value *result = has_arrived ? step_result(thread->step, thread->stop, &arena) : NULL;
-        event.result = result ? describe_values(result, 1, &arena) : NULL;
+        event.result = result ? values_to_wire(result, 1, &arena) : NULL;
         service_broadcast(thread->service, RPC_EVENT_STEP_COMPLETED, &event);
     }
     thread->step_owner = NULL;
