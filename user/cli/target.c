@@ -88,7 +88,7 @@ static void say_what_is_pending(struct engine *engine)
 {
     g_autoptr(GError) absence = NULL;
     if (!engine_check_resolved(engine, &absence))
-        log_note("still waiting: %s", absence->message);
+        log_note("still waiting; so far, %s", absence->message);
 }
 
 static bool has_ended(const struct target *target, struct engine *engine)

@@ -13,9 +13,10 @@
 #include "engine/tallies.h"
 #include "engine/uprobes.h"
 
-#define for_each_probe(probe, engine)                                                           \
-    for (size_t probe##_index = 0; probe##_index < (engine)->probes->all->len; probe##_index++) \
-        for (struct probe *probe = (engine)->probes->all->pdata[probe##_index]; probe; probe = NULL)
+/* Declares `probe`. The inner loop runs once, and is there to give it a scope. */
+#define for_each_probe(engine)                                       \
+    for (size_t turn = 0; turn < (engine)->probes->all->len; turn++) \
+        for (struct probe *probe = (engine)->probes->all->pdata[turn]; probe; probe = NULL)
 
 /*
  * From 6.11 the uretprobe trampoline makes a system call, and until 6.14 a seccomp filter could kill the target for
@@ -56,8 +57,7 @@ static enum probe_action kernel_action(enum breakpoint_action action)
 
 static bool is_index_taken(const struct engine *engine, uint32_t index)
 {
-    for_each_probe(probe, engine)
-    {
+    for_each_probe (engine) {
         if (probe->index == index)
             return true;
     }
@@ -174,8 +174,7 @@ static bool settle(struct engine *engine, struct probe *probe, GError **error)
 
 void probes_settle(struct engine *engine)
 {
-    for_each_probe(probe, engine)
-    {
+    for_each_probe (engine) {
         GError *error = NULL;
         if (!probe->spec || probe->is_hopeless || settle(engine, probe, &error))
             continue;
@@ -251,8 +250,7 @@ struct breakpoint *engine_add_probe_at(struct engine *engine, struct context *co
 
 bool engine_check_resolved(struct engine *engine, GError **error)
 {
-    for_each_probe(probe, engine)
-    {
+    for_each_probe (engine) {
         if (probe->spec && !probe->placements->len && !probe->breakpoint.ever_resolved)
             return probe->refusal ? fail(error, probe->refusal->code, "%s", probe->refusal->message)
                                   : resolve_explain_absence(probe, error);
@@ -262,8 +260,7 @@ bool engine_check_resolved(struct engine *engine, GError **error)
 
 void probes_begin_process(struct engine *engine, struct context *context)
 {
-    for_each_probe(probe, engine)
-    {
+    for_each_probe (engine) {
         if (probe->path || !g_hash_table_contains(probe->breakpoint.contexts, context))
             resolve_in_context(engine, probe, context);
     }
@@ -280,8 +277,7 @@ static bool was_gated(const struct process *process, struct module *module, uint
 void probes_module_mapped(struct engine *engine, struct context *context, struct module *module, uint64_t time_ns)
 {
     bool is_late = engine->started && !was_gated(context->state, module, time_ns);
-    for_each_probe(probe, engine)
-    {
+    for_each_probe (engine) {
         if (!resolve_in_module(engine, probe, context, module) || !is_late || (!time_ns && !engine->options.wide))
             continue;
         log_warning("'%s' attached late in %s: its first calls may be missing", probe->spec->text, module->path);
@@ -292,13 +288,13 @@ void probes_module_mapped(struct engine *engine, struct context *context, struct
 
 void probes_end_context(struct engine *engine, struct context *context)
 {
-    for_each_probe(probe, engine) breakpoint_unresolve(&probe->breakpoint, context);
+    for_each_probe (engine)
+        breakpoint_unresolve(&probe->breakpoint, context);
 }
 
 bool probes_await_modules(const struct engine *engine)
 {
-    for_each_probe(probe, engine)
-    {
+    for_each_probe (engine) {
         if (probe->spec && !probe->named_file && !probe->is_detached)
             return true;
     }
@@ -308,8 +304,7 @@ bool probes_await_modules(const struct engine *engine)
 static void visit_uprobes(struct engine *engine, struct context *context, GFunc visit)
 {
     const struct process *process = context->state;
-    for_each_probe(probe, engine)
-    {
+    for_each_probe (engine) {
         for (size_t i = 0; i < probe->placements->len; i++) {
             const struct placement *placement = probe->placements->pdata[i];
             GPtrArray *links = g_hash_table_lookup(placement->attached, GINT_TO_POINTER(context->pid));
@@ -350,8 +345,7 @@ void probes_free_children(struct engine *engine, struct context *context)
 
 void probes_detach_process(struct engine *engine, pid_t pid)
 {
-    for_each_probe(probe, engine)
-    {
+    for_each_probe (engine) {
         for (size_t i = 0; i < probe->placements->len; i++)
             g_hash_table_remove(((struct placement *)probe->placements->pdata[i])->attached, GINT_TO_POINTER(pid));
     }
@@ -369,13 +363,13 @@ static void detach(struct engine *engine, struct probe *probe)
 
 void probes_detach_all(struct engine *engine)
 {
-    for_each_probe(probe, engine) detach(engine, probe);
+    for_each_probe (engine)
+        detach(engine, probe);
 }
 
 void probes_limit_rates(struct engine *engine, uint64_t now_ns)
 {
-    for_each_probe(probe, engine)
-    {
+    for_each_probe (engine) {
         uint64_t fired = __atomic_load_n(&engine->shared->probes[probe->index].fired, __ATOMIC_RELAXED);
         if (!probe->is_detached && fired - probe->fired_before > engine->options.max_rate) {
             detach(engine, probe);

@@ -64,8 +64,7 @@ static bool refuse_load(GError **error)
 static bool share_maps(const struct programs *programs, struct snag_bpf *object)
 {
     struct bpf_map *map;
-    bpf_object__for_each_map(map, object->obj)
-    {
+    bpf_object__for_each_map (map, object->obj) {
         if (!bpf_map__is_internal(map) && bpf_map__reuse_fd(map, bpf_map__fd(find_map(programs, bpf_map__name(map)))))
             return false;
     }

@@ -142,8 +142,8 @@ void totals_emit(struct engine *engine)
     g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_values(by_name), most_called_first);
     for (GList *link = sorted; link; link = link->next)
         emit_total(engine, link->data, clock_now_ns());
-    const struct total *most = sorted->data;
-    if (!most->event.count && most->lacks_debug_info)
+    const struct total *most = sorted ? sorted->data : NULL;
+    if (most && !most->event.count && most->lacks_debug_info && !engine->failure)
         log_note("no call was counted; %s has no debug information, so calls that were inlined cannot be seen",
                  most->event.module);
 }
