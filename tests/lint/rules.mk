@@ -21,7 +21,7 @@ lint-layers:
 
 lint-python:
 	@$(PYTHON) -m flake8 --max-line-length 120 $(PYTHON_FILES)
-	@$(PYTHON) -m mypy --strict --cache-dir $(BUILD)/mypy $(filter-out tests/%,$(PYTHON_FILES))
+	@$(PYTHON) -m mypy --strict --no-namespace-packages --cache-dir $(BUILD)/mypy $(filter-out tests/%,$(PYTHON_FILES))
 
 lint-shell:
 	@shellcheck $(SHELL_FILES)
