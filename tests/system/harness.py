@@ -108,7 +108,9 @@ class Process:
 
     def kill(self):
         try:
-            os.killpg(self.pid, signal.SIGKILL)
+            # Once it has been waited for, a process with its id is a stranger's.
+            if self.popen.returncode is None or not os.path.exists(f"/proc/{self.pid}"):
+                os.killpg(self.pid, signal.SIGKILL)
         except ProcessLookupError:
             pass
         self.popen.wait()
