@@ -121,12 +121,13 @@ static bool run_until_end(const struct target *target, struct engine *engine, bo
 
 static char *own_command_line(void)
 {
-    char *words = NULL;
+    g_autofree char *words = NULL;
     size_t size = 0;
     g_file_get_contents("/proc/self/cmdline", &words, &size, NULL);
-    for (size_t i = 0; i + 1 < size; i++)
-        words[i] = words[i] ? words[i] : ' ';
-    return words ? words : g_strdup("snag");
+    GString *line = g_string_new("snag");
+    for (size_t at = words ? strlen(words) + 1 : 0; at < size; at += strlen(words + at) + 1)
+        g_string_append_printf(line, " %s", words + at);
+    return g_string_free(line, FALSE);
 }
 
 static bool write_start(struct event_sink *sink, struct start_event start, GError **error)
