@@ -151,6 +151,9 @@ static bool read_load(struct jitdump *dump, struct cursor body, uint64_t time_ns
     code.code = body.at + body.left - code.size;
 
     g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct jit_line));
+    /* V8's tables for interpreted and baseline functions count in bytecode, not in the code that runs. */
+    if (g_str_has_prefix(code.name, "JS:~") || g_str_has_prefix(code.name, "JS:^"))
+        g_clear_pointer(&line_record, g_bytes_unref);
     g_autofree char *script = line_record && strlen(code.name) < JIT_MAX_NAME_BYTES ? script_of(code.name) : NULL;
     if (line_record && !parse_lines(line_record, code.address, script, lines))
         dump->listener.trouble(dump->listener.user, "damaged line tables in a jitdump, which were left out");
