@@ -71,7 +71,7 @@ static __attribute__((noinline)) void notify_bytecode(void)
  * dynamic one of a version that is not the default, which outlasts stripping.
  */
 #define OFFER(name, target)                                                     \
-    static __typeof__(target) name __attribute__((used, alias(#target)));       \
+    static __typeof__(target)(name) __attribute__((used, alias(#target)));      \
     extern __typeof__(target) offered_##target __attribute__((alias(#target))); \
     __asm__(".symver offered_" #target ", " #name "@SNAG_PUBLISH_READERS")
 
