@@ -62,7 +62,7 @@ INLINE struct call_key locate_call(struct record *record, const struct site_entr
     return (struct call_key){record->frame, record->goroutine, record->thread.pid, site->function};
 }
 
-GLOBAL int add_to_histogram(__u32 function, __u32 bucket, __u64 amount)
+GLOBAL int add_to_histogram(__u32 function, __u32 bucket)
 {
     struct histogram_key key = {function, bucket};
     __u64 zero = 0, *cell = bpf_map_lookup_elem(&histograms, &key);
@@ -71,7 +71,7 @@ GLOBAL int add_to_histogram(__u32 function, __u32 bucket, __u64 amount)
         cell = bpf_map_lookup_elem(&histograms, &key);
     }
     if (cell)
-        __sync_fetch_and_add(cell, amount);
+        __sync_fetch_and_add(cell, 1);
     else
         count_trouble(COUNTER_NO_MEMORY);
     return 0;
@@ -101,12 +101,13 @@ INLINE void report(struct scratch *scratch, const struct hit *hit)
 INLINE void track_call(struct scratch *scratch, const struct hit *hit, const struct call_key *key)
 {
     struct record *record = &scratch->event.record;
-    const struct open_call *earlier = bpf_map_lookup_elem(&open_calls, key);
+    bool reports = hit->probe->action == ACTION_REPORT;
+    const struct open_call *earlier = reports ? bpf_map_lookup_elem(&open_calls, key) : NULL;
     if (earlier && earlier->followed)
         record->flags |= RECORD_AFTER_TAIL_CALL;
     scratch->call.start_ns = record->time_ns;
     scratch->call.saved = scratch->vm.saved;
-    bool keeps_record = (hit->site->flags & SITE_DEFERS_CALL) && hit->probe->action == ACTION_REPORT;
+    bool keeps_record = reports && (hit->site->flags & SITE_DEFERS_CALL);
     if ((keeps_record && bpf_map_update_elem(&deferred_calls, key, &scratch->event, BPF_ANY)) ||
         bpf_map_update_elem(&open_calls, key, &scratch->call, BPF_ANY)) {
         bpf_map_delete_elem(&open_calls, key);
@@ -182,8 +183,8 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
         __sync_fetch_and_add(&site->hits, 1);
     }
     if (action == ACTION_HISTOGRAM && returned) {
-        add_to_histogram(site->function, bucket_of(record->amount), 1);
-        add_to_histogram(site->function, HISTOGRAM_SUM, record->amount);
+        add_to_histogram(site->function, bucket_of(record->amount));
+        __sync_fetch_and_add(&site->total_ns, record->amount);
     } else if (action == ACTION_REPORT) {
         run(scratch, &site->fetch, sleepable);
         report(scratch, hit);

@@ -63,6 +63,7 @@ struct code_range {
 
 struct site_entry {
     __u64 hits;
+    __u64 total_ns; /* of the calls that a histogram has timed to this exit */
     __u32 probe;
     __u32 function; /* the same for an entry and its exits */
     __u16 role, flags;
@@ -90,10 +91,9 @@ struct call_key {
     __u32 function;
 };
 
-/* Sixteen buckets for each power of two. The cell HISTOGRAM_SUM holds the total of the durations. */
+/* Sixteen buckets for each power of two. */
 enum {
     HISTOGRAM_STEP_BITS = 4,
-    HISTOGRAM_SUM = 0xffff,
 };
 
 struct histogram_key {

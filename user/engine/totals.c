@@ -67,8 +67,10 @@ static void add_placement(struct engine *engine, struct totals *totals, const st
     g_autofree struct site_entry *entries = placement_read_sites(engine, placement);
     for (size_t i = 0; i < plan->sites->len; i++) {
         struct total *total = g_hash_table_lookup(totals->by_function, GUINT_TO_POINTER(entries[i].function));
-        if (total)
-            total->event.count += entries[i].hits;
+        if (!total)
+            continue;
+        total->event.count += entries[i].hits;
+        total->event.total_ns += entries[i].total_ns;
     }
 }
 
@@ -79,11 +81,7 @@ static void add_histograms(struct engine *engine, struct totals *totals)
     for (uint64_t count; !bpf_map_get_next_key(map, previous, &key); previous = &key) {
         struct total *total = g_hash_table_lookup(totals->by_function, GUINT_TO_POINTER(key.function));
         void *bucket = GUINT_TO_POINTER(key.bucket);
-        if (!total || bpf_map_lookup_elem(map, &key, &count))
-            continue;
-        if (key.bucket == HISTOGRAM_SUM)
-            total->event.total_ns += count;
-        else
+        if (total && !bpf_map_lookup_elem(map, &key, &count))
             g_tree_insert(total->cells, bucket,
                           GSIZE_TO_POINTER(count + GPOINTER_TO_SIZE(g_tree_lookup(total->cells, bucket))));
     }
