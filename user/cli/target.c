@@ -125,8 +125,10 @@ static char *own_command_line(void)
     size_t size = 0;
     g_file_get_contents("/proc/self/cmdline", &words, &size, NULL);
     GString *line = g_string_new("snag");
-    for (size_t at = words ? strlen(words) + 1 : 0; at < size; at += strlen(words + at) + 1)
-        g_string_append_printf(line, " %s", words + at);
+    for (size_t at = 0; words && at < size; at += strlen(words + at) + 1) {
+        if (at)
+            g_string_append_printf(line, " %s", words + at);
+    }
     return g_string_free(line, FALSE);
 }
 
