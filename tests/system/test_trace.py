@@ -1,5 +1,6 @@
 import os
 import re
+import re
 import signal
 
 import pytest
@@ -195,7 +196,12 @@ def test_a_launched_command_inherits_nothing_of_snag():
     command = ["bash", "-c", script]
     limited = ["prlimit", "--nofile=500:5000"]
     traced = run(*limited, SNAG, "trace", "--count", "-o", "/dev/null", "push_context", "--", *command)
-    assert traced.stdout == run(*limited, *command).stdout
+
+    def without_private_signals(text):
+        # glibc keeps signals 32 and 33 for itself, and any program that starts a thread resets one of them.
+        return re.sub(r"(?<=SigIgn:\t)\w+", lambda mask: hex(int(mask[0], 16) & ~(3 << 31)), text)
+
+    assert without_private_signals(traced.stdout) == without_private_signals(run(*limited, *command).stdout)
 
 
 def test_user():
