@@ -1,6 +1,5 @@
 import os
 import re
-import re
 import signal
 
 import pytest
