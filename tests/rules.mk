@@ -39,7 +39,9 @@ $(BUILD)/python312/bin/python3.12:
 	micromamba create -q -y -p $(abspath $(BUILD))/python312 -c conda-forge python=3.12
 
 SYSTEM_TESTS ?= tests/system
-PYTEST = $(PYTHON) -B -m pytest $(SYSTEM_TESTS) $(PYTEST_FLAGS)
+# More than there are CPUs, since tests spend much of their time waiting for the kernel. 0 runs them one by one.
+TEST_JOBS ?= 4
+PYTEST = $(PYTHON) -B -m pytest -n $(TEST_JOBS) $(SYSTEM_TESTS) $(PYTEST_FLAGS)
 
 test-system: $(BUILD)/snag
 	SNAG=$(abspath $(BUILD)/snag) $(PYTEST)

@@ -1,11 +1,17 @@
 import hashlib
 import os
+import signal
 
 import pytest
 from harness import FIXTURES, SNAG, Process, run, snag
 from puppets import Puppet
 
 pytest_plugins = ["orders"]
+
+# A run under nohup, or in a script's background, ignores these, and so would each program that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

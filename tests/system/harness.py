@@ -29,6 +29,12 @@ def snag(*arguments, **options):
     return run(SNAG, *arguments, **options)
 
 
+def make(*arguments):
+    """Makes something in the source tree, where tests that run side by side must take turns."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
+    return run("flock", "--close", ROOT / "Makefile", "make", "-C", ROOT, *arguments, env=environment, timeout=600)
+
+
 def events(text, kind=None):
     """The JSON lines of an output, all or of one kind."""
     parsed = [json.loads(line) for line in text.splitlines() if line.startswith("{")]

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import ROOT, SNAG, Process, folded, run
+from harness import ROOT, SNAG, Process, folded, make, run
 from jit_runtimes import LONG_QUERY, PYTHON_312, WORK, compile_for_lli, perf_map_path, postgres
 
 
@@ -106,7 +106,7 @@ def missing_for(name):
         return None
     if "SNAG_PYTHON312" in os.environ or not shutil.which("micromamba"):
         return f"there is no {PYTHON_312}; install micromamba, or set SNAG_PYTHON312 to a CPython of 3.12 or later"
-    run("make", "-C", ROOT, "BUILD=build", os.path.relpath(PYTHON_312, ROOT), timeout=600)
+    make("BUILD=build", os.path.relpath(PYTHON_312, ROOT))
     return None
 
 

@@ -5,14 +5,14 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SNAG, TIMEOUT, run, snag, wait_until
+from harness import ROOT, SNAG, TIMEOUT, make, run, snag, wait_until
 from orders import SOURCE, line_of
 from service_client import serve
 
 
 @pytest.fixture(scope="session")
 def node_modules():
-    run("make", "-C", ROOT, "build/dap/node_modules/.installed")
+    make("build/dap/node_modules/.installed")
     return ROOT / "build" / "dap" / "node_modules"
 
 

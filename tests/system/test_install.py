@@ -7,12 +7,7 @@ import select
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SNAG, TIMEOUT, run, snag
-
-
-def make(*arguments):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
-    return run("make", "-C", ROOT, *arguments, env=environment)
+from harness import ROOT, SNAG, TIMEOUT, make, run, snag
 
 
 @pytest.fixture(scope="module")

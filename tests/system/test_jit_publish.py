@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import ROOT, events, run, snag
+from harness import ROOT, events, make, run, snag
 
 LLVM = ["-DWITH_LLVM", "-l:libLLVM-14.so.1"]
 
@@ -12,7 +12,7 @@ LLVM = ["-DWITH_LLVM", "-l:libLLVM-14.so.1"]
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
-    run("make", "-C", ROOT, "install-publish", f"PREFIX={folder}", f"BUILD={folder}/build")
+    make("install-publish", f"PREFIX={folder}", f"BUILD={folder}/build")
     return folder
 
 
