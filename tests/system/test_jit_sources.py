@@ -91,12 +91,19 @@ def test_writers_that_run_flat_out(runtime, attach, mode, notifier):
 
 
 @pytest.mark.parametrize("mode", ["gdb", "ark", "perf-map", "jitdump"])
-def test_a_hundred_thousand_registrations(runtime, attach, mode):
-    target = runtime(mode)
-    watch = attach("jit", "--watch", "--json", "-o", "seen.json", "-p", target.pid)
-    target.do("fill 100000")
-    watch.interrupt()
-    assert replay("seen.json") == {f"fill_{i}" for i in range(100000)}
+def test_registrations_take_linear_time(runtime, attach, mode):
+    def cpu_seconds_for(count):
+        target = runtime(mode)
+        watch = attach("jit", "--watch", "--json", "-o", "seen.json", "-p", target.pid)
+        target.do(f"fill {count}")
+        before = sum(os.times()[2:4])
+        watch.interrupt()
+        assert replay("seen.json") == {f"fill_{i}" for i in range(count)}
+        return sum(os.times()[2:4]) - before
+
+    few, more, many = map(cpu_seconds_for, (1000, 10000, 100000))
+    # Linear work gives a factor of at most 10, and quadratic work one of up to 100.
+    assert more < 30 * few and many < 30 * more, (few, more, many)
 
 
 def test_a_scan_makes_up_for_a_ring_that_overflowed(runtime, attach):
@@ -159,7 +166,7 @@ def test_ignores_the_perf_map_of_an_earlier_process(runtime):
     assert listed(target) == []
 
 
-def test_finds_a_perf_map_in_a_container(build, start):
+def test_finds_a_perf_map_in_a_container(build, start, attach):
     program = build("jit/runtime.c", "-O2")
     container = start("unshare", "-pfm", "--kill-child", "sh", "-c",
                       'exec 3<"$0"; mount -t tmpfs none /tmp && exec /proc/self/fd/3 perf-map', program)
@@ -168,6 +175,11 @@ def test_finds_a_perf_map_in_a_container(build, start):
     assert container.read_line() == "ok"
     pid = Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text().strip()
     assert [event["name"] for event in events(snag("jit", "--json", "-p", pid).stdout, "jit")] == ["inside"]
+    record = attach("record", "-o", "out.folded", "-p", pid)
+    container.send("run 0 100")
+    assert container.read_line() == "ok"
+    record.interrupt()
+    assert weight_of(folded(Path("out.folded").read_text()), "inside_[j]") > 0
 
 
 def test_saves_objects_under_safe_names_and_replaces_none(runtime):
@@ -180,6 +192,24 @@ def test_saves_objects_under_safe_names_and_replaces_none(runtime):
     assert Path("saved/twin.o").read_text() == "mine" and " twin" in run("nm", "saved/twin.2.o").stdout
     snag("jit", "--dump", "named", "--dump-name", "mine", "-p", target.pid)
     assert sorted(os.listdir("named")) == ["mine.2.o", "mine.3.o", "mine.o"]
+
+
+def test_under_sudo_saved_objects_belong_to_the_caller(runtime):
+    target = runtime("gdb")
+    target.do("add 0 f")
+    Path("old").mkdir()
+    sudo = {**os.environ, "SUDO_UID": "1234", "SUDO_GID": "1234"}
+    snag("jit", "--dump", "old/new/saved", "-p", target.pid, env=sudo)
+    owners = {path.name: (path.stat().st_uid, path.stat().st_gid) for path in Path("old").rglob("*")}
+    assert owners == dict.fromkeys(["new", "saved", "f.o"], (1234, 1234)) and Path("old").stat().st_uid == 0
+
+
+def test_objects_are_not_saved_through_another_users_link(runtime):
+    Path("private").mkdir()
+    os.symlink("private", "link")
+    os.lchown("link", 1234, 1234)
+    assert "another user's" in snag("jit", "--dump", "link/saved", "-p", runtime("gdb").pid, status=1).stderr
+    assert os.listdir("private") == []
 
 
 def test_prints_a_perf_map_of_one_line_for_each_function(runtime):

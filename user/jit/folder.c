@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "output/path.h"
+
 enum {
     MAX_STEM_BYTES = 128
 };
@@ -16,14 +18,15 @@ struct jit_folder {
 
 struct jit_folder *jit_folder_open(const char *path, const char *name, GError **error)
 {
-    int fd = -1;
-    if (g_mkdir_with_parents(path, 0700) < 0 || access(path, W_OK) < 0 ||
-        (fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0) {
+    auto_fd fd = output_path_make_folder(path, error);
+    if (fd < 0)
+        return NULL;
+    if (access(path, W_OK) < 0) {
         error_set_errno(error, "cannot save objects in %s", path);
         return NULL;
     }
     struct jit_folder *folder = g_new(struct jit_folder, 1);
-    *folder = (struct jit_folder){fd, g_strdup(path), g_strdup(name),
+    *folder = (struct jit_folder){g_steal_fd(&fd), g_strdup(path), g_strdup(name),
                                   g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
     return folder;
 }
@@ -58,8 +61,10 @@ static int create_next(struct jit_folder *folder, const char *stem, const char *
             number == 1 ? g_strconcat(stem, suffix, NULL) : g_strdup_printf("%s.%zu%s", stem, number, suffix);
         fd = openat(folder->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     } while (fd < 0 && errno == EEXIST);
-    if (fd >= 0)
-        g_hash_table_insert(folder->last_numbers, g_strdup(stem), GSIZE_TO_POINTER(number));
+    if (fd < 0)
+        return -1;
+    output_give_to_caller(fd);
+    g_hash_table_insert(folder->last_numbers, g_strdup(stem), GSIZE_TO_POINTER(number));
     return fd;
 }
 

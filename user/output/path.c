@@ -71,6 +71,26 @@ int output_path_open_folder(const char *path, GError **error)
     return g_steal_fd(&folder_fd);
 }
 
+int output_path_make_folder(const char *path, GError **error)
+{
+    auto_fd folder_fd = output_path_open_folder(*path == '/' ? "/" : ".", error);
+    g_auto(GStrv) parts = g_strsplit(path, "/", -1);
+    for (char **part = parts; folder_fd >= 0 && *part; part++) {
+        if (!**part)
+            continue;
+        if (mkdirat(folder_fd, *part, S_IRWXU) == 0) {
+            auto_fd made = openat(folder_fd, *part, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+            output_give_to_caller(made);
+        } else if (errno != EEXIST) {
+            error_set_errno(error, "cannot create %s", path);
+            return -1;
+        }
+        if (!descend(&folder_fd, *part, path, error))
+            return -1;
+    }
+    return g_steal_fd(&folder_fd);
+}
+
 /* Why something that is already there may have been put there for root to write to, or NULL. */
 static const char *suspicion(int folder_fd, const struct stat *status)
 {

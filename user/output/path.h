@@ -11,6 +11,9 @@
 /* An O_PATH descriptor of the folder that holds `path`, or -1. */
 int output_path_open_folder(const char *path, GError **error);
 
+/* The same for the folder `path` itself, which is made, with its parents, if need be. */
+int output_path_make_folder(const char *path, GError **error);
+
 /* Opens what is at `path` in that folder for writing, as it is. Succeeds with -1 in `fd` if nothing is there. */
 bool output_path_open_existing(int folder_fd, const char *path, int *fd, GError **error);
 
