@@ -10,6 +10,7 @@ enum {
     MAX_CODE_OPS = 1 << 18,
     MAX_TARGETS = 1 << 16,
     MAX_CGROUPS = 8,
+    MAX_CGROUP_DEPTH = 24, /* of a target below the root; the cgroups inside it may be deeper */
     MAX_OPEN_CALLS = 1 << 16,
     MAX_HISTOGRAM_CELLS = 1 << 16,
     MAX_HARDWARE_SITES = 4096,

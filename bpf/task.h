@@ -3,10 +3,6 @@
 
 #include "bpf/maps.h"
 
-enum {
-    MAX_CGROUP_DEPTH = 24
-};
-
 struct ids {
     __u32 pid, tid;
 };
@@ -45,7 +41,7 @@ INLINE struct ids current_ids(void)
 GLOBAL int is_in_target_cgroup(void)
 {
     struct shared_state *shared = get_state();
-    for (int level = 0; shared && shared->cgroups[0] && level < MAX_CGROUP_DEPTH; level++) {
+    for (int level = 0; shared && shared->cgroups[0] && level <= MAX_CGROUP_DEPTH; level++) {
         __u64 id = bpf_get_current_ancestor_cgroup_id(level);
         if (!id)
             break;

@@ -155,6 +155,10 @@ bool engine_add_cgroup(struct engine *engine, const char *typed, GError **error)
         return false;
     if (paths->len == MAX_CGROUPS)
         return fail(error, STATUS_RESOURCE_EXHAUSTED, "more than %d cgroups; name a parent of theirs", MAX_CGROUPS);
+    g_auto(GStrv) levels = g_strsplit(path + 1, "/", -1);
+    if (g_strv_length(levels) > MAX_CGROUP_DEPTH)
+        return fail(error, STATUS_RESOURCE_EXHAUSTED, "%s is more than %d levels deep; name a parent of it", path,
+                    MAX_CGROUP_DEPTH);
     if (!watch_everything(engine, error))
         return false;
     if (engine->shared)
