@@ -193,6 +193,21 @@ def test_under_sudo_files_belong_to_the_caller(small):
     assert {(path.stat().st_uid, path.stat().st_gid) for path in Path("out").rglob("*")} == {(NOBODY, NOBODY)}
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["record", "--rotate", 60, "-o", "out/capture"],
+        ["trace", "outer", "-o", "out/text", "-w", "out/capture"],
+        ["debug", "--batch", "-o", "out/text", "-x", "profile start", "-x", "c", "-x", "profile stop out/capture"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_under_sudo_the_files_of_a_run_belong_to_the_caller(shares, arguments):
+    Path("out").mkdir()
+    snag(*arguments, "--", shares, 0.01, env={**os.environ, "SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY)})
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in Path("out").iterdir()} == {(NOBODY, NOBODY)}
+
+
 @pytest.mark.parametrize("name", ["top", "svg", "json", "pprof", "capture"])
 def test_a_full_device_is_one_line(small, name):
     errors = snag("report", small, "--format", name, "-o", "/dev/full", status=1).stderr

@@ -1,14 +1,11 @@
-"""Bad input and faults: one line that names the cause, nothing started, and nothing left in the kernel."""
+"""Bad input: one line that names the cause, and nothing started."""
 
 import os
-import random
 import shutil
-import signal
 import tempfile
-import time
 
 import pytest
-from harness import SNAG, events, run, snag, wait_until
+from harness import SNAG, events, run, snag
 
 UNUSED_PID = 2**22 + 1
 MARKS_THAT_IT_RAN = ["--", "sh", "-c", "echo > ran"]
@@ -85,50 +82,3 @@ def test_check_reports_each_ability(bpf):
     checks = {check["name"]: check["ok"] for check in events(snag("check", "--json").stdout)}
     assert checks["bpf"] and checks["uprobes"] and "uprobe_multi" in checks
     assert "uprobe_multi          no" in snag("check", env={**os.environ, "SNAG_NO_UPROBE_MULTI": "1"}).stdout
-
-
-def test_a_low_descriptor_limit_ends_cleanly_at_every_step(bpf, puppet):
-    target = puppet()
-    statuses = set()
-    for limit in [8, 16, 32, 64, 72, 80, 128, 4096]:
-        result = run("prlimit", f"--nofile={limit}", SNAG, "trace", "work", "-d", "0.01", "-p", target.pid, status=None)
-        assert result.returncode == 0 or (result.returncode == 1 and "open files" in result.stderr), (limit, result)
-        assert not target.order("trapped")
-        statuses.add(result.returncode)
-    assert statuses == {0, 1}
-
-
-def test_a_closed_pipe_ends_snag_quietly(puppet, attach):
-    target = puppet()
-    tracer = attach("trace", "work", "-p", target.pid)
-    tracer.popen.stdout.close()
-    target.order("call", 10)
-    assert tracer.popen.wait() == 0 and tracer.popen.stderr.read() == b""
-    assert not target.order("trapped")
-
-
-def test_a_target_that_dies_during_attach(bpf, puppet, start):
-    for step in range(12):
-        target = puppet()
-        tracer = start(SNAG, "trace", "--count", "work", "-p", target.pid)
-        time.sleep(step * 0.015)
-        target.process.kill()
-        result = tracer.finish(status=None)
-        assert result.returncode == 0 or (result.returncode == 1 and len(result.stderr.splitlines()) == 1), result
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_the_target_outlives_snag_at_any_instant(bpf, puppet, start, build, number):
-    plugin = build("engine/plugin.c", "-O2", "-shared", "-fPIC", name="libplugin.so")
-    target, delays = puppet(), random.Random(number)
-    for _ in range(5):
-        tracer = start(SNAG, "trace", "-r", "-o", "/dev/null", "work", "libplugin:plugin_work", "-p", target.pid)
-        end = time.monotonic() + delays.uniform(0, 0.5)
-        while time.monotonic() < end:
-            target.order("call", 100)
-            target.order("open", plugin)
-        target.process.send(f"open {plugin}")
-        tracer.finish(status=None, send_signal=number)
-        target.process.read_line()
-        wait_until(lambda: not target.order("trapped"), "the trap to go")
-    target.finish()

@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import counts, events, functions, snag
+from harness import FIXTURES, counts, events, functions, run, snag
 from jit_runtimes import compile_for_lli, runtime_fixture
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -22,6 +22,12 @@ def test_typed_arguments_and_a_condition(tmp_path):
     calls = events(snag("trace", "--json", "--stack", "jit:f if index >= 8", "--", *program).stdout, "call")
     assert [call["args"] for call in calls] == [{"index": i, "label": "label", "turns": 5} for i in (8, 9)]
     assert functions(calls[0])[:3] == ["f", "drive", "main"] and functions(calls[0])[-1] == "_start"
+
+
+def test_a_string_on_a_page_that_is_not_resident_is_null():
+    run("clang-14", "-g", "-S", "-emit-llvm", FIXTURES / "values" / "kinds.c", "-o", "kinds.ll")
+    calls = events(snag("trace", "--json", "jit:take_string", "--", "lli-14", "kinds.ll").stdout, "call")
+    assert [call["args"]["text"] for call in calls] == [None, "", "0x0", None, "a" * 256, "b" * 256, "end", None]
 
 
 def test_stops_with_a_whole_stack(tmp_path):

@@ -83,7 +83,7 @@ def test_exec_gives_a_new_context(puppet, attach, build):
     target.finish()
     calls = events(tracer.finish().stdout, "call")
     assert [(call["module"], call["comm"]) for call in calls] == [("puppet", "puppet"), ("other", "other")]
-    assert all("main" in functions(call) for call in calls)
+    assert all("main" in functions(call) and functions(call)[-1] == "_start" for call in calls)
     recorder.finish()
     spinners = {(frames[0], frame) for frames, _ in stacks_of() for frame in frames if frame in ("spin", "twirl")}
     assert spinners == {("puppet", "spin"), ("other", "twirl")}
@@ -107,11 +107,12 @@ def test_all_means_this_namespace_and_never_snag(puppet_program, burn, start):
 
 
 def test_ids_are_those_of_snags_namespace(puppet_program):
-    nested = f"unshare --pid --fork {puppet_program}"
+    # The inner namespace keeps the /proc of snag's, which so gives the id that snag must show.
+    nested = f"unshare --pid --fork sh -c 'read pid rest < /proc/self/stat; echo $pid; exec {puppet_program}'"
     result = in_own_namespace(f"$SNAG trace --json -a {puppet_program}:work -- {nested} <<< 'call 2'")
-    assert result.stdout.split()[0] == "1"
-    calls = events(result.stdout, "call")
-    assert len(calls) == 2 and all(1 < call["pid"] == call["tid"] < 100 for call in calls)
+    outer, inner = map(int, result.stdout.split()[:2])
+    assert outer > inner == 1
+    assert [(call["pid"], call["tid"]) for call in events(result.stdout, "call")] == [(outer, outer)] * 2
 
 
 def test_short_lived_processes_come_out_named(burn):

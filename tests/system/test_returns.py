@@ -31,6 +31,15 @@ def endings(result, function):
     return [event["value"] if event["how"] == "returned" else event["how"] for event in returns]
 
 
+def assert_each_is_timed_from_its_own_call(result, function):
+    """For a function that is not recursive, so that its calls end in their order."""
+    calls, returns = (
+        [event for event in events(result.stdout, kind) if event["function"] == function] for kind in ("call", "return")
+    )
+    for call, end in zip(calls, returns, strict=True):
+        assert end["how"] == "unwound" or end["duration_ns"] == end["time_ns"] - call["time_ns"]
+
+
 @each(BUILDS)
 def test_deep_recursion_pairs_every_return(bpf, program):
     result = trace("recurse", "--", program, "recurse")
@@ -45,6 +54,7 @@ def test_deep_recursion_pairs_every_return(bpf, program):
 def test_longjmp(bpf, program):
     result = trace("jumps_away", "--", program, "longjmp")
     assert endings(result, "jumps_away") == [n + 1 if n % 2 == 0 else "unwound" for n in range(10)]
+    assert_each_is_timed_from_its_own_call(result, "jumps_away")
 
 
 @pytest.mark.parametrize("option", [[], ["--fast-returns"]])
@@ -60,6 +70,7 @@ def test_exception(bpf, build, compiler, level):
     result = trace("throws_if_odd", "passes_through", "catches", "--", program)
     for function in ("throws_if_odd", "passes_through"):
         assert endings(result, function) == ["unwound" if n % 2 else n for n in range(10)]
+        assert_each_is_timed_from_its_own_call(result, function)
     assert endings(result, "catches") == [-n if n % 2 else n for n in range(10)]
 
 

@@ -1,5 +1,6 @@
 """snag serve, judged by a client that has only the official flatc's bindings."""
 
+import contextlib
 import os
 import re
 import signal
@@ -288,6 +289,14 @@ def test_an_oversized_frame_closes_the_connection(client):
         client.event("ServiceShutdown")
     with Client(SOCKET) as other:
         assert other.call("GetStatus").sessionCount == 1
+
+
+def test_one_client_too_many_is_refused(server):
+    with contextlib.ExitStack() as stack:
+        for count in range(1, 65):
+            assert stack.enter_context(Client(SOCKET)).call("GetStatus").sessionCount == count
+        code, message = refusal(stack.enter_context(Client(SOCKET)))
+    assert code == "ResourceExhausted" and "64 clients" in message
 
 
 def test_another_user_is_refused_even_if_the_mode_is_opened(server, tmp_path):

@@ -227,6 +227,24 @@ def test_eight_threads_hit_at_once(served, debug):
     assert target.read_line() == "108"
 
 
+def test_a_flood_with_stalled_readers_loses_no_stop(puppet, attach, debug):
+    target = puppet()
+    debugger = debug(target.pid)
+    debugger.add("work if arg0 % 200000 == 199999")
+    debugger.call("StartProfiling")
+    # Nothing reads the tracer's output until the end.
+    tracer = attach("trace", "--json", "--buffer", "64K", "work", "-p", target.pid)
+    target.process.send("call 1000000")
+    for number in range(199999, 1000000, 200000):
+        assert python_values(debugger.hit().arguments)["arg0"] == number
+        debugger.resume()
+    assert target.process.read_line() == "0"
+    assert debugger.call("GetStatus").missedStops == 0
+    output = events(tracer.interrupt().stdout)
+    delivered, lost = sum(event["event"] == "call" for event in output), output[-1]["lost"]
+    assert delivered > 0 and lost > 0 and delivered + lost == 1000000
+
+
 def test_exit_during_a_stop(stop_in):
     target, debugger = stop_in("triple", "background")
     target.send("exit")

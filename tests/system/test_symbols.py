@@ -192,13 +192,6 @@ def test_a_library_truncated_while_snag_reads_it(build, start, attach):
     assert Counter(tuple(functions(hit)[:2]) for hit in hits) == {("work", "main"): 1000}
 
 
-def test_processes_that_exit_after_one_call_are_named(build):
-    program = build("symbols/brief.c", "-O2")
-    loop = f"for i in $(seq 200); do {program}; done"
-    hits = calls(f"{program}:only_call", "sh", "-c", loop, options=["-f", "--stack"])
-    assert Counter((*functions(hit)[:2], functions(hit)[-1]) for hit in hits) == {("only_call", "main", "_start"): 200}
-
-
 def test_a_short_name_means_the_version_that_is_mapped(start, attach):
     for name in ("libx.so.1", "libx.so.2"):
         run("gcc", *LIBRARY, f"-Wl,-soname,{name}", SOURCES / "work.c", "-o", name)

@@ -128,6 +128,7 @@ def test_a_library_is_probed_before_its_constructor(puppet_program, plugin, modu
     calls = events(result.stdout, "call")
     assert len(calls) == 22 and "late" not in result.stderr
     assert "plugin_start" in functions(calls[0]) and all("main" in functions(call) for call in calls)
+    assert {functions(call)[-1] for call in calls} == {"_start"}
 
 
 def test_a_pending_probe_on_a_running_process(puppet, attach, plugin):
@@ -204,5 +205,5 @@ def test_a_launched_command_inherits_nothing_of_snag():
 
 
 def test_user():
-    result = snag("trace", "--count", "-o", "counts", "push_context", "--user", "nobody", "--", "bash", "-c", "id -un")
-    assert result.stdout == "nobody\n"
+    result = snag("trace", "--count", "-o", "counts", "push_context", "--user", "nobody", "--", "bash", "-c", "id")
+    assert result.stdout == run("id", "nobody").stdout
