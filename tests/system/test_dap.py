@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SNAG, TIMEOUT, make, run, snag, wait_until
+from harness import ROOT, SNAG, TIMEOUT, make, snag, wait_until
 from orders import SOURCE, line_of
 from service_client import serve
 

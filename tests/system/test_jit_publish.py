@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import ROOT, events, make, run, snag
+from harness import events, make, run, snag
 
 LLVM = ["-DWITH_LLVM", "-l:libLLVM-14.so.1"]
 
