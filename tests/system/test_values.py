@@ -84,6 +84,15 @@ def test_strings_unions_arrays_and_odd_conventions(build, compiler, level):
     assert changed["unused"] in (1, None) and changed["changed"] in (5, None) and changed["kept"] == 7
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_a_constant_that_a_parameter_gets_later_is_not_its_argument(build, compiler):
+    program = build("values/overwritten.c", "-g", "-O2", compiler=compiler)
+    calls = arguments_by_function(trace(program, "overwritten:set_*", "overwritten:keep_bool"))
+    assert calls.pop("keep_bool") == {"flag": True, "kept": 7}
+    assert len(calls) == 5
+    assert {name: args for name, args in calls.items() if args["changed"] not in (1, None) or args["kept"] != 7} == {}
+
+
 def test_a_cut_string_is_marked(build):
     lines = snag("trace", "take_string", "--", build("values/kinds.c", "-g", "-O2")).stdout
     assert f'"{"a" * 256}")' in lines

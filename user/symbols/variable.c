@@ -235,11 +235,29 @@ static bool needs_only_argument_registers(const struct location *location)
     return true;
 }
 
-static bool is_computed(const struct location *location)
+static bool only_masks_register(struct program program)
 {
-    for (size_t i = 0; i < location->count; i++)
-        if (location->pieces[i].kind == PIECE_COMPUTED)
+    const struct vm_op *ops = program.ops;
+    for (size_t i = 1; i < program.length; i++)
+        if (ops[i].code != OP_CONSTANT && ops[i].code != OP_AND && ops[i].code != OP_ZERO_EXTEND)
+            return false;
+    return ops->code == OP_REGISTER && !ops->value;
+}
+
+/*
+ * LLVM drops empty ranges, so what is constant or computed at the entry may be what the first statement has made of
+ * the parameter. Only a value that comes as a single bit is computed without having changed.
+ */
+static bool may_be_later_value(const struct variable *variable)
+{
+    const struct location *location = variable->location;
+    bool may_be_bit = variable->type->size == 1 && variable->type->kind != TYPE_INTEGER;
+    for (size_t i = 0; location && i < location->count; i++) {
+        const struct piece *piece = &location->pieces[i];
+        if (piece->kind == PIECE_CONSTANT ||
+            (piece->kind == PIECE_COMPUTED && !(may_be_bit && only_masks_register(piece->program))))
             return true;
+    }
     return false;
 }
 
@@ -248,15 +266,10 @@ static const struct location *vet_at_entry(const struct function *function, cons
                                            Dwarf_Die *die, const struct variable *variable, struct arena *arena)
 {
     const struct location *location = variable->location;
+    if (function->is_llvm && may_be_later_value(variable))
+        return NULL;
     if (!dwarf_hasattr(die, DW_AT_location))
         return location;
-    /*
-     * LLVM drops empty ranges, so a value that is computed at the entry is one that the first statement has changed,
-     * unless it is merely widened from the single bit in which it comes.
-     */
-    bool may_be_bit = variable->type->size == 1 && variable->type->kind != TYPE_INTEGER;
-    if (location && function->is_llvm && is_computed(location) && !may_be_bit)
-        return NULL;
     if (location && (location_is_list(die) || needs_only_argument_registers(location)))
         return location;
     /* Go fills its slots, which are in the caller's frame, after the prologue. */
