@@ -49,6 +49,28 @@ def test_returns_of_forms_that_hand_over(bpf, places):
     assert [event["how"] for event in returns] == ["returned"] * 2000
 
 
+@pytest.mark.parametrize("flags", ["-O0", "-O2", "-O2 -fno-plt", "-O2 -fcf-protection -Wl,-z,now,-z,ibtplt"])
+def test_a_call_that_one_form_passes_on_to_another_counts_once(bpf, build, flags):
+    script = f"-Wl,--version-script={FIXTURES}/probes/handovers.map"
+    library = build("probes/handovers_library.c", *flags.split(), "-shared", "-fPIC", script, name="libhandovers.so")
+    program = build("probes/handovers.c", str(library))
+    expected = {"calls": 100, "calls_by_name": 100, "jumps_by_name": 100, "recurses": 200, "chosen": 100}
+    assert counts(count(*expected, "--", program).stdout) == expected
+    output = snag("trace", "-r", "--json", "calls", "calls_by_name", "--", program).stdout
+    assert [call["args"]["arg0"] for call in events(output, "call")] == sorted([*range(100)] * 2)
+    assert [event["how"] for event in events(output, "return")] == ["returned"] * 200
+
+
+def test_a_jump_between_names_with_dots_is_a_call(bpf, build):
+    result = count("turns:unit.*", "--", build("probes/turns.c", "-Os", "-g"))
+    assert counts(result.stdout) == {"unit.first": 100, "unit.second": 100}
+    assert "inlined" not in result.stderr
+
+
+def test_an_inlined_copy_that_begins_with_a_loop_gets_a_notice(bpf, build):
+    assert "begins with a loop" in count("begins_with_loop", "--", build("probes/turns.c", "-Os", "-g")).stderr
+
+
 def test_the_ifuncs_of_libc(bpf):
     script = "import ctypes; c = ctypes.CDLL(None); [(c.strspn(b'x', b'x' * n), c.wcslen(' ')) for n in range({})]"
     before, after = (
@@ -73,8 +95,10 @@ def test_a_clone_has_no_false_arguments(bpf, places):
 
 
 def test_inlined_copies_are_marked_and_can_be_left_out(bpf, places):
-    (event,) = events(count("also_inlined", "--", places).stdout, "count")
+    result = count("also_inlined", "--", places)
+    (event,) = events(result.stdout, "count")
     assert event["inlined_sites"] > 0
+    assert "may be too low" in result.stderr and "loop" not in result.stderr
     assert counts(count("also_inlined", "--no-inlines", "--", places).stdout) == {"also_inlined": 334}
     result = snag("trace", "-r", "--json", "also_inlined", "--", places)
     assert len(events(result.stdout, "return")) == 334

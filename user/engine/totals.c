@@ -138,8 +138,13 @@ void totals_emit(struct engine *engine)
         return;
     add_histograms(engine, &totals);
     g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_values(by_name), most_called_first);
-    for (GList *link = sorted; link; link = link->next)
+    bool has_inlined_sites = false;
+    for (GList *link = sorted; link; link = link->next) {
         emit_total(engine, link->data, clock_now_ns());
+        has_inlined_sites |= ((const struct total *)link->data)->event.inlined_sites > 0;
+    }
+    if (has_inlined_sites && !engine->failure)
+        log_note("a count with inlined sites may be too low: it misses calls that the compiler has unrolled or merged");
     const struct total *most = sorted ? sorted->data : NULL;
     if (most && !most->event.count && most->lacks_debug_info && !engine->failure)
         log_note("no call was counted; %s has no debug information, so calls that were inlined cannot be seen",

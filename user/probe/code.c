@@ -129,6 +129,15 @@ bool code_decode(struct binary *binary, uint64_t address, struct instruction *ou
     return true;
 }
 
+uint64_t code_slot_of_stub(struct binary *binary, uint64_t address)
+{
+    struct instruction first;
+    if (!code_decode(binary, address, &first) ||
+        (first.is_landing_pad && !code_decode(binary, address + first.length, &first)))
+        return 0;
+    return first.flow == FLOW_JUMP && first.operand.is_pc_relative ? first.operand.displacement : 0;
+}
+
 bool code_starts_instruction(struct binary *binary, struct span span, uint64_t address)
 {
     struct code *code = code_of(binary);

@@ -25,6 +25,9 @@ size_t code_read(struct binary *binary, uint64_t address, uint8_t *buffer, size_
 /* Also refuses an instruction that the loader changes, since the kernel would run the file's version. */
 bool code_decode(struct binary *binary, uint64_t address, struct instruction *out);
 
+/* If a PLT entry is at the address, the GOT slot that decides at run time where it leads; else 0. */
+uint64_t code_slot_of_stub(struct binary *binary, uint64_t address);
+
 /* Whether decoding from the start of the span arrives at the address. A uprobe anywhere else corrupts the code. */
 bool code_starts_instruction(struct binary *binary, struct span span, uint64_t address);
 

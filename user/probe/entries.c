@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "probe/handovers.h"
 #include "probe/ifunc.h"
 #include "probe/plan_notes.h"
 #include "symbols/names.h"
@@ -17,6 +18,7 @@ struct match {
     struct span body;
     bool follows_abi;
     bool is_implementation;
+    bool is_form; /* see handovers.h */
     GArray *family;
 };
 
@@ -27,11 +29,9 @@ struct finder {
     GArray *matches;
 };
 
-/* A compiler's suffix begins at the first dot. In Go's and Rust's names, dots are part of the name. */
 static GArray *family_of(struct finder *finder, const char *linker_name)
 {
-    bool keeps_dots = binary_is_go(finder->plan->binary) || strchr(linker_name, '$');
-    g_autofree char *key = g_strndup(linker_name, strcspn(linker_name, keeps_dots ? "" : "."));
+    g_autofree char *key = name_stem(linker_name);
     GArray *family = g_hash_table_lookup(finder->entries->families, key);
     if (!family) {
         family = g_array_sized_new(false, false, sizeof(struct span), 1);
@@ -63,8 +63,8 @@ static void add_ifunc(struct finder *finder, const struct symbol *symbol, const 
     }
     GArray *family = family_of(finder, symbol->name);
     for (unsigned i = 0; i < addresses->len; i++)
-        add_match(finder,
-                  (struct match){label, body_at(binary, g_array_index(addresses, uint64_t, i)), true, true, family});
+        add_match(finder, (struct match){label, body_at(binary, g_array_index(addresses, uint64_t, i)), true, true,
+                                         true, family});
 }
 
 static void add_symbol(struct finder *finder, const struct symbol *symbol, const char *label)
@@ -81,7 +81,9 @@ static void add_symbol(struct finder *finder, const struct symbol *symbol, const
         }
         return;
     }
-    add_match(finder, (struct match){label, body, part == PART_WHOLE, false, family_of(finder, symbol->name)});
+    bool is_whole = part == PART_WHOLE;
+    add_match(finder, (struct match){label, body, is_whole, false, is_whole && symbol->is_exported,
+                                     family_of(finder, symbol->name)});
 }
 
 static int compare_matches(const void *left, const void *right)
@@ -119,6 +121,26 @@ static const char *join_labels(struct plan *plan, const struct match *matches, s
     return arena_strdup(&plan->arena, joined);
 }
 
+/* Of the functions that have several. Two exported symbols of one name can only be versions. */
+static GHashTable *list_forms(const GArray *matches)
+{
+    g_autoptr(GHashTable) firsts = g_hash_table_new(NULL, NULL);
+    GHashTable *forms = g_hash_table_new(NULL, NULL);
+    for (unsigned i = 0; i < matches->len; i++) {
+        const struct match *match = &g_array_index(matches, struct match, i);
+        if (!match->is_form || match->family->len == 1)
+            continue;
+        void *start = GSIZE_TO_POINTER(match->body.start), *first = g_hash_table_lookup(firsts, match->family);
+        if (!first) {
+            g_hash_table_insert(firsts, match->family, start);
+        } else if (first != start) {
+            g_hash_table_insert(forms, first, match->family);
+            g_hash_table_insert(forms, start, match->family);
+        }
+    }
+    return forms;
+}
+
 static void merge_aliases(struct finder *finder)
 {
     g_array_sort(finder->matches, compare_matches);
@@ -126,8 +148,10 @@ static void merge_aliases(struct finder *finder)
     for (size_t first = 0, end; first < finder->matches->len; first = end) {
         for (end = first; end < finder->matches->len && matches[end].body.start == matches[first].body.start;)
             end++;
-        struct entry entry = {join_labels(finder->plan, matches + first, end - first), matches[first].body,
-                              matches[first].follows_abi, matches[first].family};
+        struct entry entry = {
+            join_labels(finder->plan, matches + first, end - first), matches[first].body, matches[first].follows_abi,
+            matches[first].family,
+            g_hash_table_lookup(finder->entries->handovers, GSIZE_TO_POINTER(matches[first].body.start))};
         g_array_append_val(finder->entries->items, entry);
     }
 }
@@ -190,6 +214,8 @@ struct entries *entries_find(struct plan *plan, const struct pattern *pattern)
             add_symbol(&finder, &symbols[i], arena_strdup(&plan->arena, label));
         }
     }
+    g_autoptr(GHashTable) forms = list_forms(matches);
+    entries->handovers = handovers_find(plan->binary, forms);
     merge_aliases(&finder);
     if (!pattern->has_wildcard && matches->len > 0 && matches->len <= MAX_NOTICED_MATCHES)
         notice_other_names(&finder, has_ifunc);
@@ -200,5 +226,6 @@ void entries_destroy(struct entries *entries)
 {
     g_array_unref(entries->items);
     g_hash_table_unref(entries->families);
+    g_hash_table_unref(entries->handovers);
     g_free(entries);
 }

@@ -11,11 +11,12 @@ struct entry {
     bool follows_abi;
     /* struct span: the code that serves one call. Its own, its cold parts, and its clones or fellow implementations. */
     const GArray *family;
+    const GArray *handovers; /* struct handover: those that lead here; or NULL */
 };
 
 struct entries {
     GArray *items; /* struct entry, one for each address */
-    GHashTable *families;
+    GHashTable *families, *handovers;
     const char *lone_part; /* the symbol of a cold or split part that matched, or NULL */
     uint64_t lone_part_address;
 };

@@ -1,7 +1,6 @@
 #include "probe/exits.h"
 
 #include "probe/guard.h"
-#include "symbols/names.h"
 #include "symbols/symbol_table.h"
 
 enum {
@@ -50,22 +49,6 @@ static bool add_exit(struct walk *walk, const struct instruction *instruction, e
     return true;
 }
 
-/* A PLT entry: where it leads is decided at run time. */
-static bool is_stub(struct binary *binary, uint64_t address)
-{
-    struct instruction first;
-    if (!code_decode(binary, address, &first) ||
-        (first.is_landing_pad && !code_decode(binary, address + first.length, &first)))
-        return false;
-    return first.flow == FLOW_JUMP && first.operand.is_pc_relative;
-}
-
-static bool is_cold(struct binary *binary, uint64_t address)
-{
-    const struct symbol *symbol = binary_function_at(binary, address);
-    return symbol && name_part_of(symbol->name) == PART_COLD;
-}
-
 /* Adds the callee's exits, or leaves everything as it was. */
 static bool follow(struct walk *walk, uint64_t target, unsigned depth)
 {
@@ -98,11 +81,11 @@ static bool walk_direct_jump(struct walk *walk, const struct instruction *jump, 
     uint64_t target = jump->target;
     if (depth == 0 && spans_hold(walk->entry->family, target))
         return walk_part(walk, target, depth);
-    if (g_hash_table_contains(walk->namesakes, GSIZE_TO_POINTER(target)) || is_stub(walk->binary, target)) {
+    if (g_hash_table_contains(walk->namesakes, GSIZE_TO_POINTER(target)) || code_slot_of_stub(walk->binary, target)) {
         walk->exits->is_leaf = false;
         return add_exit(walk, jump, SITE_TAIL_CALL, depth);
     }
-    if (is_cold(walk->binary, target) || code_has_frame(walk->binary, target))
+    if (binary_is_cold_at(walk->binary, target) || code_has_frame(walk->binary, target))
         return walk_part(walk, target, depth);
     if (!follow(walk, target, depth)) {
         walk->exits->is_leaf = false;
@@ -200,7 +183,7 @@ static bool walk_cold_parts(struct walk *walk)
     const GArray *family = walk->entry->family;
     for (unsigned i = 0; i < family->len && walk->exits->spans->len < MAX_SPANS; i++) {
         uint64_t start = g_array_index(family, struct span, i).start;
-        if (is_cold(walk->binary, start) && !walk_part(walk, start, 0))
+        if (binary_is_cold_at(walk->binary, start) && !walk_part(walk, start, 0))
             return false;
     }
     return true;
@@ -213,7 +196,7 @@ static void guard_indirect_jumps(struct walk *walk)
     unsigned count = walk->exits->spans->len;
     for (unsigned i = 0; i < count; i++) {
         inside[i] = g_array_index(walk->exits->spans, struct span, i);
-        inside[i].start += !is_cold(walk->binary, inside[i].start);
+        inside[i].start += !binary_is_cold_at(walk->binary, inside[i].start);
     }
     for (unsigned i = 0; i < walk->exits->items->len; i++) {
         struct exit *exit = &g_array_index(walk->exits->items, struct exit, i);

@@ -12,5 +12,9 @@ struct program guard_taken(const struct instruction *jump, bool taken, struct ar
 struct program guard_leaves(const struct instruction *jump, const struct span *spans, size_t count,
                             struct arena *arena);
 
+/* Holds if a call or jump is taken, and the GOT slot through which it goes points into one of the spans. */
+struct program guard_stays(const struct instruction *jump, uint64_t slot, const struct span *spans, size_t count,
+                           struct arena *arena);
+
 /* Always holds. A site that has a guard gets the full BPF program, and not the one that only counts. */
 struct program guard_always(void);

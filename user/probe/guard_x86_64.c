@@ -8,27 +8,10 @@ enum flag_bit {
     FLAG_OVERFLOW = 11,
 };
 
-static void emit(GArray *ops, enum vm_opcode code, uint32_t operand, uint64_t value)
-{
-    struct vm_op op = {code, operand, value};
-    g_array_append_val(ops, op);
-}
-
-static void emit_with_constant(GArray *ops, enum vm_opcode code, uint64_t constant)
-{
-    emit(ops, OP_CONSTANT, 0, constant);
-    emit(ops, code, 0, 0);
-}
-
-static struct program finish(GArray *ops, struct arena *arena)
-{
-    return (struct program){arena_copy(arena, ops->data, ops->len * sizeof(struct vm_op)), ops->len};
-}
-
 static void emit_flags(GArray *ops, uint64_t mask)
 {
-    emit(ops, OP_REGISTER, REGISTER_FLAGS, 0);
-    emit_with_constant(ops, OP_AND, mask);
+    code_emit(ops, OP_REGISTER, REGISTER_FLAGS, 0);
+    code_apply(ops, OP_AND, mask);
 }
 
 struct program guard_always(void)
@@ -55,50 +38,71 @@ struct program guard_taken(const struct instruction *jump, bool taken, struct ar
     };
     if (jump->flow != FLOW_BRANCH)
         return guard_always();
-    g_autoptr(GArray) ops = g_array_new(false, false, sizeof(struct vm_op));
+    g_autoptr(GArray) ops = code_new();
     emit_flags(ops, tests[jump->branch_test / 2].any_of);
     if (tests[jump->branch_test / 2].or_less) {
         emit_flags(ops, 1 << FLAG_SIGN);
         emit_flags(ops, 1 << FLAG_OVERFLOW);
-        emit_with_constant(ops, OP_SHIFT_RIGHT, FLAG_OVERFLOW - FLAG_SIGN);
-        emit(ops, OP_XOR, 0, 0);
-        emit(ops, OP_OR, 0, 0);
+        code_apply(ops, OP_SHIFT_RIGHT, FLAG_OVERFLOW - FLAG_SIGN);
+        code_op(ops, OP_XOR);
+        code_op(ops, OP_OR);
     }
     if (jump->branch_test % 2 == taken)
-        emit(ops, OP_NOT, 0, 0);
-    return finish(ops, arena);
+        code_op(ops, OP_NOT);
+    return code_finish(ops, arena);
 }
 
 static void emit_target(GArray *ops, const struct instruction *jump)
 {
     const struct instruction_operand *operand = &jump->operand;
     if (operand->is_pc_relative)
-        emit(ops, OP_REGISTER, REGISTER_PC, operand->displacement - jump->address);
+        code_emit(ops, OP_REGISTER, REGISTER_PC, operand->displacement - jump->address);
     else if (operand->base == NO_REGISTER)
-        emit(ops, OP_CONSTANT, 0, operand->displacement);
+        code_emit(ops, OP_CONSTANT, 0, operand->displacement);
     else
-        emit(ops, OP_REGISTER, operand->base, operand->displacement);
+        code_emit(ops, OP_REGISTER, operand->base, operand->displacement);
     if (operand->index != NO_REGISTER) {
-        emit(ops, OP_REGISTER, operand->index, 0);
-        emit_with_constant(ops, OP_MULTIPLY, operand->scale);
-        emit(ops, OP_ADD, 0, 0);
+        code_emit(ops, OP_REGISTER, operand->index, 0);
+        code_apply(ops, OP_MULTIPLY, operand->scale);
+        code_op(ops, OP_ADD);
     }
     if (operand->is_memory)
-        emit(ops, OP_LOAD, sizeof(uint64_t), 0);
+        code_emit(ops, OP_LOAD, sizeof(uint64_t), 0);
+}
+
+/* Pushes whether the address on the stack is in one of the spans. */
+static void emit_is_within(GArray *ops, uint64_t pc, const struct span *spans, size_t count)
+{
+    code_emit(ops, OP_CONSTANT, 0, 0);
+    for (size_t i = 0; i < count; i++) {
+        code_emit(ops, OP_PICK, 1, 0);
+        code_emit(ops, OP_REGISTER, REGISTER_PC, spans[i].start - pc);
+        code_op(ops, OP_SUBTRACT);
+        code_apply(ops, OP_LESS, spans[i].end - spans[i].start);
+        code_op(ops, OP_OR);
+    }
 }
 
 struct program guard_leaves(const struct instruction *jump, const struct span *spans, size_t count, struct arena *arena)
 {
-    g_autoptr(GArray) ops = g_array_new(false, false, sizeof(struct vm_op));
+    g_autoptr(GArray) ops = code_new();
     emit_target(ops, jump);
-    emit(ops, OP_CONSTANT, 0, 0);
-    for (size_t i = 0; i < count; i++) {
-        emit(ops, OP_PICK, 1, 0);
-        emit(ops, OP_REGISTER, REGISTER_PC, spans[i].start - jump->address);
-        emit(ops, OP_SUBTRACT, 0, 0);
-        emit_with_constant(ops, OP_LESS, spans[i].end - spans[i].start);
-        emit(ops, OP_OR, 0, 0);
-    }
-    emit(ops, OP_NOT, 0, 0);
-    return finish(ops, arena);
+    emit_is_within(ops, jump->address, spans, count);
+    code_op(ops, OP_NOT);
+    return code_finish(ops, arena);
+}
+
+struct program guard_stays(const struct instruction *jump, uint64_t slot, const struct span *spans, size_t count,
+                           struct arena *arena)
+{
+    g_autoptr(GArray) ops = code_new();
+    code_append(ops, guard_taken(jump, true, arena));
+    size_t not_taken = code_leap(ops, OP_JUMP_IF_ZERO);
+    code_emit(ops, OP_REGISTER, REGISTER_PC, slot - jump->address);
+    code_emit(ops, OP_LOAD, sizeof(uint64_t), 0);
+    emit_is_within(ops, jump->address, spans, count);
+    code_emit(ops, OP_JUMP, 1, 0);
+    code_land(ops, not_taken);
+    code_emit(ops, OP_CONSTANT, 0, 0);
+    return code_finish(ops, arena);
 }

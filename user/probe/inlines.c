@@ -1,13 +1,13 @@
 #include "probe/inlines.h"
 
-#include <dwarf.h>
+#include "probe/branches.h"
+#include "symbols/dies.h"
 
 static const char *label_of(const struct pattern *pattern, struct inlined_copy *copy, struct arena *arena)
 {
     if (!pattern->parameters)
         return pattern_matches(pattern, copy->function) ? copy->function : NULL;
-    Dwarf_Attribute attribute;
-    const char *linker_name = dwarf_formstring(dwarf_attr_integrate(&copy->die, DW_AT_linkage_name, &attribute));
+    const char *linker_name = die_linkage_name(&copy->die);
     g_autofree char *label = linker_name ? pattern_label(pattern, linker_name) : NULL;
     return arena_strdup(arena, label);
 }
@@ -23,4 +23,18 @@ GArray *inlines_find(struct binary *binary, const struct pattern *pattern, struc
             g_array_index(copies, struct inlined_copy, kept++) = copy;
     }
     return g_array_set_size(copies, kept);
+}
+
+bool inlines_loops_to_entry(struct binary *binary, struct inlined_copy *copy)
+{
+    g_autoptr(GArray) jumps = g_array_new(false, false, sizeof(uint64_t));
+    struct span function, span;
+    Dwarf_Addr base;
+    if (!code_span_at(binary, copy->entry, &function))
+        return false;
+    for (ptrdiff_t at = 0; !jumps->len && (at = dwarf_ranges(&copy->die, at, &base, &span.start, &span.end)) > 0;) {
+        if (span_holds(function, span.start) && span_holds(function, span.end - 1))
+            branches_find(binary, span, copy->entry, jumps);
+    }
+    return jumps->len > 0;
 }

@@ -69,13 +69,18 @@ static void plan_inlined_copies(struct planner *planner, const struct pattern *p
         leave_out_inlined_copies(planner, pattern, copies);
         return;
     }
+    bool has_loop = false;
     for (unsigned i = 0; i < copies->len; i++) {
         struct inlined_copy *copy = &g_array_index(copies, struct inlined_copy, i);
         struct point point = {.name = copy->function, .address = copy->entry, .is_inlined = true};
         if (planner_needs_variables(planner))
             point.variables = variables_of_inlined(plan->binary, &copy->die, copy->entry, &plan->arena);
         planner_add_point(planner, &point);
+        has_loop = has_loop || inlines_loops_to_entry(plan->binary, copy);
     }
+    if (has_loop)
+        plan_notice(plan, "%s: an inlined copy in %s begins with a loop, whose turns may count as calls", pattern->name,
+                    binary_name(plan->binary));
     bool lacks_debug_info = plan->functions->len && !binary_dwarf(plan->binary);
     for (unsigned i = 0; i < plan->functions->len; i++)
         ((struct plan_function *)plan->functions->pdata[i])->lacks_debug_info = lacks_debug_info;

@@ -4,16 +4,12 @@
 #include <string.h>
 
 #include "expr/values.h"
-#include "probe/branches.h"
 #include "probe/exits.h"
 #include "probe/guard.h"
 #include "probe/overwritten.h"
 #include "probe/placement.h"
 #include "probe/plan_notes.h"
-
-enum {
-    MAX_FAMILY = 48, /* beyond this they are namesakes, such as the static functions of many files */
-};
+#include "probe/reentries.h"
 
 /* An entry site before it joins the plan. */
 struct draft {
@@ -266,32 +262,15 @@ static void add_uretprobe(struct planner *planner, const struct draft *draft, co
         plan_notice(planner->plan, "with --fast-returns, calls nested more than 64 deep lose their returns");
 }
 
-/* The jumps by which one call comes to its entry again, or to another of its entries. False if one takes no probe. */
-static bool find_reentries(struct planner *planner, const struct entry *entry, uint64_t start, GArray *reentries)
-{
-    struct binary *binary = planner->plan->binary;
-    g_autoptr(GArray) jumps = g_array_new(false, false, sizeof(uint64_t));
-    bool has_family = entry->family->len <= MAX_FAMILY;
-    for (unsigned i = 0; i < (has_family ? entry->family->len : 1); i++)
-        branches_find(binary, has_family ? g_array_index(entry->family, struct span, i) : entry->body, start, jumps);
-    for (unsigned i = 0; i < jumps->len; i++) {
-        struct instruction jump;
-        if (!code_decode(binary, g_array_index(jumps, uint64_t, i), &jump) || !jump.is_emulated) {
-            plan_refuse(planner->plan, entry->name, start,
-                        "it loops back to its start, and its turns cannot be told from its calls");
-            return false;
-        }
-        g_array_append_val(reentries, jump);
-    }
-    return true;
-}
-
 static void add_reentries(struct planner *planner, const struct draft *draft, const GArray *reentries)
 {
     for (unsigned i = 0; i < reentries->len; i++) {
-        const struct instruction *jump = &g_array_index(reentries, struct instruction, i);
-        struct site site = site_at(draft, jump, SITE_REENTRY);
-        site.guard = guard_taken(jump, true, &planner->plan->arena);
+        const struct reentry *reentry = &g_array_index(reentries, struct reentry, i);
+        struct site site = site_at(draft, &reentry->instruction, SITE_REENTRY);
+        site.guard = reentry->guard;
+        /* The mark is for the callee's frame, which begins at the stack pointer. */
+        if (reentry->instruction.flow == FLOW_CALL)
+            site.frame_distance = 0;
         add_site(planner, draft->name, site);
     }
 }
@@ -337,10 +316,14 @@ void planner_add_entry(struct planner *planner, const struct entry *entry, GHash
     if (checks_stack)
         draft.site.origin = request.origin = stack_check.address + stack_check.length;
 
-    g_autoptr(GArray) reentries = g_array_new(false, false, sizeof(struct instruction));
-    if (!compile(planner, &draft) ||
-        (!planner->options.hardware && !find_reentries(planner, entry, request.origin, reentries)))
+    g_autoptr(GArray) reentries = g_array_new(false, false, sizeof(struct reentry));
+    if (!compile(planner, &draft))
         return;
+    if (!planner->options.hardware && !reentries_find(plan->binary, entry, request.origin, reentries, &plan->arena)) {
+        plan_refuse(plan, entry->name, request.origin,
+                    "it loops back to its start, and its turns cannot be told from its calls");
+        return;
+    }
     auto_ptr(exits) exits = planner->options.returns ? exits_find(plan->binary, entry, namesakes, &plan->arena) : NULL;
     if (exits && exits->refusal) {
         plan_refuse(plan, entry->name, entry->body.start, "its returns cannot all be probed: 0x%" PRIx64 " is %s",

@@ -2,7 +2,6 @@
 #include <dwarf.h>
 
 #include "symbols/dies.h"
-#include "symbols/names.h"
 #include "symbols/source.h"
 #include "symbols/symbol_table.h"
 
@@ -195,17 +194,11 @@ static const void *owner_of_line(const struct line_search *search, uint64_t addr
     return owner ?: binary_function_at(search->binary, address);
 }
 
-static bool is_cold(struct binary *binary, uint64_t address)
-{
-    const struct symbol *function = binary_function_at(binary, address);
-    return function && name_part_of(function->name) == PART_COLD;
-}
-
 /* Cold parts lie lowest in the file, but a line begins in one only if it is nowhere else. */
 static int compare_beginnings(const void *left, const void *right, void *binary)
 {
     uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return is_cold(binary, a) - is_cold(binary, b) ?: (a > b) - (a < b);
+    return binary_is_cold_at(binary, a) - binary_is_cold_at(binary, b) ?: (a > b) - (a < b);
 }
 
 GArray *source_line_addresses(struct binary *binary, const char *file, uint32_t line, uint32_t *actual_line)

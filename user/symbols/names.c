@@ -62,6 +62,12 @@ enum name_part name_part_of(const char *linker_name)
     return part;
 }
 
+char *name_stem(const char *linker_name)
+{
+    enum name_part part;
+    return g_strndup(linker_name, stem_length(linker_name, &part));
+}
+
 bool name_is_mangled(const char *linker_name)
 {
     return linker_name[0] == '_' && (linker_name[1] == 'Z' || linker_name[1] == 'R');
@@ -140,8 +146,7 @@ static bool demangle_rust(const char *name, GString *text)
 
 static char *readable_name(const char *linker_name, int options)
 {
-    enum name_part part;
-    g_autofree char *stem = g_strndup(linker_name, stem_length(linker_name, &part));
+    g_autofree char *stem = name_stem(linker_name);
     if (!name_is_mangled(stem))
         return g_steal_pointer(&stem);
     /* Rust first: its older names are valid C++ ones too. */

@@ -12,6 +12,9 @@ enum name_part {
 
 enum name_part name_part_of(const char *linker_name);
 
+/* Without the compiler's suffix, and still mangled. Other dots are part of the name. Caller frees. */
+char *name_stem(const char *linker_name);
+
 /* Whether it has the form of a C++ or Rust name. */
 bool name_is_mangled(const char *linker_name);
 

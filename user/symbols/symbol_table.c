@@ -5,6 +5,7 @@
 #include "symbols/debug_info.h"
 #include "symbols/elf_symbols.h"
 #include "symbols/go_functions.h"
+#include "symbols/names.h"
 #include "symbols/ranges.h"
 #include "symbols/sections.h"
 
@@ -208,4 +209,10 @@ const struct symbol *binary_function_at(struct binary *binary, uint64_t address)
             return NULL;
     }
     return &g_array_index(table->symbols, struct symbol, range->value);
+}
+
+bool binary_is_cold_at(struct binary *binary, uint64_t address)
+{
+    const struct symbol *function = binary_function_at(binary, address);
+    return function && name_part_of(function->name) == PART_COLD;
 }

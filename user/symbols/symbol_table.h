@@ -26,5 +26,8 @@ bool binary_find_symbol(struct binary *binary, const char *name, struct symbol *
 /* The function that covers an address, or NULL. */
 const struct symbol *binary_function_at(struct binary *binary, uint64_t address);
 
+/* Whether that is a part which the compiler has moved out of the way, such as f.cold. */
+bool binary_is_cold_at(struct binary *binary, uint64_t address);
+
 /* The range of the .eh_frame entry that covers an address, which tells stripped functions apart. */
 bool binary_unwind_range_at(struct binary *binary, uint64_t address, uint64_t *start, uint64_t *end);

@@ -1,0 +1,13 @@
+/* The jumps and calls by which one call comes to an entry again. Each leaves a mark, so that the entry lets it pass. */
+#pragma once
+
+#include "probe/entries.h"
+
+struct reentry {
+    struct instruction instruction;
+    struct program guard;
+};
+
+/* Appends those (struct reentry) that lead to `start`, where the entry's calls begin. False if one takes no probe. */
+bool reentries_find(struct binary *binary, const struct entry *entry, uint64_t start, GArray *reentries,
+                    struct arena *arena);
