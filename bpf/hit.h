@@ -13,9 +13,9 @@ struct hit {
 
 /*
  * Several perf events that serve one site all fire for each hit, the highest rank first.
- * So a rank below the one that this thread saw last belongs to the same hit.
+ * So a rank below the one that this thread saw last for the site belongs to the same hit.
  */
-INLINE bool repeats_last_hit(__u32 site, __u32 rank)
+GLOBAL int repeats_last_hit(__u32 site, __u32 rank)
 {
     struct last_hit *last =
         bpf_task_storage_get(&last_hits, bpf_get_current_task_btf(), 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
@@ -23,9 +23,18 @@ INLINE bool repeats_last_hit(__u32 site, __u32 rank)
         count_trouble(COUNTER_NO_MEMORY);
         return true;
     }
-    bool repeats = last->site == site && rank < last->rank;
-    *last = (struct last_hit){site, rank};
-    return repeats;
+    __u64 pc = user_registers()->ip;
+    if (last->pc != pc)
+        *last = (struct last_hit){.pc = pc};
+    for (int i = 0; i < MAX_SITES_AT_ADDRESS; i++) {
+        __u32 earlier = last->seen[i].rank;
+        if (!earlier || last->seen[i].site == site) {
+            last->seen[i].site = site;
+            last->seen[i].rank = rank;
+            return rank < earlier;
+        }
+    }
+    return false;
 }
 
 /* False if the site is not live, or not for this thread. */

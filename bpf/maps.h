@@ -45,8 +45,16 @@ struct scratch {
     __u64 cursor, limit, offset;
 };
 
+enum {
+    MAX_SITES_AT_ADDRESS = 16
+};
+
+/* The rank at which a thread last saw each site of one address; 0 in a free entry. */
 struct last_hit {
-    __u32 site, rank;
+    __u64 pc;
+    struct {
+        __u32 site, rank;
+    } seen[MAX_SITES_AT_ADDRESS];
 };
 
 #define MAP(name, kind, entries, key_type, value_type, flags) \

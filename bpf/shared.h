@@ -109,8 +109,9 @@ enum record_kind {
     RECORD_TIMER,
     RECORD_SWITCH_OUT,
     RECORD_SWITCH_IN,
-    RECORD_HOLD, /* on the control ring: the thread waits in BPF for the tracer */
-    RECORD_FORK, /* on the control ring: `thread` has only the ids of a followed child */
+    RECORD_HOLD,        /* on the control ring: the thread waits in BPF for the tracer */
+    RECORD_FORK,        /* on the control ring: `thread` has only the ids of a followed child */
+    RECORD_THREAD_EXIT, /* only ids: the main thread, or another after it, exits while its process goes on */
 };
 
 enum record_flags {
@@ -164,6 +165,8 @@ struct shared_state {
     __u32 all_processes;
     __u32 measures_rates;
     __u32 reports_forks;
+    __u32 reports_exits;
+    __u32 padding;
     __u64 cgroups[MAX_CGROUPS]; /* ids; 0 for none */
     __u64 counters[COUNTER_COUNT];
     struct hold_table holds;

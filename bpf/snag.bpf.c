@@ -112,16 +112,32 @@ int task_fork(struct bpf_raw_tracepoint_args *context)
     return 0;
 }
 
+/* Perf's own record of an exit does not tell whether the whole process is ending. */
+INLINE void report_exit(struct task_struct *task, struct ids ids)
+{
+    struct shared_state *shared = get_state();
+    if (!shared || !shared->reports_exits || (task->signal->flags & SIGNAL_GROUP_EXIT) ||
+        !(task->group_leader->flags & PF_EXITING))
+        return;
+    struct record record = {
+        .time_ns = bpf_ktime_get_ns(), .kind = RECORD_THREAD_EXIT, .thread.pid = ids.pid, .thread.tid = ids.tid};
+    if (bpf_ringbuf_output(&events, &record, sizeof(record), wake_flag(sizeof(record))))
+        count_trouble(COUNTER_RING_FULL);
+}
+
 /* An id stops being a target before anything else can be given it. */
 SEC("raw_tp/sched_process_exit")
 int task_exit(void *context __attribute__((unused)))
 {
+    struct task_struct *task = bpf_get_current_task_btf();
     struct ids ids = current_ids();
     __u32 thread_key = ids.tid | TARGET_THREAD_KEY;
     if (!bpf_map_lookup_elem(&targets, &ids.pid))
         return 0;
     bpf_map_delete_elem(&targets, &thread_key);
-    if (!bpf_get_current_task_btf()->signal->live.counter)
+    if (task->signal->live.counter)
+        report_exit(task, ids);
+    else
         bpf_map_delete_elem(&targets, &ids.pid);
     return 0;
 }

@@ -29,10 +29,11 @@ typedef struct {
 
 struct signal_struct {
     atomic_t live;
+    unsigned int flags;
 };
 
 struct vm_area_struct {
-    unsigned long vm_start, vm_end;
+    unsigned long vm_end;
 };
 
 struct xol_area {
@@ -84,6 +85,7 @@ struct pt_regs {
 #define PF_EXITING 0x00000004
 #define PF_IO_WORKER 0x00000010
 #define PF_KTHREAD 0x00200000
+#define SIGNAL_GROUP_EXIT 0x00000004
 #define PROC_PID_INIT_INO 0xEFFFFFFCU
 #define MAX_PID_NS_LEVEL 32
 #define MAX_URETPROBE_DEPTH 64

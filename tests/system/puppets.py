@@ -1,11 +1,16 @@
 """Targets that do as they are told, and private corners of the machine in which to run snag on everything."""
 
 import os
+import signal
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
 from harness import events, folded, snag, wait_until
 
 OWN_PID_NAMESPACE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+WITHOUT_MULTI = {"SNAG_NO_UPROBE_MULTI": "1"}
+BOTH_WAYS_TO_ATTACH = pytest.mark.parametrize("environment", [{}, WITHOUT_MULTI], ids=["multi", "perf"])
 
 
 class Puppet:
@@ -43,6 +48,26 @@ def whole_share(stacks):
 
 def children_of(pid):
     return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def descriptors_of(process, *kinds):
+    count = 0
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            count += os.readlink(descriptor) in [f"anon_inode:{kind}" for kind in kinds]
+    return count
+
+
+def links_of(process):
+    return descriptors_of(process, "bpf_link", "bpf-link")
+
+
+@contextmanager
+def paused(process):
+    process.popen.send_signal(signal.SIGSTOP)
+    wait_until(lambda: ") T " in Path(f"/proc/{process.pid}/stat").read_text(), "the stop")
+    yield
+    process.popen.send_signal(signal.SIGCONT)
 
 
 class Cgroup:

@@ -1,12 +1,15 @@
 """Forks, execs, cgroups and containers. Whatever probes every process does so on a binary built here."""
 
 import os
+import select
 import shutil
 import signal
+import time
 
 import pytest
-from harness import SNAG, counts, events, functions, run, snag, wait_until
-from puppets import OWN_PID_NAMESPACE, Cgroup, Puppet, children_of, stacks_of, total, whole_share
+from harness import SNAG, TIMEOUT, counts, events, functions, run, snag, wait_until
+from puppets import BOTH_WAYS_TO_ATTACH, OWN_PID_NAMESPACE, Cgroup, Puppet, children_of, descriptors_of, paused
+from puppets import stacks_of, total, whole_share
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -87,6 +90,76 @@ def test_exec_gives_a_new_context(puppet, attach, build):
     recorder.finish()
     spinners = {(frames[0], frame) for frames, _ in stacks_of() for frame in frames if frame in ("spin", "twirl")}
     assert spinners == {("puppet", "spin"), ("other", "twirl")}
+
+
+@pytest.fixture
+def unprivileged(start, build, puppet_program, tmp_path):
+    """A puppet of one unprivileged user, which can exec ./other, a puppet that is setuid to another."""
+    tmp_path.chmod(0o755)
+    shutil.copy(puppet_program, "puppet")
+    shutil.copy(build("engine/puppet.c", "-O2", "-DSPINNER=twirl", name="other"), "other")
+    os.chown("other", 65533, 65533)
+    os.chmod("other", 0o4755)
+    return Puppet(start("./puppet", user=65534, group=65534, extra_groups=[]))
+
+
+def become_setuid(target):
+    target.order("exec", "./other")
+    assert "Uid:\t65534\t65533" in open(f"/proc/{target.pid}/status").read()
+
+
+@BOTH_WAYS_TO_ATTACH
+def test_probes_outlive_the_exec_of_a_setuid_program(unprivileged, attach, environment):
+    tracer = attach("trace", "--json", "--stack", "work", "-p", unprivileged.pid, env=environment)
+    become_setuid(unprivileged)
+    deadline = time.monotonic() + TIMEOUT
+    while not select.select([tracer.popen.stdout], [], [], 0.01)[0]:
+        unprivileged.order("call", 1)
+        assert time.monotonic() < deadline
+    unprivileged.order("call", 3)
+    unprivileged.finish()
+    result = tracer.finish()
+    calls = events(result.stdout, "call")
+    assert [call["args"]["arg0"] for call in calls[-4:]] == [0, 0, 1, 2]
+    assert {(call["module"], functions(call)[1]) for call in calls} == {("other", "call_work")}
+    assert "setuid" in result.stderr
+
+
+def test_sampling_outlives_the_exec_of_a_setuid_program(unprivileged, attach):
+    recorder = attach("record", "-f", "-p", unprivileged.pid)
+    opened = descriptors_of(recorder, "[perf_event]")
+    with paused(recorder):
+        become_setuid(unprivileged)
+        unprivileged.order("fork")
+    # Each of the two gets a timer, and an event on each CPU for its changes.
+    wait_until(lambda: descriptors_of(recorder, "[perf_event]") >= opened + 2 * (1 + os.cpu_count()), "new events")
+    child = children_of(unprivileged.pid)[0]
+    unprivileged.order("spin", 200)
+    unprivileged.order("quit", 0)
+    unprivileged.order("spin", 200)
+    unprivileged.finish()
+    assert "setuid" in recorder.finish().stderr
+    for pid in (child, unprivileged.pid):
+        assert total(stacks_of("snag.data", "--pid", pid), "twirl") > 0
+
+
+def test_a_setuid_program_that_ends_unseen_is_reported(unprivileged, attach):
+    recorder = attach("record", "-p", unprivileged.pid)
+    with paused(recorder):
+        become_setuid(unprivileged)
+        unprivileged.finish()
+    assert "setuid" in recorder.finish().stderr
+
+
+def test_a_cgroup_has_no_gap_at_the_exec_of_a_setuid_program(unprivileged, attach, cgroup):
+    cgroup.add(unprivileged.pid)
+    recorder = attach("record", "-F", "999", "--cgroup", cgroup.path)
+    with paused(recorder):
+        become_setuid(unprivileged)
+        unprivileged.order("spin", 100)
+        unprivileged.finish()
+    assert "setuid" not in recorder.interrupt().stderr
+    assert total(stacks_of(), "twirl") > 0
 
 
 def test_a_reused_pid_never_has_the_old_names(build):

@@ -4,11 +4,9 @@ import signal
 
 import pytest
 from harness import SNAG, counts, events, functions, run, snag, wait_until
-from puppets import Puppet, summary
+from puppets import BOTH_WAYS_TO_ATTACH, WITHOUT_MULTI, Puppet, links_of, paused, summary
 
 pytestmark = pytest.mark.usefixtures("bpf")
-
-BOTH_WAYS_TO_ATTACH = pytest.mark.parametrize("environment", [{}, {"SNAG_NO_UPROBE_MULTI": "1"}], ids=["multi", "perf"])
 
 
 @pytest.fixture
@@ -77,16 +75,53 @@ def test_a_process_whose_main_thread_has_exited(puppet, attach, leaves, environm
     if leaves == "before":
         leave(target)
     tracer = attach("trace", "--count", "--json", "work", "-p", target.pid, env=environment)
+    # A perf event ends with its thread, and calls pass unseen until snag has opened one on each of the other four.
+    has_gap = leaves == "after" and not has_uprobe_multi(environment)
+    links = links_of(tracer)
     if leaves == "after":
         leave(target)
+    wait_until(lambda: not has_gap or links_of(tracer) >= links + 4, "probes on the other threads")
     target.order("thread")
     target.order("run", 1000)
     target.order("call", 10)
     result = tracer.interrupt()
-    # A perf event ends with its thread, and calls pass unseen until snag has opened others.
-    has_gap = leaves == "after" and not has_uprobe_multi(environment)
     assert ("gaps in probing" in result.stderr) == has_gap
-    assert counts(result.stdout)["work"] in (range(4011) if has_gap else [4010])
+    assert counts(result.stdout) == {"work": 4010}
+
+
+@pytest.mark.parametrize("exits", ["main", "heir", "all"])
+def test_a_gap_in_probing_is_reported_though_the_process_ends_first(puppet, puppet_program, attach, exits):
+    target = puppet()
+    if exits == "heir":
+        leave(target)
+    elif exits == "all":
+        target.order("thread")
+    tracer = attach("trace", "--count", "--json", f"{puppet_program}:work", "-p", target.pid, env=WITHOUT_MULTI)
+    target.order("call", 1)
+    with paused(tracer):
+        if exits != "all":
+            leaving = max(os.listdir(f"/proc/{target.pid}/task"), key=lambda tid: int(tid) != target.pid)
+            leave(target)
+            wait_until(lambda: exits == "main" or leaving not in os.listdir(f"/proc/{target.pid}/task"), "its exit")
+        target.order("call", 20)
+        target.finish()
+    result = tracer.finish()
+    if exits == "all":
+        assert counts(result.stdout) == {"work": 21} and "gaps" not in result.stderr
+    else:
+        assert re.search(r"gaps in probing.*: 1\n", result.stderr)
+
+
+def test_probes_on_one_address_count_once_without_a_main_thread(puppet, puppet_program, attach):
+    target = puppet()
+    leave(target)
+    probes = [f"{puppet_program}:work", f"{puppet_program}:work if arg0 < 3"]
+    tracer = attach("trace", "--count", "--json", *probes, "-p", target.pid)
+    links = links_of(tracer)
+    target.order("thread")
+    wait_until(lambda: links_of(tracer) >= links + 2, "probes on the new thread")
+    target.order("call", 10)
+    assert [line["count"] for line in events(tracer.interrupt().stdout, "count")] == [10, 3]
 
 
 def test_json_of_a_call(puppet_program):

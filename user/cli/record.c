@@ -6,11 +6,8 @@
 
 extern const struct command record_command;
 
-/* Not round, so that samples do not fall in step with the target's own timers. */
 enum {
-    DEFAULT_HERTZ = 999,
-    DEFAULT_WIDE_HERTZ = 99,
-    MAX_HERTZ = 20000,
+    DEFAULT_WIDE_HERTZ = 99
 };
 
 struct record_options {
@@ -30,8 +27,9 @@ static bool check_options(const struct record_options *options, const struct ope
         return fail(error, STATUS_USAGE, "-F, -e and --off-cpu are three ways to sample; choose one");
     if (!options->entries && (options->weight || options->probes.request.every))
         return fail(error, STATUS_USAGE, "--weight and --every are for calls; add -e PROBE");
-    if (options->hertz > MAX_HERTZ)
-        return fail(error, STATUS_USAGE, "-F: more than %d samples a second would slow the target badly", MAX_HERTZ);
+    if (options->hertz > MAX_TIMER_HERTZ)
+        return fail(error, STATUS_USAGE, "-F: more than %d samples a second would slow the target badly",
+                    MAX_TIMER_HERTZ);
     if (options->output.keep && !options->output.rotate_ns)
         return fail(error, STATUS_USAGE, "--keep is for the files of --rotate; add that");
     return true;
@@ -44,7 +42,7 @@ static struct start_event describe_profile(const struct record_options *options,
                                     .weight_label = options->weight};
     if (options->off_cpu)
         return (struct start_event){.profile = PROFILE_OFF_CPU};
-    unsigned usual = target->all || target->cgroups ? DEFAULT_WIDE_HERTZ : DEFAULT_HERTZ;
+    unsigned usual = target->all || target->cgroups ? DEFAULT_WIDE_HERTZ : DEFAULT_TIMER_HERTZ;
     return (struct start_event){.profile = PROFILE_CPU, .period_ns = NS_PER_SECOND / (options->hertz ?: usual)};
 }
 

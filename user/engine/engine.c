@@ -187,6 +187,8 @@ static size_t event_ring_size(const struct engine_options *options)
         wanted = options->wide ? MAX(16, 2 * perf_cpu_count()) << 20 : 64 << 20;
     else if (!wanted && (options->features & ENGINE_PROBES))
         wanted = 32 << 20;
+    else if (!wanted)
+        wanted = 256 << 10;
     return (size_t)1 << g_bit_storage(CLAMP(wanted, CPU_PAGE_SIZE, MAX_RING_BYTES) - 1);
 }
 
@@ -370,18 +372,14 @@ bool engine_is_done(const struct engine *engine)
                                (!engine->launch || launch_has_ended(engine->launch)));
 }
 
-/* An exit whose record is still in the ring has left a gap too, which only attached probes can tell. */
-static void notice_exited_main_threads(struct engine *engine)
-{
-    g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
-    for (size_t i = 0; i < contexts->len; i++)
-        probes_follow_threads(engine, contexts->pdata[i]);
-}
-
 bool engine_finish(struct engine *engine, GError **error)
 {
     uint64_t end_ns = clock_now_ns();
-    notice_exited_main_threads(engine);
+    /* Whether a thread's exit left a gap can be told only while the probes are attached. */
+    if (engine->shared && engine->shared->reports_exits) {
+        engine->shared->active = false;
+        engine_catch_up(engine);
+    }
     stop_observing(engine);
     engine_catch_up(engine);
     if (engine->jit)

@@ -104,6 +104,11 @@ void engine_set_sink(struct engine *engine, struct event_sink *sink);
 /* Reports the JIT objects that are present, and from then on each change. There is one observer; NULL removes it. */
 void engine_observe_jit(struct engine *engine, jit_observer *observer, void *user);
 
+enum {
+    DEFAULT_TIMER_HERTZ = 999, /* not round, so that samples do not fall in step with the target's own timers */
+    MAX_TIMER_HERTZ = 20000,
+};
+
 bool engine_start_timer(struct engine *engine, unsigned hertz, GError **error);
 void engine_stop_timer(struct engine *engine);
 

@@ -154,15 +154,15 @@ bool jit_watch_give_up_holds(struct jit_watch *watch, struct context *context)
     return watch->probes->len && runtime->descriptors->len;
 }
 
-void jit_watch_visit_uprobes(struct jit_watch *watch, struct context *context, GFunc visit)
+void jit_watch_visit_uprobes(struct jit_watch *watch, struct context *context, GFunc visit, void *user)
 {
     const struct jit_runtime *runtime = find_runtime(watch, context);
     for (size_t i = 0; runtime && i < runtime->descriptors->len; i++) {
         const struct descriptor_source *source = runtime->descriptors->pdata[i];
         if (source->notices)
-            visit(source->notices, watch->engine);
+            visit(source->notices, user);
         if (source->holds)
-            visit(source->holds, watch->engine);
+            visit(source->holds, user);
     }
 }
 

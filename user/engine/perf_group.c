@@ -112,6 +112,17 @@ static bool has_same_threads(pid_t pid, const GArray *before)
     return !now || !now->len || (now->len == before->len && !memcmp(now->data, before->data, now->len * sizeof(pid_t)));
 }
 
+/* Children may still live on the events that this id had before. */
+static void keep(struct perf_group *group, pid_t pid, GArray *fds)
+{
+    GArray *earlier = g_hash_table_lookup(group->events, GINT_TO_POINTER(pid));
+    if (earlier && group->setup.follow) {
+        g_array_append_vals(fds, earlier->data, earlier->len);
+        g_array_set_clear_func(earlier, NULL);
+    }
+    g_hash_table_insert(group->events, GINT_TO_POINTER(pid), fds);
+}
+
 /* A thread born while the events are being opened may have inherited one or not, so then it all starts over. */
 bool perf_group_add_process(struct perf_group *group, pid_t pid, GError **error)
 {
@@ -127,7 +138,7 @@ bool perf_group_add_process(struct perf_group *group, pid_t pid, GError **error)
                 return false;
         }
         if (has_same_threads(pid, threads)) {
-            g_hash_table_insert(group->events, GINT_TO_POINTER(pid), g_steal_pointer(&fds));
+            keep(group, pid, g_steal_pointer(&fds));
             return true;
         }
     }

@@ -301,7 +301,7 @@ bool probes_await_modules(const struct engine *engine)
     return false;
 }
 
-static void visit_uprobes(struct engine *engine, struct context *context, GFunc visit)
+static void visit_uprobes(struct engine *engine, struct context *context, GFunc visit, void *user)
 {
     const struct process *process = context->state;
     for_each_probe (engine) {
@@ -309,38 +309,54 @@ static void visit_uprobes(struct engine *engine, struct context *context, GFunc 
             const struct placement *placement = probe->placements->pdata[i];
             GPtrArray *links = g_hash_table_lookup(placement->attached, GINT_TO_POINTER(context->pid));
             if (links)
-                g_ptr_array_foreach(links, visit, engine);
+                g_ptr_array_foreach(links, visit, user);
         }
     }
     if (process->gate)
-        visit(process->gate, engine);
+        visit(process->gate, user);
     if (engine->jit)
-        jit_watch_visit_uprobes(engine->jit, context, visit);
+        jit_watch_visit_uprobes(engine->jit, context, visit, user);
+}
+
+struct loss {
+    const struct record *record;
+    bool leaves_gap;
+};
+
+static void lose_thread(void *uprobes, void *user)
+{
+    struct loss *loss = user;
+    loss->leaves_gap |= uprobes_lose_thread(uprobes, (pid_t)loss->record->thread.tid, loss->record->time_ns);
+}
+
+void probes_lose_thread(struct engine *engine, struct context *context, const struct record *record)
+{
+    struct loss loss = {record, false};
+    visit_uprobes(engine, context, lose_thread, &loss);
+    tally_trouble(engine, "gaps in probing, from the exit of a thread that held the probes until snag noticed",
+                  loss.leaves_gap);
 }
 
 static void follow_threads(void *uprobes, void *engine)
 {
     g_autoptr(GError) error = NULL;
-    bool has_missed_calls = uprobes_are_orphaned(uprobes);
     if (!uprobes_follow_threads(uprobes, &error) && error->code != STATUS_NOT_FOUND)
         tally_trouble(engine, "threads that could not be probed after their main thread exited", 1);
-    else if (has_missed_calls && !uprobes_are_orphaned(uprobes))
-        tally_trouble(engine, "gaps in probing when a main thread exited, which uprobe_multi does not have", 1);
 }
 
 void probes_follow_threads(struct engine *engine, struct context *context)
 {
-    visit_uprobes(engine, context, follow_threads);
+    visit_uprobes(engine, context, follow_threads, engine);
 }
 
-static void free_children(void *uprobes, void *engine G_GNUC_UNUSED)
+static void free_children(void *uprobes, void *unused G_GNUC_UNUSED)
 {
     uprobes_free_children(uprobes);
 }
 
 void probes_free_children(struct engine *engine, struct context *context)
 {
-    visit_uprobes(engine, context, free_children);
+    visit_uprobes(engine, context, free_children, NULL);
 }
 
 void probes_detach_process(struct engine *engine, pid_t pid)

@@ -13,7 +13,7 @@ struct probe {
     struct binary *named_file; /* the file at that path, if there is one */
     GPtrArray *searched;       /* the binaries in which it found nothing, until it resolves */
     GError *refusal;           /* why something that matched has no sites; not reported yet */
-    bool is_detached;          /* for firing too often */
+    bool is_detached;          /* for firing too often, or at the end */
     bool is_hopeless;          /* and has been reported as such */
     uint64_t second_began_ns, fired_before;
 };
@@ -38,6 +38,7 @@ void probe_resolve(struct probe *probe, struct context *context, struct module *
 
 void probes_begin_process(struct engine *engine, struct context *context);
 void probes_module_mapped(struct engine *engine, struct context *context, struct module *module, uint64_t time_ns);
+void probes_lose_thread(struct engine *engine, struct context *context, const struct record *record);
 void probes_follow_threads(struct engine *engine, struct context *context);
 void probes_end_context(struct engine *engine, struct context *context);
 void probes_detach_process(struct engine *engine, pid_t pid);

@@ -10,6 +10,7 @@
 #include "engine/mappings.h"
 #include "engine/probes.h"
 #include "engine/sleepers.h"
+#include "engine/tallies.h"
 #include "engine/targets.h"
 
 pid_t processes_live_thread(const struct context *context)
@@ -127,16 +128,21 @@ struct context *processes_adopt(struct engine *engine, pid_t pid, GError **error
     return context;
 }
 
+/* The process may have run another program since it was last seen. False if it is gone. */
+static bool refresh(struct engine *engine, struct context *context, uint64_t time_ns)
+{
+    struct proc_status status;
+    if (proc_read_status(context->pid, &status, NULL))
+        g_strlcpy(context->comm, status.comm, sizeof(context->comm));
+    return scan(engine, context, time_ns, NULL);
+}
+
 void processes_rescan(struct engine *engine)
 {
     g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
     for (size_t i = 0; i < contexts->len; i++) {
-        struct context *context = contexts->pdata[i];
-        struct proc_status status;
-        if (proc_read_status(context->pid, &status, NULL))
-            g_strlcpy(context->comm, status.comm, sizeof(context->comm));
-        if (!scan(engine, context, clock_now_ns(), NULL))
-            processes_remove(engine, context, true);
+        if (!refresh(engine, contexts->pdata[i], clock_now_ns()))
+            processes_remove(engine, contexts->pdata[i], true);
     }
     targets_rescan(engine);
 }
@@ -181,6 +187,11 @@ static void exec_process(struct engine *engine, struct context *before, const st
     refresh_root(process, change->tid);
 }
 
+static bool has_main_thread(const struct context *context)
+{
+    return g_hash_table_contains(context->invocations, GINT_TO_POINTER(context->pid));
+}
+
 static void exit_thread(struct engine *engine, struct context *context, pid_t tid)
 {
     struct invocation *invocation = g_hash_table_lookup(context->invocations, GINT_TO_POINTER(tid));
@@ -190,7 +201,7 @@ static void exit_thread(struct engine *engine, struct context *context, pid_t ti
     registry_remove_invocation(engine->registry, invocation);
     if (!g_hash_table_size(context->invocations))
         processes_remove(engine, context, true);
-    else if (tid == context->pid)
+    else if (!has_main_thread(context))
         probes_follow_threads(engine, context);
 }
 
@@ -203,9 +214,39 @@ static void rename_thread(struct context *context, const struct change *change)
         g_strlcpy(context->comm, change->name, sizeof(context->comm));
 }
 
+/* A new program is mapped before anything else happens, so an exit in place of that is only the end of the events. */
+static bool is_cut_off(struct process *process, const struct change *change)
+{
+    bool was_in_exec = process->is_in_exec;
+    process->is_in_exec = change->kind == CHANGE_EXEC;
+    return was_in_exec && change->kind == CHANGE_EXIT;
+}
+
+/* The kernel takes a process's perf events away at an exec that makes it undumpable, as one of a setuid program does.
+ */
+static void reconnect(struct engine *engine, struct context *context, uint64_t time_ns)
+{
+    /* A wide run's events belong to the CPUs, and go on. */
+    if (engine->options.wide)
+        return;
+    tally_trouble(engine, "gaps in watching, from the exec of a setuid or unreadable program until snag noticed", 1);
+    if (!programs_have_multi(engine->programs)) {
+        probes_detach_process(engine, context->pid);
+        gate_close(context->state);
+    }
+    if (targets_watch_again(engine, context->pid) && refresh(engine, context, time_ns))
+        probes_begin_process(engine, context);
+    else
+        processes_remove(engine, context, true);
+}
+
 void processes_apply(struct engine *engine, const struct change *change)
 {
     struct context *context = registry_find_process(engine->registry, change->pid);
+    if (context && is_cut_off(context->state, change)) {
+        reconnect(engine, context, change->time_ns);
+        return;
+    }
     if (context && change->time_ns < ((struct process *)context->state)->scanned_ns)
         return;
     if (change->kind == CHANGE_FORK && change->pid != change->parent_pid) {
@@ -223,7 +264,7 @@ void processes_apply(struct engine *engine, const struct change *change)
     } else if (change->kind == CHANGE_FORK) {
         registry_add_invocation(engine->registry, context, change->tid,
                                 name_of_thread(engine, change->parent_tid, context), NULL);
-        if (!g_hash_table_contains(context->invocations, GINT_TO_POINTER(context->pid)))
+        if (!has_main_thread(context))
             probes_follow_threads(engine, context);
     } else if (change->kind == CHANGE_EXEC) {
         exec_process(engine, context, change);

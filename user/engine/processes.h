@@ -12,6 +12,7 @@ struct process {
     struct uprobes *gate;
     struct binary *gate_loader;
     uint64_t gated_since_ns; /* UINT64_MAX while libraries can load unseen */
+    bool is_in_exec;         /* its latest change was an exec */
     bool has_stray_children; /* forked lately, not followed, and still carrying our traps */
 };
 

@@ -166,6 +166,12 @@ void programs_detach_tracepoints(struct programs *programs)
         fd_clear(&programs->tracepoint_links[id]);
 }
 
+bool programs_report_exits(struct programs *programs, GError **error)
+{
+    programs->state->reports_exits = true;
+    return programs_attach_tracepoint(programs, PROGRAM_TASK_EXIT, error);
+}
+
 int programs_map_fd(const struct programs *programs, const char *name)
 {
     return bpf_map__fd(find_map(programs, name));

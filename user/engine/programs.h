@@ -37,6 +37,9 @@ int programs_fd(struct programs *programs, enum program_id program, bool for_mul
 bool programs_attach_tracepoint(struct programs *programs, enum program_id program, GError **error);
 void programs_detach_tracepoints(struct programs *programs);
 
+/* Has BPF send each RECORD_THREAD_EXIT of the targets from now on. */
+bool programs_report_exits(struct programs *programs, GError **error);
+
 int programs_map_fd(const struct programs *programs, const char *name);
 size_t programs_map_capacity(const struct programs *programs, const char *name);
 struct shared_state *programs_state(const struct programs *programs);

@@ -4,6 +4,7 @@
 #include "engine/calls.h"
 #include "engine/jit_watch.h"
 #include "engine/jobs.h"
+#include "engine/probes.h"
 #include "engine/processes.h"
 #include "engine/sleepers.h"
 #include "engine/stacks.h"
@@ -60,6 +61,9 @@ void records_handle(struct engine *engine, const struct record *record)
             engine_emit(engine, &event);
     } else if (record->kind == RECORD_SWITCH_OUT || record->kind == RECORD_SWITCH_IN) {
         sleepers_handle(engine, context, record);
+    } else if (record->kind == RECORD_THREAD_EXIT) {
+        if (context)
+            probes_lose_thread(engine, context, record);
     } else {
         calls_handle(engine, context, record);
     }

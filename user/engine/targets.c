@@ -8,10 +8,11 @@
 #include "base/clock.h"
 #include "engine/jobs.h"
 #include "engine/processes.h"
+#include "engine/tallies.h"
 
 struct targets {
     GHashTable *pids;   /* processes that were named -> enum target_flags */
-    GHashTable *tids;   /* a set of the threads that were named */
+    GHashTable *tids;   /* threads that were named -> their process */
     GPtrArray *cgroups; /* paths */
     bool all;
     struct perf_group *timer;
@@ -60,40 +61,70 @@ static bool check_word_size(pid_t pid, GError **error)
     return true;
 }
 
+static bool open_events(struct engine *engine, pid_t pid, GError **error)
+{
+    return (!engine->sideband || perf_group_add_process(sideband_sources(engine->sideband), pid, error)) &&
+           (!engine->targets->timer || perf_group_add_process(engine->targets->timer, pid, error));
+}
+
 /* The events come first, so that nothing can happen unseen between reading /proc and listening. */
 static bool watch_process(struct engine *engine, pid_t pid, uint32_t flags, GError **error)
 {
-    struct targets *targets = engine->targets;
     if (pid == getpid())
         return fail(error, STATUS_INVALID_ARGUMENT, "snag cannot be its own target");
     if (engine->options.follow)
         flags |= TARGET_FOLLOW;
     if (registry_find_process(engine->registry, pid))
         return set_flags(engine, pid, flags, error);
-    if (check_word_size(pid, error) &&
-        (!engine->sideband || perf_group_add_process(sideband_sources(engine->sideband), pid, error)) &&
-        (!targets->timer || perf_group_add_process(targets->timer, pid, error)) &&
-        set_flags(engine, pid, flags, error) && processes_adopt(engine, pid, error))
+    if (check_word_size(pid, error) && open_events(engine, pid, error) && set_flags(engine, pid, flags, error) &&
+        processes_adopt(engine, pid, error))
         return true;
     targets_forget(engine, pid);
     return false;
 }
 
-static void watch_children(struct engine *engine, const struct context *context)
+static GArray *list_children(pid_t pid)
 {
-    g_autoptr(GList) tids = g_hash_table_get_keys(context->invocations);
-    for (GList *tid = tids; tid; tid = tid->next) {
-        g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/children", context->pid, GPOINTER_TO_INT(tid->data));
-        g_autofree char *children = NULL;
-        g_file_get_contents(path, &children, NULL, NULL);
-        char *rest = children;
-        for (pid_t child; rest && (child = (pid_t)strtol(rest, &rest, 10));) {
-            /* One that was forked since its parent became a target is followed already. */
-            uint32_t flags;
-            if (!engine->programs || bpf_map_lookup_elem(programs_map_fd(engine->programs, "targets"), &child, &flags))
-                engine_add_process(engine, child, NULL);
-        }
+    GArray *children = g_array_new(FALSE, FALSE, sizeof(pid_t));
+    g_autoptr(GArray) tids = proc_list_threads(pid, NULL);
+    for (size_t i = 0; tids && i < tids->len; i++) {
+        g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/children", pid, g_array_index(tids, pid_t, i));
+        g_autofree char *text = NULL;
+        g_file_get_contents(path, &text, NULL, NULL);
+        char *rest = text;
+        for (pid_t child; rest && (child = (pid_t)strtol(rest, &rest, 10));)
+            g_array_append_val(children, child);
     }
+    return children;
+}
+
+static void watch_children(struct engine *engine, pid_t pid)
+{
+    g_autoptr(GArray) children = list_children(pid);
+    for (size_t i = 0; i < children->len; i++) {
+        /* One that was forked since its parent became a target is followed already. */
+        pid_t child = g_array_index(children, pid_t, i);
+        uint32_t flags;
+        if (!engine->programs || bpf_map_lookup_elem(programs_map_fd(engine->programs, "targets"), &child, &flags))
+            engine_add_process(engine, child, NULL);
+    }
+}
+
+bool targets_watch_again(struct engine *engine, pid_t pid)
+{
+    /* Listed first, since a child that comes later inherits the new events. */
+    g_autoptr(GArray) children = engine->options.follow ? list_children(pid) : NULL;
+    g_autoptr(GError) error = NULL;
+    if (!open_events(engine, pid, &error)) {
+        tally_trouble(engine, "processes that could not be watched again", error->code != STATUS_NOT_FOUND);
+        return false;
+    }
+    for (size_t i = 0; children && i < children->len; i++) {
+        pid_t child = g_array_index(children, pid_t, i);
+        if (!registry_find_process(engine->registry, child) && targets_watch_again(engine, child))
+            processes_adopt(engine, child, NULL);
+    }
+    return true;
 }
 
 static bool read_status(pid_t id, const char *noun, struct proc_status *status, GError **error)
@@ -115,7 +146,7 @@ bool engine_add_process(struct engine *engine, pid_t pid, GError **error)
     if (!watch_process(engine, pid, TARGET_WHOLE, error))
         return false;
     if (engine->options.follow)
-        watch_children(engine, registry_find_process(engine->registry, pid));
+        watch_children(engine, pid);
     return true;
 }
 
@@ -124,7 +155,7 @@ bool engine_add_thread(struct engine *engine, pid_t tid, GError **error)
     struct proc_status status;
     if (!read_status(tid, "thread", &status, error) || !watch_process(engine, status.pid, 0, error))
         return false;
-    g_hash_table_add(engine->targets->tids, GINT_TO_POINTER(tid));
+    g_hash_table_insert(engine->targets->tids, GINT_TO_POINTER(tid), GINT_TO_POINTER(status.pid));
     return tell_bpf(engine, tid | TARGET_THREAD_KEY, 0, error);
 }
 
@@ -190,9 +221,24 @@ bool engine_drop_process(struct engine *engine, pid_t pid, GError **error)
     return true;
 }
 
+static void forget_threads(struct engine *engine, pid_t pid)
+{
+    GHashTableIter threads;
+    g_hash_table_iter_init(&threads, engine->targets->tids);
+    for (void *tid, *owner; g_hash_table_iter_next(&threads, &tid, &owner);) {
+        if (GPOINTER_TO_INT(owner) != pid)
+            continue;
+        uint32_t key = GPOINTER_TO_UINT(tid) | TARGET_THREAD_KEY;
+        if (engine->programs)
+            bpf_map_delete_elem(programs_map_fd(engine->programs, "targets"), &key);
+        g_hash_table_iter_remove(&threads);
+    }
+}
+
 void targets_forget(struct engine *engine, pid_t pid)
 {
     struct targets *targets = engine->targets;
+    forget_threads(engine, pid);
     /* With `follow`, children live on the events of their ancestor, and BPF keeps its own filter. */
     if (!g_hash_table_remove(targets->pids, GINT_TO_POINTER(pid)) || !engine->programs || engine->options.follow)
         return;
@@ -280,6 +326,10 @@ bool engine_start_timer(struct engine *engine, unsigned hertz, GError **error)
 {
     if (engine->targets->timer)
         return fail(error, STATUS_FAILED_PRECONDITION, "the timer is running already");
+    if (hertz > MAX_TIMER_HERTZ)
+        return fail(error, STATUS_INVALID_ARGUMENT, "more than %d samples a second would slow the target badly",
+                    MAX_TIMER_HERTZ);
+    engine_catch_up(engine);
     struct perf_group_setup setup = {
         .purpose = "the timer",
         .attributes = {.type = PERF_TYPE_SOFTWARE,

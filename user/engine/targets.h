@@ -15,5 +15,8 @@ void targets_rescan(struct engine *engine);
 /* Nothing reports a move between cgroups, so this looks for them. Call it now and then. */
 void targets_upkeep(struct engine *engine);
 
+/* Opens new perf events for a target that has lost them, and adopts the followed children that it has had since. */
+bool targets_watch_again(struct engine *engine, pid_t pid);
+
 void targets_forget(struct engine *engine, pid_t pid);
 bool targets_cover_thread(const struct engine *engine, const struct invocation *invocation);

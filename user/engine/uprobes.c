@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "engine/perf_group.h"
 #include "engine/uprobe_multi.h"
 #include "proc/proc.h"
@@ -17,13 +18,20 @@ enum {
     PERF_UPROBE_SEMAPHORE_SHIFT = 32,
 };
 
+/* A thread that has perf events. They serve its whole process for as long as it lives. */
+struct anchor {
+    pid_t tid;
+    uint64_t since_ns; /* NEVER once it has exited */
+};
+#define NEVER UINT64_MAX
+
 struct uprobes {
     struct programs *programs;
     struct uprobes_request request;
     char path[32];
     bool is_multi;
     GArray *fds;
-    GArray *anchors; /* the threads that have perf events of their own, for want of a main thread */
+    GArray *anchors; /* struct anchor: the main thread, and others only for want of it */
 };
 
 /* Each close waits for a grace period, and those that wait side by side share it. */
@@ -121,7 +129,7 @@ static bool keep(struct uprobes *uprobes, int fd, GError **error)
 }
 
 /* A rank of 0 stands for the one event that a process with a main thread needs. */
-static bool attach_perf_events(struct uprobes *uprobes, const pid_t *tids, size_t count, unsigned rank, GError **error)
+static bool attach_perf_events(struct uprobes *uprobes, pid_t tid, unsigned rank, GError **error)
 {
     const struct uprobes_request *request = &uprobes->request;
     if (request->count > MAX_PERF_UPROBES)
@@ -129,16 +137,16 @@ static bool attach_perf_events(struct uprobes *uprobes, const pid_t *tids, size_
                     "%zu sites in %s, but without uprobe_multi the limit is %d; narrow the probe", request->count,
                     binary_path(request->binary), MAX_PERF_UPROBES);
     int program_fd = program_of(uprobes, false, error);
-    if (program_fd < 0)
+    if (program_fd < 0 || (tid && !programs_report_exits(uprobes->programs, error)))
         return false;
-    for (size_t turn = 0; turn < request->count; turn++) {
-        for (size_t i = 0; i < count; i++) {
-            int fd = link_perf_event(uprobes, program_fd, point_to_attach(uprobes, turn), tids[i], rank ? rank + i : 0);
-            bool anchor_has_exited = fd < 0 && errno == ESRCH && rank;
-            if (!anchor_has_exited && !keep(uprobes, fd, error))
-                return false;
-        }
+    bool has_exited = false;
+    for (size_t turn = 0; turn < request->count && !has_exited; turn++) {
+        int fd = link_perf_event(uprobes, program_fd, point_to_attach(uprobes, turn), tid, rank);
+        has_exited = fd < 0 && errno == ESRCH && rank;
+        if (!has_exited && !keep(uprobes, fd, error))
+            return false;
     }
+    g_array_append_vals(uprobes->anchors, &(struct anchor){tid, has_exited ? NEVER : clock_now_ns()}, 1);
     return true;
 }
 
@@ -148,36 +156,48 @@ static bool main_thread_has_exited(pid_t pid)
     return pid && proc_read_status(pid, &status, NULL) && status.state == 'Z';
 }
 
-static bool is_anchor(const struct uprobes *uprobes, pid_t tid)
+static struct anchor *find_anchor(const struct uprobes *uprobes, pid_t tid)
 {
     for (size_t i = 0; i < uprobes->anchors->len; i++) {
-        if (g_array_index(uprobes->anchors, pid_t, i) == tid)
+        if (g_array_index(uprobes->anchors, struct anchor, i).tid == tid)
+            return &g_array_index(uprobes->anchors, struct anchor, i);
+    }
+    return NULL;
+}
+
+static bool was_anchored_before(const struct uprobes *uprobes, uint64_t time_ns)
+{
+    for (size_t i = 0; i < uprobes->anchors->len; i++) {
+        if (g_array_index(uprobes->anchors, struct anchor, i).since_ns < time_ns)
             return true;
     }
     return false;
 }
 
-bool uprobes_are_orphaned(const struct uprobes *uprobes)
+bool uprobes_lose_thread(struct uprobes *uprobes, pid_t tid, uint64_t time_ns)
 {
-    return !uprobes->is_multi && !uprobes->anchors->len && main_thread_has_exited(uprobes->request.pid);
+    struct anchor *anchor = find_anchor(uprobes, tid);
+    if (!anchor)
+        return false;
+    bool was_serving = anchor->since_ns < time_ns;
+    anchor->since_ns = NEVER;
+    return was_serving && !was_anchored_before(uprobes, time_ns);
 }
 
 /* A pid filter compares address spaces, which an exited main thread lacks. Any live thread's event serves them all. */
 bool uprobes_follow_threads(struct uprobes *uprobes, GError **error)
 {
-    GArray *anchors = uprobes->anchors;
-    if (uprobes->is_multi || anchors->len >= MAX_ANCHORS || !main_thread_has_exited(uprobes->request.pid))
+    if (uprobes->is_multi || (uprobes->anchors->len >= MAX_ANCHORS && was_anchored_before(uprobes, NEVER)))
         return true;
     g_autoptr(GArray) threads = proc_list_threads(uprobes->request.pid, error);
-    if (!threads)
-        return false;
-    unsigned known = anchors->len;
-    for (size_t i = 0; i < threads->len && anchors->len < MAX_ANCHORS; i++) {
-        if (!is_anchor(uprobes, g_array_index(threads, pid_t, i)))
-            g_array_append_val(anchors, g_array_index(threads, pid_t, i));
+    for (size_t i = 0; threads && i < threads->len; i++) {
+        pid_t tid = g_array_index(threads, pid_t, i);
+        bool is_wanted = uprobes->anchors->len < MAX_ANCHORS || !was_anchored_before(uprobes, NEVER);
+        if (is_wanted && !find_anchor(uprobes, tid) &&
+            !attach_perf_events(uprobes, tid, uprobes->anchors->len + 1, error))
+            return false;
     }
-    return anchors->len == known ||
-           attach_perf_events(uprobes, &g_array_index(anchors, pid_t, known), anchors->len - known, known + 1, error);
+    return threads;
 }
 
 static bool attach(struct uprobes *uprobes, GError **error)
@@ -185,7 +205,7 @@ static bool attach(struct uprobes *uprobes, GError **error)
     if (main_thread_has_exited(uprobes->request.pid))
         return uprobes_follow_threads(uprobes, error);
     if (!programs_have_multi(uprobes->programs))
-        return attach_perf_events(uprobes, &uprobes->request.pid, 1, 0, error);
+        return attach_perf_events(uprobes, uprobes->request.pid, 0, error);
     uprobes->is_multi = true;
     int program_fd = program_of(uprobes, true, error);
     return program_fd >= 0 && keep(uprobes, link_multi(uprobes, program_fd, false), error);
@@ -198,7 +218,7 @@ struct uprobes *uprobes_attach(struct programs *programs, const struct uprobes_r
         .programs = programs,
         .request = *request,
         .fds = g_array_new(FALSE, FALSE, sizeof(int)),
-        .anchors = g_array_new(FALSE, FALSE, sizeof(pid_t)),
+        .anchors = g_array_new(FALSE, FALSE, sizeof(struct anchor)),
     };
     uprobes->request.points = g_memdup2(request->points, request->count * sizeof(*request->points));
     binary_ref(request->binary);

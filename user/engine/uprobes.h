@@ -32,10 +32,10 @@ void uprobes_detach(struct uprobes *uprobes);
 bool uprobes_are_detaching(void);
 void uprobes_wait_until_detached(void);
 
-/* Whether these were perf events of a main thread that has exited, and so miss every call until they follow. */
-bool uprobes_are_orphaned(const struct uprobes *uprobes);
+/* For a RECORD_THREAD_EXIT. Returns whether that thread's perf events were the last, so that calls then went unseen. */
+bool uprobes_lose_thread(struct uprobes *uprobes, pid_t tid, uint64_t time_ns);
 
-/* Perf events belong to threads: call this when a process gains a thread or loses its main one. */
+/* Perf events belong to threads: call this when a process that has no main thread gains or loses one. */
 bool uprobes_follow_threads(struct uprobes *uprobes, GError **error);
 
 /* A forked child inherits the traps but gets no hits. This has the kernel take the traps out of such children. */

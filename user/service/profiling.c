@@ -5,10 +5,6 @@
 #include "base/clock.h"
 #include "output/output.h"
 
-enum {
-    DEFAULT_HERTZ = 999
-};
-
 struct profile {
     const struct session *owner;
     int fd;
@@ -58,7 +54,7 @@ bool handle_start_profiling(struct call *call, GError **error)
     service->profile = g_new0(struct profile, 1);
     service->profile->owner = call->session;
     unsigned hertz = call->request.start_profiling->hertz;
-    if (begin_profile(service, hertz ? hertz : DEFAULT_HERTZ, error))
+    if (begin_profile(service, hertz ? hertz : DEFAULT_TIMER_HERTZ, error))
         return true;
     end_profile(service);
     return false;
