@@ -260,6 +260,21 @@ def test_a_client_that_falls_far_behind_is_dropped_and_its_thread_released(serve
         assert shop.read_line() == "total 33"
 
 
+def test_a_profile_may_not_sample_faster_than_record_may(client):
+    assert "more than 20000 samples" in client.refused("StartProfiling", hertz=20001).message
+    assert not client.call("GetStatus").profiling
+
+
+def test_a_dropped_process_takes_its_named_threads_with_it(start, puppet, bpf):
+    target = puppet()
+    first, second = target.order("thread"), target.order("thread")
+    serve(start, "-t", first)
+    with Client(SOCKET) as client:
+        client.call("DropTarget", pid=target.pid)
+        client.call("AddTarget", tid=second)
+        assert [thread.tid for thread in client.call("ListInvocations").invocations] == [second]
+
+
 def test_frames_may_come_in_any_pieces(client):
     for byte in pack_request(5, "GetStatus"):
         client.socket.sendall(bytes([byte]))

@@ -173,6 +173,22 @@ def test_a_pending_probe_on_a_running_process(puppet, attach, plugin):
     assert counts(tracer.interrupt().stdout) == {"plugin_work": 11}
 
 
+def test_a_long_wait_for_a_probe_is_told_of_and_so_is_its_end(puppet, attach, plugin):
+    target = puppet()
+    tracer = attach("trace", "--count", "--json", "libplugin:plugin_work", "-p", target.pid)
+    tracer.wait_for_error_text("still waiting")
+    assert "libplugin:plugin_work" in tracer.early_errors
+    target.order("open", plugin)
+    tracer.wait_for_error_text("the wait is over").interrupt()
+
+
+def test_a_hangup_completes_the_output(puppet, attach):
+    target = puppet()
+    tracer = attach("trace", "--count", "--json", "work", "-p", target.pid)
+    target.order("call", 5)
+    assert counts(tracer.finish(send_signal=signal.SIGHUP).stdout) == {"work": 5}
+
+
 def test_a_static_program_and_a_script(build, tmp_path):
     static = build("engine/burn.c", "-O2", "-static")
     assert counts(snag("trace", "--count", "--json", "once", "--", static).stdout) == {"once": 1}

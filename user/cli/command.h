@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 
+#define DEFAULT_CAPTURE "snag.data"
+
 struct command {
     const char *name;
     const char *arguments; /* for the usage line: "PROBE... TARGET" */

@@ -124,8 +124,8 @@ static bool debug(const struct debug_options *options, struct output_file *out, 
     struct debugger debugger;
     struct endings endings;
     debugger_init(&debugger, client, out, options->json);
-    endings_init(&endings, options->target.duration_ns, options->batch ? &debugger.leaving : &debugger.interrupted,
-                 &debugger.leaving);
+    endings_init(&endings, options->batch ? &debugger.leaving : &debugger.interrupted, &debugger.leaving);
+    endings_limit_time(&endings, options->target.duration_ns);
     bool succeeded = ask_status(&debugger, error);
     uint64_t missed_before = debugger.missed_stops;
     succeeded = succeeded && converse(&debugger, options, outcome, error);

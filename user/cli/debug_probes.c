@@ -3,11 +3,9 @@
 
 #include "base/log.h"
 #include "capture/reader.h"
+#include "cli/command.h"
 #include "cli/debug_show.h"
-#include "cli/target.h"
 #include "output/output.h"
-
-#define DEFAULT_CAPTURE "snag.data"
 
 /* A probe that starts with a bare line number means the file of the selected frame. */
 static char *complete_probe(struct debugger *debugger, const char *text, struct arena *arena, GError **error)

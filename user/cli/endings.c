@@ -24,20 +24,25 @@ static bool ignores_hangup(void)
     return sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
-void endings_init(struct endings *endings, uint64_t duration_ns, bool *interrupted, bool *ended)
+void endings_init(struct endings *endings, bool *interrupted, bool *ended)
 {
-    unsigned milliseconds = CLAMP(duration_ns / NS_PER_MS, 1, G_MAXUINT);
     *endings = (struct endings){.ended = ended,
-                                .sources = {
+                                .signals = {
                                     g_unix_signal_add(SIGINT, set_flag, interrupted),
                                     g_unix_signal_add(SIGTERM, set_flag, ended),
                                     ignores_hangup() ? 0 : g_unix_signal_add(SIGHUP, set_flag, ended),
-                                    duration_ns ? g_timeout_add(milliseconds, time_out, endings) : 0,
                                 }};
+}
+
+void endings_limit_time(struct endings *endings, uint64_t duration_ns)
+{
+    if (duration_ns)
+        endings->timer = g_timeout_add(CLAMP(duration_ns / NS_PER_MS, 1, G_MAXUINT), time_out, endings);
 }
 
 void endings_deinit(struct endings *endings)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(endings->sources); i++)
-        g_clear_handle_id(&endings->sources[i], g_source_remove);
+    g_clear_handle_id(&endings->timer, g_source_remove);
+    for (size_t i = 0; i < G_N_ELEMENTS(endings->signals); i++)
+        g_clear_handle_id(&endings->signals[i], g_source_remove);
 }

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/target.h"
+#include "cli/target_run.h"
 #include "jit/folder.h"
 #include "output/file.h"
 #include "output/output.h"
@@ -103,8 +103,7 @@ static bool write_listing(struct event_sink *sink, const struct event *event, GE
 static void listing_deinit(struct listing *listing)
 {
     g_clear_pointer(&listing->engine, engine_destroy);
-    if (listing->output)
-        listing->output->destroy(listing->output);
+    g_clear_pointer(&listing->output, sink_destroy);
     g_clear_pointer(&listing->map, output_file_close);
     g_clear_pointer(&listing->folder, jit_folder_destroy);
     g_clear_error(&listing->failure);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "cli/probe_options.h"
+#include "cli/target_run.h"
 #include "output/output.h"
 
 extern const struct command record_command;
@@ -78,7 +79,7 @@ static int record(struct record_options *options, const struct target *target, G
 static int run(int argc, char **argv, GError **error)
 {
     auto_target target = {0};
-    struct record_options options = {.output.path = "snag.data"};
+    struct record_options options = {.output.path = DEFAULT_CAPTURE};
     const struct option_spec specs[] = {
         TARGET_OPTIONS(target),
         {"frequency", 'F', "HZ", option_count, &options.hertz, "samples a second (999; 99 with -a or --cgroup)"},

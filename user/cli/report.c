@@ -8,8 +8,6 @@
 #include "output/merge.h"
 #include "output/output.h"
 
-#define DEFAULT_CAPTURE "snag.data"
-
 extern const struct command report_command;
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
@@ -137,12 +135,8 @@ static int run(int argc, char **argv, GError **error)
         if (!check_input(report.inputs[i], report.output.path, error))
             return EXIT_FAILURE;
     }
-    struct event_sink *output = output_open(&report.output, error);
-    if (!output)
-        return EXIT_FAILURE;
-    bool is_written = write_report(&report, output, error);
-    output->destroy(output);
-    return is_written && !report.met_damage ? EXIT_SUCCESS : EXIT_FAILURE;
+    auto_ptr(event_sink) output = output_open(&report.output, error);
+    return output && write_report(&report, output, error) && !report.met_damage ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const struct command report_command = {

@@ -69,7 +69,8 @@ static int run(int argc, char **argv, GError **error)
         return EXIT_FAILURE;
 
     struct endings endings;
-    endings_init(&endings, target.duration_ns, &server.is_over, &server.is_over);
+    endings_init(&endings, &server.is_over, &server.is_over);
+    endings_limit_time(&endings, target.duration_ns);
     bool served = serve(&server, engine, path, wait, error) && engine_finish(engine, error);
     endings_deinit(&endings);
     const struct summary_event *summary = engine_summary(engine);

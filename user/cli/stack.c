@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include "base/log.h"
 #include "cli/target.h"
 #include "engine/targets.h"
@@ -113,23 +115,25 @@ static int run_stack(int argc, char **argv, GError **error)
     };
     struct operands operands;
     if (!command_parse(&stack_command, options, argc, argv, &operands, error))
-        return 1;
-    if (operands.count > 0 || operands.command)
-        return !fail(error, STATUS_USAGE, "stack looks at running processes only; name one with -p PID");
+        return EXIT_FAILURE;
+    if (operands.count > 0 || operands.command) {
+        error_set(error, STATUS_USAGE, "stack looks at running processes only; name one with -p PID");
+        return EXIT_FAILURE;
+    }
     if (!target_check(&target, &operands, error))
-        return 1;
+        return EXIT_FAILURE;
     auto_ptr(output_file) file = output_file_open(NULL, 0, error);
     auto_ptr(engine) engine =
         file ? target_open(&target, (struct engine_options){.features = ENGINE_JIT_ONCE, .source_lines = !no_lines},
                            error)
              : NULL;
     if (!engine || !engine_start(engine, error))
-        return 1;
+        return EXIT_FAILURE;
     engine_catch_up(engine);
     struct stack_run run = {.engine = engine, .file = file, .json = json};
     bool succeeded = show_all(&run, error) && conclude(&run, error);
     g_clear_error(&run.first_failure);
-    return !succeeded;
+    return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const struct command stack_command = {

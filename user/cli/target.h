@@ -1,4 +1,4 @@
-/* The TARGET of a command line, and running an engine on it until it ends. */
+/* The TARGET of a command line, and an engine on it. */
 #pragma once
 
 #include "cli/command.h"
@@ -39,16 +39,3 @@ bool target_check(struct target *target, const struct operands *operands, GError
 
 /* An engine with these targets added. `follow` and `wide` in the options come from the target. */
 struct engine *target_open(const struct target *target, struct engine_options options, GError **error);
-
-/*
- * Starts the engine, says "attached", runs until SIGINT, SIGTERM, the duration or the targets' end, and finishes.
- * The sink gets `start` first and the summary last. Returns the exit status.
- */
-int target_run(const struct target *target, struct engine *engine, struct event_sink *sink, struct start_event start,
-               GError **error);
-
-static inline void sink_destroy(struct event_sink *sink)
-{
-    sink->destroy(sink);
-}
-DEFINE_AUTO(event_sink, sink_destroy)

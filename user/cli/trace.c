@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "cli/probe_options.h"
+#include "cli/target_run.h"
 #include "output/output.h"
 
 extern const struct command trace_command;

@@ -40,15 +40,19 @@ void engine_fail(struct engine *engine, GError *error)
         engine->failure = error;
 }
 
+static void give_up_sink(struct engine *engine, GError *error)
+{
+    engine->sink = NULL;
+    engine_fail(engine, error);
+}
+
 void engine_emit(struct engine *engine, const struct event *event)
 {
     GError *error = NULL;
     if (event->kind == EVENT_CALL || event->kind == EVENT_RETURN || event->kind == EVENT_SAMPLE)
         tally_events(engine, 1);
-    if (engine->sink && !engine->sink->write(engine->sink, event, &error)) {
-        engine->sink = NULL;
-        engine_fail(engine, error);
-    }
+    if (engine->sink && !engine->sink->write(engine->sink, event, &error))
+        give_up_sink(engine, error);
 }
 
 /* Brings the registry to how things stood at a time. */
@@ -135,10 +139,8 @@ static gboolean on_tick(void *user)
     }
     GError *error = NULL;
     uint64_t complete_ns = MIN(engine->drained_ns, engine->jit ? jit_watch_oldest_sample(engine->jit) : UINT64_MAX);
-    if (engine->sink && engine->sink->flush && !engine->sink->flush(engine->sink, complete_ns, &error)) {
-        engine->sink = NULL;
-        engine_fail(engine, error);
-    }
+    if (engine->sink && engine->sink->flush && !engine->sink->flush(engine->sink, complete_ns, &error))
+        give_up_sink(engine, error);
     return G_SOURCE_CONTINUE;
 }
 

@@ -124,7 +124,7 @@ bool engine_is_done(const struct engine *engine);
 /* Stops the probes and writes what is left: events, then counts and histograms. Gives the first failure of the run. */
 bool engine_finish(struct engine *engine, GError **error);
 
-/* Fails, with the nearest names, if a probe never matched anything. */
+/* Fails, with the nearest names, if a probe has never matched anything. Cheap without an error to set. */
 bool engine_check_resolved(struct engine *engine, GError **error);
 
 /* The figures since the sink was set. Valid until the next call. */

@@ -22,16 +22,21 @@ struct event records_event(struct engine *engine, struct context *context, const
     };
 }
 
-const struct value *records_values(struct engine *engine, const struct record *record, struct variables variables)
+size_t records_copies(const struct record *record, struct memory_piece pieces[MAX_RECORD_COPIES])
 {
-    struct memory_piece pieces[VM_FETCH_SIZE / sizeof(struct vm_copy)];
     size_t count = 0;
     for (struct cursor copies = cursor_over(record + 1, record->fetched_size); copies.left && !copies.failed; count++) {
         pieces[count].address = cursor_u64(&copies);
         pieces[count].size = cursor_u64(&copies);
         pieces[count].bytes = cursor_take(&copies, (pieces[count].size + 7) & ~(size_t)7);
     }
-    struct memory_snapshot memory = memory_snapshot_of(pieces, count);
+    return count;
+}
+
+const struct value *records_values(struct engine *engine, const struct record *record, struct variables variables)
+{
+    struct memory_piece pieces[MAX_RECORD_COPIES];
+    struct memory_snapshot memory = memory_snapshot_of(pieces, records_copies(record, pieces));
     struct registers registers = {.known = REGISTERS_ALL};
     memcpy(registers.value, record->thread.registers, sizeof(registers.value));
     return values_read(variables, &(struct value_source){.registers = &registers, .memory = &memory.memory},

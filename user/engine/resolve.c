@@ -137,6 +137,8 @@ bool resolve_explain_absence(const struct probe *probe, GError **error)
                                         [PROBE_USDT] = "USDT probe",
                                         [PROBE_JIT] = "JIT function"};
     const struct probe_spec *spec = probe->spec;
+    if (!error)
+        return false;
     if (spec->kind == PROBE_JIT)
         return fail(error, STATUS_NOT_FOUND, "no JIT function '%s' was registered; snag jit lists them", spec->name);
     if (spec->module && !probe->searched->len)

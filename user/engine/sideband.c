@@ -120,9 +120,8 @@ static void parse_mapping(struct cursor *body, struct proc_mapping *mapping)
 /* Spells a path as proc_read_mappings() does. */
 static void tidy_path(char *path)
 {
-    static const char deleted[] = " (deleted)";
-    if (g_str_has_suffix(path, deleted))
-        path[strlen(path) - strlen(deleted)] = '\0';
+    if (g_str_has_suffix(path, PROC_DELETED_SUFFIX))
+        path[strlen(path) - strlen(PROC_DELETED_SUFFIX)] = '\0';
     if (!strcmp(path, "//anon"))
         *path = '\0';
 }

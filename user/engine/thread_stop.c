@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "engine/placement.h"
+#include "engine/records.h"
 #include "proc/process_memory.h"
 
 enum {
@@ -71,12 +71,10 @@ static void recover_overwritten(struct thread_stop *stop, const struct record *h
 {
     stop->overwritten.address = operand_address(&stop->instruction.operand, &stop->shown);
     stop->overwritten.size = stop->instruction.operand.size;
-    const uint8_t *fetched = (const uint8_t *)(hit + 1);
-    struct vm_copy copy;
-    for (size_t at = 0; at + sizeof copy <= hit->fetched_size; at += sizeof copy + (copy.size + 7) / 8 * 8) {
-        memcpy(&copy, fetched + at, sizeof copy);
-        if (copy.address == stop->overwritten.address && copy.size == stop->overwritten.size) {
-            memcpy(stop->overwritten.bytes, fetched + at + sizeof copy, copy.size);
+    struct memory_piece pieces[MAX_RECORD_COPIES];
+    for (size_t i = 0, count = records_copies(hit, pieces); i < count; i++) {
+        if (pieces[i].address == stop->overwritten.address && pieces[i].size == stop->overwritten.size) {
+            memcpy(stop->overwritten.bytes, pieces[i].bytes, pieces[i].size);
             stop->overwritten.is_saved = true;
             return;
         }

@@ -6,6 +6,7 @@
 
 #include <sys/types.h>
 
+#include "base/cleanup.h"
 #include "base/error.h"
 #include "events/stack.h"
 #include "events/value.h"
@@ -152,6 +153,12 @@ struct event_sink {
     bool (*flush)(struct event_sink *sink, uint64_t time_ns, GError **error);
     void (*destroy)(struct event_sink *sink);
 };
+
+static inline void sink_destroy(struct event_sink *sink)
+{
+    sink->destroy(sink);
+}
+DEFINE_AUTO(event_sink, sink_destroy)
 
 /* What an event adds to the `events` of its stream's summary. */
 static inline uint64_t event_tally(const struct event *event)

@@ -17,8 +17,7 @@ static void end_profile(struct service *service)
     struct profile *profile = g_steal_pointer(&service->profile);
     engine_stop_timer(service->engine);
     engine_set_sink(service->engine, NULL);
-    if (profile->sink)
-        profile->sink->destroy(profile->sink);
+    g_clear_pointer(&profile->sink, sink_destroy);
     fd_clear(&profile->fd);
     g_free(profile->path);
     g_free(profile);

@@ -14,16 +14,17 @@ enum {
     END_CHECK_MS = 100
 };
 
-struct client {
+/* A session's `client`. */
+struct receiver {
     packet_receiver *receive; /* NULL while the session closes */
     void *user;
 };
 
 static void send_packet(const struct session *session, const struct rpc_packet *packet)
 {
-    const struct client *client = session->client;
-    if (client->receive)
-        client->receive(client->user, packet);
+    const struct receiver *receiver = session->client;
+    if (receiver->receive)
+        receiver->receive(receiver->user, packet);
 }
 
 void service_respond(const struct session *session, uint64_t request_id, struct rpc_reply reply, const GError *why)
@@ -184,14 +185,15 @@ static bool review_wait(struct service *service, GError **error)
 
 struct session *service_open_session(struct service *service, packet_receiver *receive, void *user)
 {
-    struct client client = {receive, user};
-    return session_set_open(&service->sessions, registry_next_id(service->registry), g_memdup2(&client, sizeof client));
+    struct receiver receiver = {receive, user};
+    return session_set_open(&service->sessions, registry_next_id(service->registry),
+                            g_memdup2(&receiver, sizeof receiver));
 }
 
 void service_close_session(struct service *service, struct session *session)
 {
-    g_autofree struct client *client = session->client;
-    client->receive = NULL;
+    g_autofree struct receiver *receiver = session->client;
+    receiver->receive = NULL;
     breakpoints_forget_session(service, session);
     threads_forget_session(service, session);
     profiling_forget_session(service, session);
@@ -256,7 +258,6 @@ static bool handle_launch(struct call *call, GError **error)
         .argv = argv,
         .user = request->user && *request->user ? request->user : NULL,
         .directory = request->directory && *request->directory ? request->directory : NULL,
-        .stdio = call->service->options.launch_stdio,
     };
     struct rpc_launch_reply *reply = call_reply(call, RPC_REPLY_LAUNCH_REPLY);
     reply->pid = engine_launch(call->service->engine, &launch, error);

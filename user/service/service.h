@@ -13,7 +13,6 @@ struct service_options {
      * MakeReady. If sessions came and all left before that, the wait is aborted.
      */
     bool wait;
-    const int *launch_stdio; /* three descriptors for the command of a Launch request; or NULL for snag's own */
     /*
      * The targets have ended and TargetsEnded is sent (`why` is NULL), or the service cannot go on: STATUS_ABORTED
      * for an aborted wait. It must not destroy the service. May be NULL.

@@ -1,0 +1,110 @@
+#include "cli/target_run.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "cli/endings.h"
+
+enum {
+    PROGRESS_MS = 500
+};
+#define PATIENCE_FOR_PROBES_NS NS_PER_SECOND
+
+static gboolean show_progress(void *engine)
+{
+    const struct summary_event *summary = engine_summary(engine);
+    log_progress("%" G_GUINT64_FORMAT " samples, %" G_GUINT64_FORMAT " lost; Ctrl-C ends", summary->events,
+                 summary->lost);
+    return G_SOURCE_CONTINUE;
+}
+
+/* A misspelt name cannot be told from one in a library that is still to come, so the user hears of it early. */
+static bool say_what_is_pending(struct engine *engine)
+{
+    g_autoptr(GError) absence = NULL;
+    engine_catch_up(engine);
+    if (!engine_check_resolved(engine, &absence))
+        log_note("still waiting for a probe's code to be loaded; so far, %s", absence->message);
+    return absence;
+}
+
+static bool has_ended(const struct target *target, struct engine *engine)
+{
+    int status;
+    return engine_is_done(engine) ||
+           (target->command && !target->follow && engine_launch_status(engine, false, &status));
+}
+
+static void run_until_end(const struct target *target, struct engine *engine, bool shows_progress, const bool *is_over)
+{
+    unsigned progress = shows_progress ? g_timeout_add(PROGRESS_MS, show_progress, engine) : 0;
+    uint64_t look_ns = clock_now_ns() + PATIENCE_FOR_PROBES_NS;
+    bool is_waiting = false;
+    while (!*is_over && !has_ended(target, engine)) {
+        if (clock_now_ns() >= look_ns) {
+            look_ns = UINT64_MAX;
+            is_waiting = say_what_is_pending(engine);
+        }
+        g_main_context_iteration(NULL, TRUE);
+        if (is_waiting && engine_check_resolved(engine, NULL)) {
+            is_waiting = false;
+            log_note("the wait is over: every probe has matched");
+        }
+    }
+    g_clear_handle_id(&progress, g_source_remove);
+}
+
+static char *own_command_line(void)
+{
+    g_autofree char *words = NULL;
+    size_t size = 0;
+    g_file_get_contents("/proc/self/cmdline", &words, &size, NULL);
+    GString *line = g_string_new("snag");
+    for (size_t at = 0; words && at < size; at += strlen(words + at) + 1) {
+        if (at)
+            g_string_append_printf(line, " %s", words + at);
+    }
+    return g_string_free(line, FALSE);
+}
+
+static bool write_start(struct event_sink *sink, struct start_event start, GError **error)
+{
+    g_autofree char *command_line = own_command_line();
+    start.command_line = command_line;
+    start.wall_time_ns = g_get_real_time() * NS_PER_US;
+    return sink->write(sink, &(struct event){.kind = EVENT_START, .time_ns = clock_now_ns(), .start = start}, error);
+}
+
+static bool write_summary(struct engine *engine, struct event_sink *sink, GError **error)
+{
+    struct event event = {.kind = EVENT_SUMMARY, .time_ns = clock_now_ns(), .summary = *engine_summary(engine)};
+    return sink->write(sink, &event, error);
+}
+
+int target_run(const struct target *target, struct engine *engine, struct event_sink *sink, struct start_event start,
+               GError **error)
+{
+    /* The handlers stay to the end, so that a second Ctrl-C cannot cut the output short. */
+    static bool is_over;
+    static struct endings endings;
+    endings_init(&endings, &is_over, &is_over);
+    if (!write_start(sink, start, error))
+        return EXIT_FAILURE;
+    engine_set_sink(engine, sink);
+    if (!engine_start(engine, error))
+        return EXIT_FAILURE;
+    size_t count = registry_context_count(engine_registry(engine));
+    if (!target->command)
+        log_note("attached to %zu %s", count, count == 1 ? "process" : "processes");
+
+    endings_limit_time(&endings, target->duration_ns);
+    run_until_end(target, engine, start.profile != PROFILE_NONE && !target->command, &is_over);
+    bool is_complete = engine_finish(engine, error) && write_summary(engine, sink, error);
+    engine_set_sink(engine, NULL);
+    int status = EXIT_SUCCESS;
+    if (!engine_launch_status(engine, false, &status) && endings.timed_out)
+        engine_end_launched(engine, SIGTERM);
+    return is_complete && engine_check_resolved(engine, error) ? status : EXIT_FAILURE;
+}
