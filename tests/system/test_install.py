@@ -25,6 +25,14 @@ def options(command):
     return re.findall(r"^ {2}(?:-., | {4})(--[\w-]+)", snag(command, "--help").stdout, re.MULTILINE)
 
 
+def test_each_command_has_examples_with_its_own_options():
+    for command in commands():
+        text, examples = snag(command, "--help").stdout.split("\nexamples")
+        own = re.findall(rf"snag {command}\b(.*?)(?: -- | \| |$)", examples, re.MULTILINE)
+        assert own, command
+        assert set(re.findall(r" (--?[a-zA-Z][\w-]*)", " ".join(own))) <= set(re.findall(r"--?[\w-]+", text)), command
+
+
 def test_the_man_page_has_every_command_and_option(prefix):
     page = run("man", "--warnings", "-l", prefix / "share/man/man1/snag.1", env={**os.environ, "MANWIDTH": "160"})
     assert page.stderr == ""

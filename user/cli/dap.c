@@ -23,6 +23,9 @@ const struct command dap_command = {
     .summary = "the debug service for editors, on stdin and stdout",
     .details = "An editor starts this, and speaks the Debug Adapter Protocol to it.\n\n"
                "  launch   program, args, cwd, env, user, stopOnEntry, follow, sourceMap\n"
-               "  attach   pid, or the socket of snag serve; follow, sourceMap\n",
+               "  attach   pid, or the socket of snag serve; follow, sourceMap\n\n"
+               "examples, as the editor's command for the adapter:\n"
+               "  sudo -n snag dap\n"
+               "  snag dap            # needs no privileges to attach to a socket\n",
     .run = run,
 };

@@ -178,6 +178,7 @@ const struct command debug_command = {
     .arguments = "TARGET | --connect SOCK",
     .summary = "breakpoints at a prompt",
     .details = "Only the thread that hits a breakpoint stops. The prompt speaks gdb's words; help lists them.\n\n"
+               "examples:\n"
                "  snag debug -p 1234 -b 'parse if length > 4096'\n"
                "  snag debug --batch -b parser.c:120 -x continue -x bt -x 'info locals' -- ./server\n",
     .run = run,

@@ -257,6 +257,7 @@ const struct command list_command = {
                "  slow     the kernel single-steps it, which can cost ten times as much\n"
                "  refused  it cannot be probed, for the reason given\n"
                "\n"
+               "examples:\n"
                "  snag list /usr/bin/bash 'execute_*'\n"
                "  snag list -p 1234 'libc:mem*'\n"
                "  snag list 'usdt:*' -- python3\n",

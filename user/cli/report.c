@@ -145,7 +145,7 @@ const struct command report_command = {
     .summary = "turn a capture into something to read",
     .details = "FILE is " DEFAULT_CAPTURE " unless given, and - is stdin. Several captures are added up.\n"
                "These names for -o pick a format: *.svg, *.folded, perf.data or *.perf, *.pb.gz, *.trace.json.\n\n"
-               "Examples:\n"
+               "examples:\n"
                "  snag report | head -20\n"
                "  snag report -o flame.svg --comm 'worker*' --from 10 --to 20\n"
                "  snag report --diff before.data after.data -o change.svg\n"

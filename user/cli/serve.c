@@ -89,6 +89,7 @@ const struct command serve_command = {
     .arguments = "--socket SOCK [TARGET]",
     .summary = "the debug service, on a Unix socket",
     .details = "Only this user and root can connect. It ends when TARGET does; without one, clients add targets.\n\n"
+               "examples:\n"
                "  snag serve --socket /run/snag.sock -p 1234\n"
                "  snag debug --connect /run/snag.sock\n",
     .run = run,

@@ -142,6 +142,7 @@ const struct command stack_command = {
     .summary = "every thread's stack, now",
     .details = "One thread at a time is frozen, and only while its registers and stack are copied.\n"
                "\n"
+               "examples:\n"
                "  snag stack -p 1234\n"
                "  snag stack --json --cgroup /sys/fs/cgroup/system.slice/nginx.service\n",
     .run = run_stack,
