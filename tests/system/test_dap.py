@@ -63,7 +63,7 @@ def test_refusals_leave_the_adapter_usable(scenario, shop):
 
 @pytest.mark.parametrize("index", range(3))
 def test_the_configurations_in_the_manual(scenario, start, shop, program, index):
-    page = (ROOT / "docs" / "debugging.md").read_text()
+    page = (ROOT / "docs" / "editors.md").read_text()
     manifest, launch = (json.loads(block) for block in re.findall(r"```json\n(.*?)```", page, re.S))
     configuration = launch["configurations"][index]
     assert configuration["type"] == manifest["contributes"]["debuggers"][0]["type"]

@@ -14,7 +14,7 @@ RECIPES = re.findall(r"^## (.*)\n(?:(?!## ).*\n)*?```sh\n((?:.*\n)*?)```", (ROOT
 @pytest.fixture(scope="module")
 def demo(bpf, tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    return folder, run(ROOT / "docs/demo/run", SNAG, folder).stdout
+    return folder, run("sh", "-c", '"$@" 2>&1', "sh", ROOT / "docs/demo/run", SNAG, folder).stdout
 
 
 def test_the_demo(demo):
@@ -22,6 +22,22 @@ def test_the_demo(demo):
     assert "1000  push_context" in output and 'checkout(order={id = 421, item = "rope", quantity = 400})' in output
     assert re.search(r"#0  price .*\n#1  checkout .*\n#2  main ", output)
     assert "mix" in (folder / "flame.svg").read_text()
+
+
+def test_the_readme_shows_what_the_demo_prints(demo):
+    def steady_lines(text):
+        return re.sub(r" +[\d.]+ shop\[\d+\] +|<[\d.]+ \w+>|\d+ samples", "", text).splitlines()
+
+    shown = steady_lines(re.search(r"```\n(\$ snag .*?)```", (ROOT / "README.md").read_text(), re.S)[1])
+    assert len(shown) > 5 and [line for line in shown if line not in steady_lines(demo[1])] == []
+
+
+def test_every_link_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            text = (page.parent / path if path else page).read_text()
+            headings = [re.sub(r"[^\w -]", "", line).lower() for line in re.findall(r"^#+ (.*)", text, re.M)]
+            assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings], (page, anchor)
 
 
 @pytest.mark.parametrize("commands", [commands for _, commands in RECIPES], ids=[title for title, _ in RECIPES])
