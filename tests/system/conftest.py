@@ -73,6 +73,18 @@ def start():
 
 
 @pytest.fixture
+def start_ready(start):
+    """The same for a command that prints "ready", once it has."""
+
+    def start_and_wait(*command):
+        target = start(*command)
+        assert target.read_line() == "ready"
+        return target
+
+    return start_and_wait
+
+
+@pytest.fixture
 def attach(start, bpf):
     """attach(ARGUMENTS...) starts snag on a running target, and waits until it says that it has attached."""
     return lambda *arguments, **options: start(SNAG, *arguments, **options).wait_for_error_text("attached")

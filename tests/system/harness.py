@@ -58,6 +58,11 @@ def folded(text):
     return [(stack.split(";"), int(weight)) for stack, weight in pairs]
 
 
+def line_with(mark, source):
+    """The number of the first line of a file of tests/fixtures that has that text."""
+    return next(number for number, line in enumerate((FIXTURES / source).read_text().splitlines(), 1) if mark in line)
+
+
 def wait_until(condition, what):
     deadline = time.monotonic() + TIMEOUT
     while not condition():

@@ -1,13 +1,13 @@
 """Fixtures around tests/fixtures/orders.c, the program on which the debugger's three front ends are tested."""
 
 import pytest
-from harness import FIXTURES
+from harness import FIXTURES, line_with
 
 SOURCE = FIXTURES / "orders.c"
 
 
 def line_of(comment):
-    return next(number for number, text in enumerate(SOURCE.read_text().splitlines(), 1) if f"/* {comment} */" in text)
+    return line_with(f"/* {comment} */", SOURCE)
 
 
 @pytest.fixture

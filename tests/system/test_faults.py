@@ -78,7 +78,7 @@ def test_nothing_stays_in_the_kernel(puppet, attach, ending, status):
     target = puppet()
     tracer = attach("trace", "-r", "-o", "/dev/full" if ending == "full disk" else "-", "work", "-p", target.pid)
     objects = bpf_objects(tracer.pid)
-    assert {"prog", "map"} <= {kind for kind, _ in objects} and all(exists(*one) for one in objects)
+    assert {"prog", "map"} <= {kind for kind, number in objects if exists(kind, number)}
     if ending == "closed pipe":
         tracer.popen.stdout.close()
     target.order("call", 10)

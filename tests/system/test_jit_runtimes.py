@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import SNAG, events, functions, snag, wait_until
+from harness import SNAG, events, functions, line_with, snag, wait_until
 from jit_runtimes import WORK, compile_for_lli, postgres
 from jit_workloads import WORKLOADS, Snag, missing_for, remove_perf_map
 
@@ -66,12 +66,12 @@ def test_lines_come_from_dwarf_and_from_a_jitdump(tmp_path):
         frames = (frame for sample in samples for frame in sample["stack"] if function in frame["function"])
         return {(Path(frame["file"]).name, frame["line"]) for frame in frames if "line" in frame}
 
-    def line_with(text, path):
-        return path.name, next(n for n, line in enumerate(path.read_text().splitlines(), 1) if text in line)
+    def place_of(text, path):
+        return path.name, line_with(text, path)
 
     lli = ["lli-14", "--jit-kind=mcjit", compile_for_lli(tmp_path, "-g"), 50, 2000000]
-    assert line_with("total += f(", WORK / "work.c") in lines_of("drive", *lli)
-    assert line_with("sum * 31", WORK / "work.js") in lines_of("JS:*", "node", "--perf-prof", WORK / "work.js", 500)
+    assert place_of("total += f(", WORK / "work.c") in lines_of("drive", *lli)
+    assert place_of("sum * 31", WORK / "work.js") in lines_of("JS:*", "node", "--perf-prof", WORK / "work.js", 500)
 
 
 def test_every_object_of_a_thousand_short_queries(attach):

@@ -1,7 +1,7 @@
 """What a probe matches: all the places where a function is, each call once; lines; USDT probes."""
 
 import pytest
-from harness import FIXTURES, counts, events, functions, run, snag
+from harness import FIXTURES, counts, events, functions, line_with, run, snag
 
 
 @pytest.fixture
@@ -24,9 +24,8 @@ def arguments_of(*arguments):
     return [call["args"] for call in events(snag("trace", "--json", *arguments).stdout, "call")]
 
 
-def line_with(mark):
-    lines = (FIXTURES / "probes" / "places.c").read_text().splitlines()
-    return next(number for number, line in enumerate(lines, 1) if mark in line)
+def line_of(mark):
+    return line_with(mark, "probes/places.c")
 
 
 @each(("gcc", "-O0 -g"), ("gcc", "-O2 -g"), ("gcc", "-O2 -g -flto"), ("clang", "-O2 -g"))
@@ -137,17 +136,17 @@ def test_go_names_and_stack_growth(bpf, build, option):
 
 @each(("gcc", "-O0 -g"), ("gcc", "-O2 -g"), ("clang", "-O0 -g"))
 def test_lines(bpf, places):
-    every, rare = (f"places.c:{line_with(mark)}" for mark in ("every call", "one call in ten"))
+    every, rare = (f"places.c:{line_of(mark)}" for mark in ("every call", "one call in ten"))
     assert counts(count(every, rare, "--", places, "lines").stdout) == {every: 1000, rare: 100}
     (variables,) = arguments_of(f"probes/{rare} if doubled == 40", "--", places, "lines")
     assert variables["doubled"] == 40 and variables["n"] in (20, None)
-    opening = f"places.c:{line_with('long has_lines') + 1} if n == 7"
+    opening = f"places.c:{line_of('long has_lines') + 1} if n == 7"
     assert [args["n"] for args in arguments_of(opening, "--", places, "lines")] == [7]
 
 
 def test_a_line_without_code_moves_on(bpf, places):
-    result = count(f"places.c:{line_with('without code')}", "--", places, "lines")
-    assert counts(result.stdout) == {f"places.c:{line_with('every call')}": 1000}
+    result = count(f"places.c:{line_of('without code')}", "--", places, "lines")
+    assert counts(result.stdout) == {f"places.c:{line_of('every call')}": 1000}
     assert "has no code" in result.stderr
 
 

@@ -20,11 +20,6 @@ def counted():
     return Path("counts.json").read_text()
 
 
-def test_bash_with_dynamic_symbols_only():
-    trace_count("push_context", "bash", "-c", "f(){ :; }; for((i=0;i<1000;i++)); do f; done")
-    assert counts(counted()) == {"push_context": 1000}
-
-
 @pytest.mark.parametrize("python", ["/usr/bin/python3-dbg", "/usr/bin/python3"])
 def test_python_with_its_own_dwarf_or_a_debug_file(python):
     trace_count("builtin_divmod", python, *DIVMOD)

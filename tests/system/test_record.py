@@ -1,3 +1,5 @@
+"""snag record: samples on a timer, at a call and off the CPU."""
+
 import pytest
 from harness import events, run, snag
 from puppets import stacks_of, total, whole_share

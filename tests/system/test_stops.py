@@ -11,7 +11,7 @@ import threading
 
 import pytest
 import threads
-from harness import FIXTURES, Process, counts, events, functions, run, wait_until
+from harness import Process, counts, events, functions, line_with, wait_until
 from jit_runtimes import postgres
 from service_client import Client, ServiceError, bindings, python_value, python_values, serve
 
@@ -23,8 +23,7 @@ PLAIN, OPTIMIZED, HARDENED = ("-O0",), ("-O2",), ("-O2", "-fcf-protection")
 
 
 def line_of(mark):
-    lines = (FIXTURES / "stops/served.c").read_text().splitlines()
-    return next(number for number, line in enumerate(lines, 1) if f"/* {mark} */" in line)
+    return line_with(f"/* {mark} */", "stops/served.c")
 
 
 class Debugger(Client):
@@ -81,16 +80,6 @@ def debug(start, bpf):
             return debugger
 
         yield attach
-
-
-@pytest.fixture
-def start_ready(start):
-    def start_and_wait(*command):
-        target = start(*command)
-        assert target.read_line() == "ready"
-        return target
-
-    return start_and_wait
 
 
 @pytest.fixture
@@ -477,9 +466,8 @@ def test_postgresql(debug):
         assert result(session, debugger) == 42
 
 
-def test_go(start_ready, debug, tmp_path):
-    run("go", "build", "-o", tmp_path / "echo", FIXTURES / "stops/echo.go")
-    target = start_ready(tmp_path / "echo")
+def test_go(start_ready, debug, build):
+    target = start_ready(build("stops/echo.go"))
     debugger = debug(target.pid)
     debugger.add("main.triple")
     for value in range(1, 20):

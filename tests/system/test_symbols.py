@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 
 import pytest
-from harness import FIXTURES, counts, events, folded, functions, run, snag
+from harness import FIXTURES, counts, events, folded, functions, line_with, run, snag
 
 pytestmark = pytest.mark.usefixtures("bpf")
 SOURCES = FIXTURES / "symbols"
@@ -30,7 +30,7 @@ def symbols(path):
 
 
 def line_of(source, mark):
-    return next(n for n, line in enumerate((SOURCES / source).read_text().splitlines(), 1) if mark in line)
+    return line_with(mark, SOURCES / source)
 
 
 @pytest.fixture
@@ -146,26 +146,20 @@ def hits_of_running(attach, target, probe, after_attach=lambda: None):
         return events(text.read(), "call")
 
 
-def started(start, *command):
-    target = start(*command)
-    assert target.read_line() == "ready"
-    return target
-
-
-def test_symbols_only_in_a_build_id_file_of_the_targets_root(build, start, attach):
+def test_symbols_only_in_a_build_id_file_of_the_targets_root(build, start_ready, attach):
     build_id = "5eed" * 10
     os.makedirs("root/usr/lib/debug/.build-id/5e")
     shutil.copy(build("symbols/shapes.c", "-O2", "-g", "-static", f"-Wl,--build-id=0x{build_id}"), "root/shapes")
     split("root/shapes")
     os.rename("split", f"root/usr/lib/debug/.build-id/5e/{build_id[2:]}.debug")
-    target = started(start, "unshare", "--root=root", "/shapes", "wait")
+    target = start_ready("unshare", "--root=root", "/shapes", "wait")
     hits = hits_of_running(attach, target, "hidden")
     assert Counter(tuple(functions(hit)[:2]) for hit in hits) == {("hidden", "main"): 1000}
 
 
 @pytest.mark.parametrize("is_replaced", [False, True], ids=["deleted", "replaced"])
-def test_a_binary_that_is_gone_keeps_its_names(build, shapes, start, attach, is_replaced):
-    target = started(start, shapes, "wait")
+def test_a_binary_that_is_gone_keeps_its_names(build, shapes, start_ready, attach, is_replaced):
+    target = start_ready(shapes, "wait")
     os.unlink(shapes)
     if is_replaced:
         shutil.copy(build("symbols/clones.c", "-O2", "-g"), shapes)
@@ -173,31 +167,31 @@ def test_a_binary_that_is_gone_keeps_its_names(build, shapes, start, attach, is_
     assert Counter((hit["module"], *functions(hit)[:2]) for hit in hits) == {("shapes", "hidden", "main"): 1000}
 
 
-def test_a_debug_file_truncated_while_snag_reads_it(shapes, start, attach):
+def test_a_debug_file_truncated_while_snag_reads_it(shapes, start_ready, attach):
     split(shapes)
     run("objcopy", "--add-gnu-debuglink=split", shapes)
-    hits = hits_of_running(attach, started(start, shapes, "wait"), "leaf", lambda: os.truncate("split", 0))
+    hits = hits_of_running(attach, start_ready(shapes, "wait"), "leaf", lambda: os.truncate("split", 0))
     assert len(hits) == 1000
     assert {"leaf", "hidden", "main"} <= set(functions(hits[0]))
 
 
-def test_a_library_truncated_while_snag_reads_it(build, start, attach):
+def test_a_library_truncated_while_snag_reads_it(build, start_ready, attach):
     """Only its DWARF is cut off, which the target does not miss."""
     library = os.path.abspath(shutil.copy(build("symbols/work.c", *LIBRARY, "-g3", name="libwork.so"), "."))
     run("gcc", SOURCES / "caller.c", library, "-o", "caller")
     sections = [line.split() for line in run("objdump", "-h", library).stdout.splitlines()]
     dwarf_offset = min(int(words[5], 16) for words in sections if words[1:] and words[1].startswith(".debug_"))
-    target = started(start, "./caller", "wait")
+    target = start_ready("./caller", "wait")
     hits = hits_of_running(attach, target, "libwork:work", lambda: os.truncate(library, dwarf_offset))
     assert Counter(tuple(functions(hit)[:2]) for hit in hits) == {("work", "main"): 1000}
 
 
-def test_a_short_name_means_the_version_that_is_mapped(start, attach):
+def test_a_short_name_means_the_version_that_is_mapped(start_ready, attach):
     for name in ("libx.so.1", "libx.so.2"):
         run("gcc", *LIBRARY, f"-Wl,-soname,{name}", SOURCES / "work.c", "-o", name)
     run("gcc", SOURCES / "caller.c", "./libx.so.2", "-Wl,-rpath,$ORIGIN", "-o", "caller")
     assert Counter(hit["module"] for hit in calls("libx:work", "./caller")) == {"libx.so.2": 1000}
-    hits = hits_of_running(attach, started(start, "./caller", "wait"), "libx:work")
+    hits = hits_of_running(attach, start_ready("./caller", "wait"), "libx:work")
     assert Counter(hit["module"] for hit in hits) == {"libx.so.2": 1000}
 
 

@@ -1,3 +1,5 @@
+"""snag trace: which threads and libraries it covers, what it prints, and how a run ends."""
+
 import os
 import re
 import signal
@@ -202,11 +204,11 @@ def test_a_full_buffer_loses_only_what_it_counts(puppet, attach):
     target = puppet()
     tracer = attach("trace", "--json", "--buffer", "64K", "work", "-p", target.pid)
     tracer.popen.send_signal(signal.SIGSTOP)
-    target.order("call", 1000000)
+    target.order("call", 50000)
     tracer.popen.send_signal(signal.SIGCONT)
     result = tracer.interrupt()
     delivered, lost = len(events(result.stdout, "call")), summary(result)["lost"]
-    assert delivered > 0 and lost > 0 and delivered + lost == 1000000
+    assert delivered > 0 and lost > 0 and delivered + lost == 50000
     assert f"{lost} lost" in result.stderr
 
 

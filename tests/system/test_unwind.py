@@ -1,11 +1,9 @@
 """Samples of code whose frames are out of the ordinary still reach the root, by the right way."""
 
-import os
-import shutil
 from pathlib import Path
 
 import pytest
-from harness import FIXTURES, folded, run, snag
+from harness import folded, snag
 
 
 def user_stacks():
@@ -32,13 +30,8 @@ def test_main_is_in_every_stack(attach, start, build, place, flags):
 
 
 @pytest.mark.parametrize("link_flags", ["", "-w", "-w -s"], ids=["debug_frame", "frame_pointers", "stripped"])
-def test_goroutines(bpf, link_flags):
-    if not shutil.which("go"):
-        pytest.skip("go is not installed")
-    cache = os.environ.get("GOCACHE", str(Path.cwd().parent / "go-cache"))
-    source = FIXTURES / "unwind/busy.go"
-    run("go", "build", f"-ldflags={link_flags}", "-o", "busy", source, env={**os.environ, "GOCACHE": cache})
-    snag("record", "-o", "out.folded", "--", "./busy")
+def test_goroutines(bpf, build, link_flags):
+    snag("record", "-o", "out.folded", "--", build("unwind/busy.go", f"-ldflags={link_flags}"))
     samples = user_stacks()
     assert share(samples, lambda stack: "[truncated]" not in stack and len(stack) >= 3) >= 0.8
     if "-s" not in link_flags:
