@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "expr/values.h"
+#include "symbols/function.h"
 #include "symbols/symbol_table.h"
 #include "symbols/variable_global.h"
 

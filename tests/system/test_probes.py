@@ -60,6 +60,14 @@ def test_a_call_that_one_form_passes_on_to_another_counts_once(bpf, build, flags
     assert [event["how"] for event in events(output, "return")] == ["returned"] * 200
 
 
+def test_a_version_whose_name_another_module_has_taken_loses_no_call(bpf, build):
+    script = f"-Wl,--version-script={FIXTURES}/probes/handovers.map"
+    flags = ["-O2", "-Wl,-z,now", "-shared", "-fPIC", script]
+    library = build("probes/handovers_library.c", *flags, name="libhandovers.so")
+    program = build("probes/interposes.c", "-O2", "-Wl,--no-as-needed", str(library))
+    assert counts(count("libhandovers:jumps_by_name", "--", program).stdout) == {"jumps_by_name": 100}
+
+
 def test_a_jump_between_names_with_dots_is_a_call(bpf, build):
     result = count("turns:unit.*", "--", build("probes/turns.c", "-Os", "-g"))
     assert counts(result.stdout) == {"unit.first": 100, "unit.second": 100}

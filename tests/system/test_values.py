@@ -93,6 +93,13 @@ def test_a_constant_that_a_parameter_gets_later_is_not_its_argument(build, compi
     assert {name: args for name, args in calls.items() if args["changed"] not in (1, None) or args["kept"] != 7} == {}
 
 
+def test_only_a_pointer_to_void_steps_by_bytes():
+    source = "struct avoid { long a; } x; void f(struct avoid *p, void *v) {} int main() { f(&x, &x); }"
+    Path("steps.c").write_text(source)
+    run("gcc", "-g", "steps.c", "-o", "steps")
+    assert len(events(trace("./steps", "steps:f if p + 1 == v + 8"), "call")) == 1
+
+
 def test_a_cut_string_is_marked(build):
     lines = snag("trace", "take_string", "--", build("values/kinds.c", "-g", "-O2")).stdout
     assert f'"{"a" * 256}")' in lines

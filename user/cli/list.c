@@ -8,6 +8,7 @@
 #include "cli/target_files.h"
 #include "output/file.h"
 #include "output/json.h"
+#include "symbols/function.h"
 #include "symbols/names.h"
 #include "symbols/symbol_table.h"
 

@@ -168,7 +168,7 @@ static bool compile_pointer_arithmetic(struct compiler *compiler, const struct n
     if (opcode == OP_ADD ? both : opcode != OP_SUBTRACT || !is_pointer(left))
         return refuse_pointer(compiler, node);
     const struct type *pointer = is_pointer(left) ? left->type : right->type, *target = type_target(pointer);
-    uint64_t size = g_str_has_suffix(target->name, "void") ? 1 : target->size;
+    uint64_t size = !target->size && g_str_has_suffix(target->name, "void") ? 1 : target->size;
     if (!size)
         return compiler_fail(compiler, node, "the size of '%s' is not known", target->name);
     if (both) {

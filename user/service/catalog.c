@@ -5,6 +5,7 @@
 
 #include "proc/process_memory.h"
 #include "service/describe.h"
+#include "symbols/function.h"
 #include "symbols/names.h"
 #include "symbols/source.h"
 #include "symbols/symbol_table.h"

@@ -37,6 +37,3 @@ bool abi_register_piece(uint64_t dwarf_number, struct piece *piece, struct arena
 /* An operand in the assembler's syntax, such as "-8(%rbp)", in the instruction at `address`. NULL if not understood. */
 const struct location *abi_operand(struct binary *binary, const char *operand, uint64_t address, uint64_t size,
                                    struct arena *arena);
-
-/* Whether a relocation of this type fills a GOT slot with a variable's address. */
-bool abi_is_got_relocation(uint64_t type);

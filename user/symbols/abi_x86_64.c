@@ -188,8 +188,3 @@ bool abi_register_piece(uint64_t dwarf_number, struct piece *piece, struct arena
         return false;
     return true;
 }
-
-bool abi_is_got_relocation(uint64_t type)
-{
-    return type == R_X86_64_GLOB_DAT;
-}

@@ -2,9 +2,10 @@
 
 #include <elfutils/libdwelf.h>
 #include <limits.h>
+#include <sys/stat.h>
 
+#include "symbols/linking.h"
 #include "symbols/machine.h"
-#include "symbols/placement.h"
 #include "symbols/root.h"
 #include "symbols/sections.h"
 
@@ -64,17 +65,22 @@ static void read_segments(struct binary *binary)
     }
 }
 
+static bool check_object_size(const struct binary *binary, uint64_t size, GError **error)
+{
+    return size <= (uint64_t)MAX_OBJECT_MIB << 20 ||
+           fail(error, STATUS_RESOURCE_EXHAUSTED, "%s is an object of more than %d MiB", binary->path, MAX_OBJECT_MIB);
+}
+
 /* Gives the binary a copy of `bytes` in place of whatever it read from before. */
 static bool copy_object(struct binary *binary, const void *bytes, size_t size, GError **error)
 {
-    if (size > (size_t)MAX_OBJECT_MIB << 20)
-        return fail(error, STATUS_RESOURCE_EXHAUSTED, "%s is an object of more than %d MiB", binary->path,
-                    MAX_OBJECT_MIB);
+    if (!check_object_size(binary, size, error))
+        return false;
     binary->image = g_memdup2(bytes, size);
     elf_end(binary->elf);
     binary->elf = NULL;
     if (size >= sizeof(Elf64_Ehdr)) {
-        place_object(binary->image, size);
+        link_object(binary->image, size);
         binary->elf = elf_memory(binary->image, size);
     }
     return check_header(binary, error);
@@ -93,7 +99,17 @@ struct binary *binary_open(int fd, const char *path, int root_fd, GError **error
     binary->elf = elf_begin(fd, ELF_C_READ, NULL);
     if (!check_header(binary, error))
         return NULL;
+    struct stat status = {0};
+    fstat(fd, &status);
+    const char *table = sections_oversized_table(binary->elf, status.st_size);
+    if (table) {
+        error_set(error, STATUS_RESOURCE_EXHAUSTED, "%s has a table of more than %d GiB, in section %s", path,
+                  SECTIONS_MAX_TABLE_GIB, table);
+        return NULL;
+    }
     if (binary->header.e_type == ET_REL) {
+        if (!check_object_size(binary, status.st_size, error))
+            return NULL;
         size_t size = 0;
         const char *bytes = elf_rawfile(binary->elf, &size);
         if (!copy_object(binary, bytes, bytes ? size : 0, error))

@@ -167,6 +167,9 @@ Dwarf_Frame *binary_cfi_row(struct binary *binary, uint64_t address)
     static const char eh_key, debug_key;
     const struct range *function = binary->image ? function_at(binary, address) : NULL;
     Dwarf_CFI *eh_frame = binary_cached(binary, &eh_key, load_eh_frame, eh_frame_destroy);
-    return row_of(eh_frame, address - (function ? function->value : 0))
-               ?: row_of(binary_cached(binary, &debug_key, load_debug_frame, NULL), address);
+    Dwarf_Frame *row = row_of(eh_frame, address - (function ? function->value : 0));
+    if (row)
+        return row;
+    Dwarf_CFI *debug_frame = binary_cached(binary, &debug_key, load_debug_frame, NULL);
+    return debug_frame && binary_dwarf(binary) ? row_of(debug_frame, address) : NULL;
 }

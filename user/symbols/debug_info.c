@@ -56,15 +56,25 @@ static struct debug_info *debug_info_of(struct binary *binary)
     return binary_cached(binary, &key, find_debug_info, debug_info_destroy);
 }
 
-Elf *debug_info_elf(struct binary *binary)
-{
-    return debug_info_of(binary)->elf;
-}
-
 static void give_up(struct debug_info *info, const char *reason)
 {
     log_warning("cannot use the debug information in %s: %s", info->path, reason);
     info->is_unusable = true;
+}
+
+static bool has_changed(struct debug_info *info)
+{
+    if (!mapped_elf_has_changed(info->file) && !mapped_elf_has_changed(info->shared))
+        return false;
+    if (!info->is_unusable)
+        give_up(info, "the file was overwritten or truncated while snag read it");
+    return true;
+}
+
+Elf *debug_info_elf(struct binary *binary)
+{
+    struct debug_info *info = debug_info_of(binary);
+    return has_changed(info) ? NULL : info->elf;
 }
 
 /* Without the dwz file, names and types are missing; and libdw would open whatever path the binary gives for it. */
@@ -89,11 +99,10 @@ static void find_shared(struct binary *binary, struct debug_info *info)
 static struct debug_info *usable_debug_info(struct binary *binary)
 {
     struct debug_info *info = debug_info_of(binary);
-    if (!info->is_unusable && !info->has_looked_for_shared)
+    if (info->is_unusable || has_changed(info))
+        return NULL;
+    if (!info->has_looked_for_shared)
         find_shared(binary, info);
-    bool was_truncated = (info->file && info->file->was_truncated) || (info->shared && info->shared->was_truncated);
-    if (!info->is_unusable && was_truncated)
-        give_up(info, "the file was truncated while snag read it");
     return info->is_unusable ? NULL : info;
 }
 

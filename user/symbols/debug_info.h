@@ -3,7 +3,7 @@
 
 #include "symbols/binary.h"
 
-/* The separate debug file, or the binary itself if it has DWARF of its own. NULL if there is neither. */
+/* The separate debug file, or the binary itself if it has DWARF of its own. NULL if neither, or if it changed. */
 Elf *debug_info_elf(struct binary *binary);
 
 /* False only if no name in the DWARF contains this text. */

@@ -1,12 +1,10 @@
 #include "symbols/dies.h"
 
-#include <dwarf.h>
-#include <glib.h>
-
 #include "symbols/names.h"
 
 enum {
-    MAX_REFERENCE_CHAIN = 16
+    MAX_REFERENCE_CHAIN = 16,
+    MAX_PARAMETERS = 128,
 };
 
 void dies_walk(Dwarf_Die *root, die_visitor *visit, void *user)
@@ -37,11 +35,49 @@ bool dies_next_unit(Dwarf *dwarf, Dwarf_CU **unit, Dwarf_Die *root)
     return false;
 }
 
-uint64_t die_number(Dwarf_Die *die, unsigned attribute)
+static void append_if_parameter(Dwarf_Die *die, GArray *parameters)
 {
-    Dwarf_Attribute storage;
-    Dwarf_Word number;
-    return dwarf_formudata(dwarf_attr_integrate(die, attribute, &storage), &number) == 0 ? number : 0;
+    if (dwarf_tag(die) == DW_TAG_formal_parameter && parameters->len < MAX_PARAMETERS)
+        g_array_append_vals(parameters, die, 1);
+}
+
+void die_append_parameters(Dwarf_Die *function, GArray *parameters)
+{
+    Dwarf_Die child, packed;
+    FOR_EACH_CHILD (child, function) {
+        append_if_parameter(&child, parameters);
+        if (dwarf_tag(&child) == DW_TAG_GNU_formal_parameter_pack)
+            FOR_EACH_CHILD (packed, &child)
+                append_if_parameter(&packed, parameters);
+    }
+}
+
+Dwarf_Die die_origin(Dwarf_Die *die)
+{
+    Dwarf_Die origin = *die, next;
+    Dwarf_Attribute attribute;
+    for (int i = 0;
+         i < MAX_REFERENCE_CHAIN && dwarf_formref_die(dwarf_attr(&origin, DW_AT_abstract_origin, &attribute), &next);
+         i++)
+        origin = next;
+    return origin;
+}
+
+int die_language(Dwarf_Die *die)
+{
+    Dwarf_Die unit;
+    return dwarf_diecu(die, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
+}
+
+bool language_is_c(int language)
+{
+    return language == DW_LANG_C89 || language == DW_LANG_C || language == DW_LANG_C99 || language == DW_LANG_C11;
+}
+
+bool language_is_cxx(int language)
+{
+    return language == DW_LANG_C_plus_plus || language == DW_LANG_C_plus_plus_03 ||
+           language == DW_LANG_C_plus_plus_11 || language == DW_LANG_C_plus_plus_14;
 }
 
 const char *die_file(Dwarf_Die *die, unsigned attribute)
@@ -109,10 +145,8 @@ static void append_scope(GString *name, Dwarf_Die *scope)
 
 static bool has_scopes(Dwarf_Die *function)
 {
-    Dwarf_Die unit;
-    int language = dwarf_diecu(function, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
-    return language != DW_LANG_C89 && language != DW_LANG_C && language != DW_LANG_C99 && language != DW_LANG_C11 &&
-           language != DW_LANG_Go;
+    int language = die_language(function);
+    return !language_is_c(language) && language != DW_LANG_Go;
 }
 
 /* Appends the scopes around an entry, and gives the tag of the innermost. */

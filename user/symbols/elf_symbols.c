@@ -4,7 +4,8 @@
 #include "symbols/sections.h"
 
 enum {
-    VERSION_HIDDEN = 0x8000
+    VERSION_HIDDEN = 0x8000,
+    MAX_HASH_CHAIN = 1 << 16,
 };
 
 struct table {
@@ -131,7 +132,8 @@ static uint64_t count_dynamic_symbols(struct binary *binary)
     }
     if (last < header.first_symbol)
         return 0;
-    while (!(word_at(binary, chains + (last - header.first_symbol) * 4, 1) & 1))
+    for (uint64_t end = last + MAX_HASH_CHAIN;
+         last < end && !(word_at(binary, chains + (last - header.first_symbol) * 4, 1) & 1);)
         last++;
     return last + 1;
 }

@@ -129,7 +129,7 @@ static struct answer *work_out(struct frame_cache *cache, struct binary *binary,
             continue;
         frame.function = source_function_name(binary, scope) ?: "[unnamed]";
         answer->frames[answer->count++] = frame;
-        frame = place(binary, &unit, die_file(scope, DW_AT_call_file), die_number(scope, DW_AT_call_line));
+        frame = place(binary, &unit, die_file(scope, DW_AT_call_file), die_number_or(scope, DW_AT_call_line, 0));
     }
     frame.function = real_function_name(cache, binary, address, scope);
     answer->frames[answer->count++] = frame;

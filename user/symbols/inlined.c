@@ -61,9 +61,9 @@ static bool find_entry(Dwarf_Die *copy, uint64_t *entry)
  */
 static bool is_split_part(Dwarf_Die *copy)
 {
-    uint64_t line = die_number(copy, DW_AT_call_line);
-    return line && line == die_number(copy, DW_AT_decl_line) && die_number(copy, DW_AT_decl_column) &&
-           die_number(copy, DW_AT_call_column) == die_number(copy, DW_AT_decl_column) &&
+    uint64_t line = die_number_or(copy, DW_AT_call_line, 0);
+    return line && line == die_number_or(copy, DW_AT_decl_line, 0) && die_number_or(copy, DW_AT_decl_column, 0) &&
+           die_number_or(copy, DW_AT_call_column, 0) == die_number_or(copy, DW_AT_decl_column, 0) &&
            g_strcmp0(die_file(copy, DW_AT_call_file), die_file(copy, DW_AT_decl_file)) == 0;
 }
 

@@ -181,7 +181,7 @@ static const void *owner_of_line(const struct line_search *search, uint64_t addr
         Dwarf_Die *scope = &g_array_index(scopes, Dwarf_Die, i), unit;
         if (dwarf_tag(scope) == DW_TAG_lexical_block)
             continue;
-        uint64_t line = die_number(scope, DW_AT_decl_line);
+        uint64_t line = die_number_or(scope, DW_AT_decl_line, 0);
         const char *file = die_file(scope, DW_AT_decl_file);
         if (line > nearest && line <= search->best && dwarf_diecu(scope, &unit, NULL, NULL) &&
             is_wanted_file(search, &unit, file)) {

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "symbols/abi.h"
+#include "symbols/dies.h"
 #include "symbols/location.h"
 #include "symbols/type.h"
-#include "symbols/type_die.h"
 
 enum {
     MAX_OPERATIONS = 128
@@ -233,6 +233,13 @@ static bool translate_all(struct translation *translation, const Dwarf_Op *ops, 
     return translation->depth == depth + 1;
 }
 
+/* The bytes are copied, since the file under them can change. */
+static struct piece constant_piece(Dwarf_Block block, uint64_t offset, uint64_t size, struct arena *arena)
+{
+    size = MIN(size, block.length);
+    return (struct piece){PIECE_CONSTANT, 0, offset, size, .bytes = arena_copy(arena, block.data, size)};
+}
+
 /* `piece` comes with its offset and size. */
 static bool translate_piece(const struct location_site *site, Dwarf_Attribute *attribute, const Dwarf_Op *ops,
                             size_t count, struct piece *piece, struct arena *arena)
@@ -246,7 +253,7 @@ static bool translate_piece(const struct location_site *site, Dwarf_Attribute *a
     if (count == 1 && ops->atom == DW_OP_implicit_value) {
         if (dwarf_getlocation_implicit_value(attribute, ops, &block) != 0)
             return false;
-        *piece = (struct piece){PIECE_CONSTANT, 0, piece->offset, MIN(piece->size, block.length), .bytes = block.data};
+        *piece = constant_piece(block, piece->offset, piece->size, arena);
         return true;
     }
     g_autoptr(GArray) code = code_new();
@@ -288,11 +295,11 @@ static const struct location *from_constant(Dwarf_Attribute *attribute, uint64_t
     Dwarf_Block block;
     Dwarf_Word word;
     if (dwarf_formudata(attribute, &word) == 0)
-        block = (Dwarf_Block){sizeof(word), arena_copy(arena, &word, sizeof(word))};
+        block = (Dwarf_Block){sizeof(word), (unsigned char *)&word};
     else if (dwarf_formblock(attribute, &block) != 0)
         return NULL;
-    return location_new(&(struct piece){PIECE_CONSTANT, .size = MIN(size, block.length), .bytes = block.data}, 1,
-                        arena);
+    struct piece piece = constant_piece(block, 0, size, arena);
+    return location_new(&piece, 1, arena);
 }
 
 /* A parameter that the first statement changes has its first value in an empty range at the start. */

@@ -14,6 +14,9 @@ struct relocation_kind {
 
 struct relocation_kind machine_relocation_kind(uint32_t type);
 
+/* Whether it fills a GOT slot with a variable's address. */
+bool machine_is_got_relocation(uint32_t type);
+
 enum {
     MACHINE_STUB_SIZE = 16
 };

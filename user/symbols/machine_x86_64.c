@@ -24,6 +24,11 @@ struct relocation_kind machine_relocation_kind(uint32_t type)
     }
 }
 
+bool machine_is_got_relocation(uint32_t type)
+{
+    return type == R_X86_64_GLOB_DAT;
+}
+
 static bool skip(struct cursor *code, const char *bytes)
 {
     size_t size = strlen(bytes);

@@ -3,6 +3,7 @@
 #include <gelf.h>
 #include <glib.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -43,6 +44,11 @@ static void catch_bus_errors(void)
     sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO}, &earlier_action);
 }
 
+static size_t tail_size(const struct mapped_elf *file)
+{
+    return MIN(file->size, sizeof file->tail);
+}
+
 struct mapped_elf *mapped_elf_open(int fd)
 {
     catch_bus_errors();
@@ -58,7 +64,16 @@ struct mapped_elf *mapped_elf_open(int fd)
         mapped_elf_close(file);
         return NULL;
     }
+    memcpy(file->head, file->bytes, MIN(file->size, sizeof file->head));
+    memcpy(file->tail, file->bytes + file->size - tail_size(file), tail_size(file));
     return file;
+}
+
+bool mapped_elf_has_changed(const struct mapped_elf *file)
+{
+    return file && (memcmp(file->head, file->bytes, MIN(file->size, sizeof file->head)) != 0 ||
+                    memcmp(file->tail, file->bytes + file->size - tail_size(file), tail_size(file)) != 0 ||
+                    file->was_truncated);
 }
 
 void mapped_elf_close(struct mapped_elf *file)

@@ -9,10 +9,16 @@
 #include <signal.h>
 #include <stdbool.h>
 
+enum {
+    MAPPED_ELF_HEAD = 1024, /* with the build id */
+    MAPPED_ELF_TAIL = 256,  /* with the last section headers */
+};
+
 struct mapped_elf {
     Elf *elf;
     const char *bytes;
     size_t size;
+    char head[MAPPED_ELF_HEAD], tail[MAPPED_ELF_TAIL]; /* as they were at first */
     volatile sig_atomic_t was_truncated;
     struct mapped_elf *next;
 };
@@ -20,3 +26,6 @@ struct mapped_elf {
 /* Borrows `fd`. NULL if it is no 64-bit ELF file. */
 struct mapped_elf *mapped_elf_open(int fd);
 void mapped_elf_close(struct mapped_elf *file);
+
+/* Whether the file was truncated since, or overwritten as by cp, which leaves no page missing. */
+bool mapped_elf_has_changed(const struct mapped_elf *file);

@@ -3,6 +3,7 @@
 #include <gelf.h>
 
 #include "symbols/binary_internal.h"
+#include "symbols/machine.h"
 
 void relocations_walk(struct binary *binary, bool (*visit)(const struct relocation *relocation, void *user), void *user)
 {
@@ -16,7 +17,9 @@ void relocations_walk(struct binary *binary, bool (*visit)(const struct relocati
         GElf_Sym symbol;
         for (int i = 0; gelf_getrela(entries, i, &entry); i++) {
             uint64_t base = gelf_getsym(symbols, (int)GELF_R_SYM(entry.r_info), &symbol) ? symbol.st_value : 0;
-            if (!visit(&(struct relocation){entry.r_offset, base + entry.r_addend}, user))
+            if (!visit(&(struct relocation){entry.r_offset, base + entry.r_addend,
+                                            machine_is_got_relocation(GELF_R_TYPE(entry.r_info))},
+                       user))
                 return;
         }
     }

@@ -5,7 +5,8 @@
 
 struct relocation {
     uint64_t address;
-    uint64_t value; /* if it is the address of something in the same binary */
+    uint64_t value;   /* if it is the address of something in the same binary */
+    bool is_got_slot; /* of a variable */
 };
 
 /* Stops when `visit` returns false. */

@@ -52,6 +52,28 @@ bool sections_fit_unpacked(Elf *elf)
     return true;
 }
 
+const char *sections_oversized_table(Elf *elf, uint64_t file_size)
+{
+    static const char *const also_read[] = {
+        ".eh_frame", ".eh_frame_hdr", ".gnu_debugdata", ".gnu_debuglink", ".gopclntab", ".data.rel.ro.gopclntab", NULL};
+    const uint64_t limit = (uint64_t)SECTIONS_MAX_TABLE_GIB << 30;
+    size_t names = 0;
+    GElf_Shdr header;
+    if (file_size <= limit)
+        return NULL;
+    elf_getshdrstrndx(elf, &names);
+    if (gelf_getshdr(elf_getscn(elf, names), &header) && header.sh_size > limit)
+        return ".shstrtab";
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+        if (!gelf_getshdr(section, &header) || header.sh_size <= limit || header.sh_type == SHT_NOBITS)
+            continue;
+        const char *name = elf_strptr(elf, names, header.sh_name) ?: "";
+        if (header.sh_type != SHT_PROGBITS || g_strv_contains(also_read, name))
+            return name;
+    }
+    return NULL;
+}
+
 struct cursor section_bytes(Elf_Scn *section)
 {
     GElf_Chdr packed;

@@ -6,11 +6,15 @@
 #include "base/cursor.h"
 
 enum {
-    SECTIONS_MAX_UNPACKED_GIB = 4
+    SECTIONS_MAX_UNPACKED_GIB = 4,
+    SECTIONS_MAX_TABLE_GIB = 2,
 };
 
 /* Whether all the compressed sections together stay within the limit. */
 bool sections_fit_unpacked(Elf *elf);
+
+/* The name of a section that would be read whole and is beyond the limit, or NULL. A sparse file has room for one. */
+const char *sections_oversized_table(Elf *elf, uint64_t file_size);
 
 /* The first section of this name that has bytes in the file, or NULL. */
 Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *header);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "symbols/type_die.h"
+#include "symbols/dies.h"
 
 enum {
     MAX_NESTING = 64,
@@ -127,8 +127,10 @@ static void read_enum(struct type *type, struct arena *arena)
         g_array_append_val(all, one);
     }
     struct enumerator *enumerators = arena_copy(arena, all->data, all->len * sizeof(*enumerators));
-    for (size_t i = 0; i < all->len; i++)
+    for (size_t i = 0; i < all->len; i++) {
+        enumerators[i].name = arena_strdup(arena, enumerators[i].name);
         enumerators[i].value = word_extend(enumerators[i].value, type->size * 8, type->is_signed);
+    }
     type->kind = TYPE_ENUM;
     type->alignment = type->size;
     type->enumerators = enumerators;
@@ -265,7 +267,8 @@ static void read_struct(struct type *type, struct arena *arena)
             note_member_function(&child, &type->die, &special);
         if ((tag != DW_TAG_member && tag != DW_TAG_inheritance) || dwarf_hasattr(&child, DW_AT_declaration))
             continue;
-        struct member member = {dwarf_diename(&child), type_of(type->binary, &child), .is_base = tag != DW_TAG_member};
+        struct member member = {arena_strdup(arena, dwarf_diename(&child)), type_of(type->binary, &child),
+                                .is_base = tag != DW_TAG_member};
         if (member.is_base)
             member.name = member.type->name;
         special.passing = MAX(special.passing, member.type->passing);

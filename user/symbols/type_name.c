@@ -1,6 +1,6 @@
 /* Types spelled as C declares them, from the name outwards. */
+#include "symbols/dies.h"
 #include "symbols/type.h"
-#include "symbols/type_die.h"
 
 /* A declaration stops after this many entries, since damaged DWARF can hold cycles. */
 enum {
@@ -34,7 +34,7 @@ static void declare_function(Dwarf_Die *function, GString *text, int *budget)
     die_append_parameters(function, parameters);
     const char *separator = "";
     g_string_append_c(text, '(');
-    for (size_t i = 0; i<parameters->len && * budget> 0; i++, separator = ", ") {
+    for (size_t i = 0; i < parameters->len && 0 < *budget; i++, separator = ", ") {
         Dwarf_Die *parameter = &g_array_index(parameters, Dwarf_Die, i);
         g_autoptr(GString) declared = g_string_new(dwarf_diename(parameter));
         declare_target(parameter, declared, budget);
@@ -75,11 +75,8 @@ static void declare_qualified(Dwarf_Die *type, const char *qualifier, GString *t
 
 static void declare_tagged(Dwarf_Die *type, const char *keyword, GString *text)
 {
-    Dwarf_Die unit;
-    int language = dwarf_diecu(type, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
-    bool is_c = language == DW_LANG_C89 || language == DW_LANG_C || language == DW_LANG_C99 || language == DW_LANG_C11;
     prepend_word(text, dwarf_diename(type) ?: "{...}");
-    if (is_c || !dwarf_diename(type))
+    if (language_is_c(die_language(type)) || !dwarf_diename(type))
         prepend_word(text, keyword);
 }
 

@@ -1,34 +1,13 @@
 #include "symbols/variable.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "symbols/abi.h"
+#include "symbols/function.h"
 #include "symbols/names.h"
 #include "symbols/source.h"
 #include "symbols/symbol_table.h"
-#include "symbols/type_die.h"
 
 enum {
-    MAX_LOCALS = 1024,
-    /* From LLVM 15 on, a function that has lost its result is marked DW_CC_nocall. */
-    FIRST_CLANG_TO_MARK_CHANGES = 15,
-    FIRST_RUST_TO_MARK_CHANGES = 65,
-};
-
-/* A function that has debug information, and what its compiler may have done to it. */
-struct function {
-    struct binary *binary;
-    uint64_t entry;
-    Dwarf_Die die;
-    int language;
-    bool is_llvm, is_optimised;
-    bool marks_changes;
-    bool go_uses_registers;
-};
-
-struct parameter {
-    Dwarf_Die declared, placed; /* the second has the location; they differ in a copy of a function */
+    MAX_LOCALS = 1024
 };
 
 const char *argument_name(size_t index, struct arena *arena)
@@ -38,141 +17,11 @@ const char *argument_name(size_t index, struct arena *arena)
     return arena_strdup(arena, name);
 }
 
-/* -g1 and -gline-tables-only describe every function as one without parameters or result. */
-static bool unit_has_types(Dwarf_Die *unit)
-{
-    Dwarf_Die child;
-    FOR_EACH_CHILD (child, unit) {
-        int tag = dwarf_tag(&child);
-        if (tag == DW_TAG_base_type || tag == DW_TAG_pointer_type || dwarf_hasattr(&child, DW_AT_type))
-            return true;
-    }
-    return false;
-}
-
-static bool is_described(Dwarf_Die *function, Dwarf_Die *unit)
-{
-    g_autoptr(GArray) parameters = g_array_new(false, false, sizeof(Dwarf_Die));
-    Dwarf_Die origin = die_origin(function);
-    die_append_parameters(&origin, parameters);
-    return dwarf_srclang(unit) != DW_LANG_Mips_Assembler &&
-           (parameters->len || die_flag(function, DW_AT_prototyped) || dwarf_hasattr_integrate(function, DW_AT_type) ||
-            unit_has_types(unit));
-}
-
-static bool starts_at(Dwarf_Die *function, uint64_t address)
-{
-    Dwarf_Addr base, start, end;
-    return (dwarf_entrypc(function, &start) == 0 || dwarf_ranges(function, 0, &base, &start, &end) > 0) &&
-           start == address;
-}
-
-static long number_after(const char *text, const char *words)
-{
-    const char *found = strstr(text, words);
-    return found ? strtol(found + strlen(words), NULL, 10) : 0;
-}
-
-static bool describe_function(struct binary *binary, uint64_t entry, Dwarf_Die *die, struct function *function)
-{
-    Dwarf_Die unit;
-    Dwarf_Attribute attribute;
-    if (!starts_at(die, entry) || !dwarf_diecu(die, &unit, NULL, NULL) || !is_described(die, &unit))
-        return false;
-    /* After link-time optimisation, the unit that knows the language is that of the origin. */
-    Dwarf_Die origin = die_origin(die);
-    dwarf_diecu(&origin, &unit, NULL, NULL);
-    if (!dwarf_hasattr(&unit, DW_AT_language))
-        dwarf_diecu(die, &unit, NULL, NULL);
-    const char *producer = dwarf_formstring(dwarf_attr_integrate(&unit, DW_AT_producer, &attribute)) ?: "";
-    *function = (struct function){
-        .binary = binary,
-        .entry = entry,
-        .die = *die,
-        .language = dwarf_srclang(&unit),
-        .is_llvm = strstr(producer, "clang"),
-        .is_optimised = dwarf_hasattr(die, DW_AT_call_all_calls) || dwarf_hasattr(die, DW_AT_GNU_all_call_sites),
-        .marks_changes = number_after(producer, "clang version ") >= FIRST_CLANG_TO_MARK_CHANGES ||
-                         number_after(producer, "rustc version 1.") >= FIRST_RUST_TO_MARK_CHANGES,
-        .go_uses_registers = strstr(producer, "regabi"),
-    };
-    return true;
-}
-
-static bool find_function(struct binary *binary, uint64_t entry, struct function *function)
-{
-    Dwarf_Die die;
-    return source_function_at(binary, entry, &die) && describe_function(binary, entry, &die, function);
-}
-
-static bool is_c_family(const struct function *function)
-{
-    static const int languages[] = {
-        DW_LANG_C89,
-        DW_LANG_C,
-        DW_LANG_C99,
-        DW_LANG_C11,
-        DW_LANG_ObjC,
-        DW_LANG_C_plus_plus,
-        DW_LANG_C_plus_plus_03,
-        DW_LANG_C_plus_plus_11,
-        DW_LANG_C_plus_plus_14,
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(languages); i++)
-        if (function->language == languages[i])
-            return true;
-    return false;
-}
-
-static bool has_normal_convention(struct function *function)
-{
-    return die_number_or(&function->die, DW_AT_calling_convention, DW_CC_normal) == DW_CC_normal;
-}
-
-/* LLVM rewrites the parameters and result of a function whose callers it all sees, and keeps the name. */
-static bool may_be_rewritten(const struct function *function)
-{
-    if (!function->is_llvm || !function->is_optimised)
-        return false;
-    const struct symbol *symbol = binary_function_at(function->binary, function->entry);
-    return !symbol || !symbol->is_exported;
-}
-
-/* In the order of the source, which a copy of a function need not keep. Go lists results among the parameters. */
-static GArray *list_parameters(Dwarf_Die *function, bool go_results)
-{
-    g_autoptr(GArray) declared = g_array_new(false, false, sizeof(Dwarf_Die));
-    g_autoptr(GArray) placed = g_array_new(false, false, sizeof(Dwarf_Die));
-    Dwarf_Die origin = die_origin(function);
-    die_append_parameters(&origin, declared);
-    die_append_parameters(function, placed);
-    size_t origin_count = declared->len;
-    /* The origin leaves out some: the members of a parameter pack, and unnamed results in Go. */
-    for (size_t k = 0; origin.addr != function->addr && k < placed->len; k++)
-        if (!dwarf_hasattr(&g_array_index(placed, Dwarf_Die, k), DW_AT_abstract_origin))
-            g_array_append_val(declared, g_array_index(placed, Dwarf_Die, k));
-    GArray *parameters = g_array_new(false, false, sizeof(struct parameter));
-    for (size_t i = 0; i < declared->len; i++) {
-        struct parameter parameter = {g_array_index(declared, Dwarf_Die, i), g_array_index(declared, Dwarf_Die, i)};
-        bool is_placed = i >= origin_count;
-        for (size_t k = 0; k < placed->len && !is_placed; k++) {
-            is_placed = die_origin(&g_array_index(placed, Dwarf_Die, k)).addr == parameter.declared.addr;
-            if (is_placed)
-                parameter.placed = g_array_index(placed, Dwarf_Die, k);
-        }
-        /* gcc declares hidden parameters for all the variants of a constructor, of which each has only some. */
-        bool is_other_variants = !is_placed && i > 0 && die_flag(&parameter.declared, DW_AT_artificial);
-        if (!is_other_variants && die_flag(&parameter.declared, DW_AT_variable_parameter) == go_results)
-            g_array_append_val(parameters, parameter);
-    }
-    return parameters;
-}
-
 static struct variable read_variable(const struct location_site *site, Dwarf_Die *die, size_t index,
                                      struct arena *arena)
 {
     const struct type *type = type_of(site->binary, die);
-    return (struct variable){dwarf_diename(die) ?: argument_name(index, arena), type,
+    return (struct variable){arena_strdup(arena, dwarf_diename(die)) ?: argument_name(index, arena), type,
                              .location = location_from_die(site, die, type->size, arena)};
 }
 
@@ -188,7 +37,7 @@ static struct variables named_apart(struct variable *items, size_t count, struct
 
 static struct variables read_parameters(const struct location_site *site, Dwarf_Die *function, struct arena *arena)
 {
-    g_autoptr(GArray) parameters = list_parameters(function, false);
+    g_autoptr(GArray) parameters = function_parameters(function, false);
     struct variable *items = arena_new(arena, struct variable, parameters->len);
     for (size_t i = 0; i < parameters->len; i++)
         items[i] = read_variable(site, &g_array_index(parameters, struct parameter, i).placed, i, arena);
@@ -207,8 +56,7 @@ static void place_by_convention(struct function *function, GArray *parameters, s
 {
     struct abi_call call = abi_call_begin(type_of(function->binary, &function->die), function->is_llvm);
     g_autofree const struct location **locations = g_new0(const struct location *, parameters->len);
-    bool promotes = function->language != DW_LANG_C_plus_plus && function->language != DW_LANG_C_plus_plus_11 &&
-                    function->language != DW_LANG_C_plus_plus_14 && !die_flag(&function->die, DW_AT_prototyped);
+    bool promotes = !language_is_cxx(function->language) && !die_flag(&function->die, DW_AT_prototyped);
     for (size_t i = 0; i < parameters->len; i++) {
         Dwarf_Die *placed = &g_array_index(parameters, struct parameter, i).placed;
         locations[i] = abi_next_argument(&call, items[i].type, arena);
@@ -296,7 +144,7 @@ static void drop_shared_registers(struct variable *items, size_t count)
 
 static struct variables parameters_at_entry(struct function *function, bool follows_abi, struct arena *arena)
 {
-    g_autoptr(GArray) parameters = list_parameters(&function->die, false);
+    g_autoptr(GArray) parameters = function_parameters(&function->die, false);
     struct location_site site = {function->binary, &function->die, function->entry, function->entry, true, true};
     struct variable *items = arena_new(arena, struct variable, parameters->len);
     for (size_t i = 0; i < parameters->len; i++) {
@@ -306,7 +154,7 @@ static struct variables parameters_at_entry(struct function *function, bool foll
     }
     if (function->is_llvm)
         drop_shared_registers(items, parameters->len);
-    if (follows_abi && is_c_family(function) && has_normal_convention(function) && !may_be_rewritten(function))
+    if (follows_abi && function_arguments_follow_convention(function))
         place_by_convention(function, parameters, items, arena);
     return named_apart(items, parameters->len, arena);
 }
@@ -314,7 +162,7 @@ static struct variables parameters_at_entry(struct function *function, bool foll
 struct variables variables_at_entry(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena)
 {
     struct function function;
-    if (find_function(binary, entry, &function))
+    if (function_find(binary, entry, &function))
         return parameters_at_entry(&function, follows_abi, arena);
     struct variable *items = arena_new(arena, struct variable, ABI_ARGUMENT_REGISTERS);
     for (unsigned i = 0; i < ABI_ARGUMENT_REGISTERS; i++) {
@@ -338,7 +186,8 @@ struct variables variables_of_inlined(struct binary *binary, Dwarf_Die *copy, ui
 {
     g_autoptr(GArray) scopes = source_scopes_at(binary, address);
     Dwarf_Die *function = scopes->len ? &g_array_index(scopes, Dwarf_Die, scopes->len - 1) : NULL;
-    struct location_site site = {binary, function, address, address, function && starts_at(function, address), true};
+    struct location_site site = {binary, function, address, address, function && function_starts_at(function, address),
+                                 true};
     return read_parameters(&site, copy, arena);
 }
 
@@ -377,7 +226,7 @@ static struct variables parameters_in_scope(const struct location_site *site, Dw
     if (scope != site->function)
         return read_parameters(site, scope, arena);
     const struct symbol *symbol = binary_function_at(site->binary, site->address);
-    if (site->is_entry && describe_function(site->binary, site->address, scope, &function))
+    if (site->is_entry && function_describe(site->binary, site->address, scope, &function))
         return parameters_at_entry(&function, !symbol || name_part_of(symbol->name) == PART_WHOLE, arena);
     return read_parameters(site, scope, arena);
 }
@@ -394,7 +243,7 @@ struct variables variables_in_scope(struct binary *binary, uint64_t address, uin
     }
     Dwarf_Die *function = &g_array_index(scopes, Dwarf_Die, scopes->len - 1);
     struct location_site site = {binary, function, address, pc,
-                                 .is_entry = pc == address && starts_at(function, address)};
+                                 .is_entry = pc == address && function_starts_at(function, address)};
     g_autoptr(GArray) found = g_array_new(false, false, sizeof(struct variable));
     unsigned depth = 0;
     for (size_t i = 0; i < scopes->len && depth <= inline_depth; i++) {
@@ -413,18 +262,6 @@ struct variables variables_in_scope(struct binary *binary, uint64_t address, uin
     return (struct variables){items, found->len};
 }
 
-/* Go's and Rust's own conventions agree with C's about a first result that is one word. */
-static bool result_follows_convention(struct function *function, const struct type *type)
-{
-    if (!has_normal_convention(function))
-        return false;
-    if (function->language == DW_LANG_Go)
-        return function->go_uses_registers && (type_is_word(type) || (type->kind == TYPE_FLOAT));
-    if (function->language == DW_LANG_Rust)
-        return function->marks_changes && (type_is_word(type) || type->kind == TYPE_FLOAT);
-    return is_c_family(function) && (!may_be_rewritten(function) || (function->marks_changes && type_is_word(type)));
-}
-
 /* Of gcc's clones, those made only for constant arguments still return what the function does. */
 static bool keeps_result(struct binary *binary, uint64_t entry)
 {
@@ -437,27 +274,16 @@ const struct variable *variable_result(struct binary *binary, uint64_t entry, bo
     struct variable *result = arena_new(arena, struct variable, 1);
     struct function function;
     follows_abi = follows_abi || keeps_result(binary, entry);
-    if (!find_function(binary, entry, &function)) {
+    if (!function_find(binary, entry, &function)) {
         result->location = follows_abi ? abi_result(type_integer(sizeof(uint64_t), true), arena) : NULL;
         return result;
     }
-    g_autoptr(GArray) go_results = list_parameters(&function.die, true);
+    g_autoptr(GArray) go_results = function_parameters(&function.die, true);
     result->type =
         type_of(binary, go_results->len ? &g_array_index(go_results, struct parameter, 0).declared : &function.die);
     if (result->type == &type_void)
         return NULL;
-    if (follows_abi && result_follows_convention(&function, result->type))
+    if (follows_abi && function_result_follows_convention(&function, result->type))
         result->location = abi_result(result->type, arena);
     return result;
-}
-
-char *function_signature(struct binary *binary, uint64_t entry)
-{
-    struct function function;
-    if (!find_function(binary, entry, &function))
-        return NULL;
-    const struct symbol *symbol = binary_function_at(binary, entry);
-    Dwarf_Die origin = die_origin(&function.die);
-    g_autofree char *name = symbol ? name_bare(symbol->name) : g_strdup(dwarf_diename(&origin));
-    return type_function_declaration(&origin, name);
 }

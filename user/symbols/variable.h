@@ -52,8 +52,5 @@ const struct variable *variable_result(struct binary *binary, uint64_t entry, bo
 /* arg0 and on, of a USDT probe. */
 struct variables variables_of_usdt(struct binary *binary, const struct usdt_note *note, struct arena *arena);
 
-/* "int parse(const char *text, size_t length)", or NULL without debug information. Caller frees. */
-char *function_signature(struct binary *binary, uint64_t entry);
-
 /* "arg0" and on: the name of a parameter that has none of its own. */
 const char *argument_name(size_t index, struct arena *arena);

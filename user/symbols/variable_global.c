@@ -1,11 +1,12 @@
 #include "symbols/variable_global.h"
 
-#include <gelf.h>
 #include <string.h>
 
-#include "symbols/abi.h"
+#include "symbols/dies.h"
+#include "symbols/location.h"
+#include "symbols/relocations.h"
 #include "symbols/source.h"
-#include "symbols/type_die.h"
+#include "symbols/type.h"
 
 enum {
     MAX_NESTING = 32
@@ -37,27 +38,21 @@ static void offer(struct search *search, struct variable variable, uint64_t iden
     }
 }
 
+static bool take_if_slot_of(const struct relocation *relocation, void *user)
+{
+    struct relocation *wanted = user;
+    if (relocation->is_got_slot && relocation->value == wanted->value)
+        *wanted = *relocation;
+    return !wanted->is_got_slot;
+}
+
 /* A program may hold its own copy of a library's variable, and then only the library's GOT says where that is. */
 static bool find_got_slot(struct binary *binary, uint64_t address, uint64_t *slot)
 {
-    Elf *elf = binary_elf(binary);
-    GElf_Shdr header;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-        if (!gelf_getshdr(section, &header) || header.sh_type != SHT_RELA || !(header.sh_flags & SHF_ALLOC))
-            continue;
-        Elf_Data *relocations = elf_getdata(section, NULL),
-                 *symbols = elf_getdata(elf_getscn(elf, header.sh_link), NULL);
-        GElf_Rela relocation;
-        GElf_Sym symbol;
-        for (int i = 0; gelf_getrela(relocations, i, &relocation); i++) {
-            if (abi_is_got_relocation(GELF_R_TYPE(relocation.r_info)) &&
-                gelf_getsym(symbols, GELF_R_SYM(relocation.r_info), &symbol) && symbol.st_value == address) {
-                *slot = relocation.r_offset;
-                return true;
-            }
-        }
-    }
-    return false;
+    struct relocation wanted = {.value = address};
+    relocations_walk(binary, take_if_slot_of, &wanted);
+    *slot = wanted.address;
+    return wanted.is_got_slot;
 }
 
 static void offer_variable(struct search *search, Dwarf_Die *die, bool is_exact)

@@ -2,6 +2,8 @@
 #include <criterion/redirect.h>
 #include <fcntl.h>
 
+#include "symbols/sections.h"
+#include "symbols/variable.h"
 #include "tests/unit/symbols/support.h"
 
 #define BUILD_ID "5eed00112233445566778899aabbccddeeff0011"
@@ -162,4 +164,42 @@ Test(debug_files, may_be_truncated_at_any_point)
             cr_expect_str_eq(known->function, "hidden");
     }
     cr_expect(has_warned("truncated while snag read it"));
+}
+
+Test(debug_files, may_be_overwritten_with_another_build)
+{
+    shell("objcopy --add-gnu-debuglink=split program; gcc -g3 \"$FIXTURES\"/shapes.c -o larger");
+    auto_ptr(binary) binary = open_binary("program");
+    auto_arena arena = {0};
+    struct variables variables = variables_at_entry(binary, nm_address("whole", "hidden"), true, &arena);
+    shell("[ $(stat -c %%s larger) -gt $(stat -c %%s split) ]; cp larger split");
+    cr_expect_null(binary_dwarf(binary));
+    cr_assert_eq(variables.count, 1);
+    cr_expect_str_eq(variables.items->name, "value");
+    cr_expect(has_warned("overwritten or truncated while snag read it"));
+}
+
+static char *refusal_of(const char *path)
+{
+    g_autoptr(GError) error = NULL;
+    cr_assert_null(binary_open(open(path, O_RDONLY), path, -1, &error));
+    return g_strdup(error->message);
+}
+
+Test(debug_files, that_are_sparse_and_huge_are_refused_unread)
+{
+    shell("gcc -c \"$FIXTURES\"/shapes.c -o object; truncate -s 100G object whole");
+    g_autofree char *object = refusal_of("object");
+    cr_expect_str_eq(object, "object is an object of more than 1024 MiB");
+
+    auto_ptr(binary) binary = open_binary("whole");
+    GElf_Ehdr file;
+    GElf_Shdr header;
+    size_t index = elf_ndxscn(section_named(binary_elf(binary), ".symtab", &header));
+    header.sh_size = UINT64_C(96) << 30;
+    auto_fd fd = open("whole", O_WRONLY);
+    off_t place = gelf_getehdr(binary_elf(binary), &file)->e_shoff + index * sizeof header;
+    cr_assert_eq(pwrite(fd, &header, sizeof header, place), sizeof header);
+    g_autofree char *table = refusal_of("whole");
+    cr_expect_str_eq(table, "whole has a table of more than 2 GiB, in section .symtab");
 }

@@ -7,4 +7,4 @@
 #include <stddef.h>
 
 /* Changes the image in place. What is malformed, or is linked already, stays as it is. */
-void place_object(void *image, size_t size);
+void link_object(void *image, size_t size);

@@ -1,4 +1,4 @@
-#include "symbols/placement.h"
+#include "symbols/linking.h"
 
 #include <elf.h>
 #include <glib.h>
@@ -105,7 +105,7 @@ static void relocate(struct object *object, size_t index)
     }
 }
 
-void place_object(void *image, size_t size)
+void link_object(void *image, size_t size)
 {
     struct object object = {.image = image, .size = size};
     if (!read_entry(cursor_over(image, size), 0, &object.header, sizeof object.header) ||
