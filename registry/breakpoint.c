@@ -23,11 +23,6 @@ void breakpoint_unresolve(struct breakpoint *breakpoint, struct context *context
     g_hash_table_remove(breakpoint->contexts, context);
 }
 
-bool breakpoint_is_pending(const struct breakpoint *breakpoint)
-{
-    return g_hash_table_size(breakpoint->contexts) == 0;
-}
-
 bool breakpoint_take_hit(struct breakpoint *breakpoint)
 {
     breakpoint->hit_count++;

@@ -31,7 +31,6 @@ void breakpoint_deinit(struct breakpoint *breakpoint);
 struct context;
 void breakpoint_resolve(struct breakpoint *breakpoint, struct context *context);
 void breakpoint_unresolve(struct breakpoint *breakpoint, struct context *context);
-bool breakpoint_is_pending(const struct breakpoint *breakpoint);
 
 /* Counts a hit whose condition held, and says whether it stops the thread. A one-shot stops once only. */
 bool breakpoint_take_hit(struct breakpoint *breakpoint);

@@ -64,40 +64,24 @@ static gboolean equal_stacks(const void *left, const void *right)
     return a->caller == b->caller && a->frame == b->frame;
 }
 
-static void table_init(struct stack_table *table)
+struct stack_table *stack_table_create(void)
 {
+    struct stack_table *table = g_new(struct stack_table, 1);
     *table = (struct stack_table){.strings = g_hash_table_new(g_str_hash, g_str_equal),
                                   .modules = g_hash_table_new(hash_module, equal_modules),
                                   .frames = g_hash_table_new(hash_frame, equal_frames),
                                   .stacks = g_hash_table_new(hash_stack, equal_stacks)};
+    return table;
 }
 
-static void table_deinit(struct stack_table *table)
+void stack_table_destroy(struct stack_table *table)
 {
     g_hash_table_unref(table->strings);
     g_hash_table_unref(table->modules);
     g_hash_table_unref(table->frames);
     g_hash_table_unref(table->stacks);
     arena_deinit(&table->arena);
-}
-
-struct stack_table *stack_table_create(void)
-{
-    struct stack_table *table = g_new(struct stack_table, 1);
-    table_init(table);
-    return table;
-}
-
-void stack_table_destroy(struct stack_table *table)
-{
-    table_deinit(table);
     g_free(table);
-}
-
-void stack_table_clear(struct stack_table *table)
-{
-    table_deinit(table);
-    table_init(table);
 }
 
 size_t stack_table_size(const struct stack_table *table)
@@ -159,6 +143,13 @@ const struct stack *stack_table_truncated(struct stack_table *table)
     static const struct frame_module nowhere = {.name = "", .path = "", .build_id = ""};
     static const struct frame frame = {.kind = FRAME_TRUNCATED, .function = "[truncated]", .module = &nowhere};
     return stack_table_push(table, NULL, stack_table_frame(table, &frame));
+}
+
+bool stack_is_incomplete(const struct stack *stack)
+{
+    while (stack && stack->caller)
+        stack = stack->caller;
+    return stack && stack->frame->kind == FRAME_TRUNCATED;
 }
 
 const struct stack *stack_from_function(const struct stack *stack, const char *function)

@@ -1,6 +1,6 @@
 /*
  * Named stacks, interned as a prefix tree: equal stacks are one pointer, and ids count up from 1 without gaps,
- * so a writer can keep what it derives from each in an array. All of it lives until the table is cleared,
+ * so a writer can keep what it derives from each in an array. All of it lives until the table is destroyed,
  * which a source announces with EVENT_FORGET_STACKS. Strings are the target's bytes, not yet made safe.
  */
 #pragma once
@@ -45,7 +45,6 @@ struct stack {
 
 struct stack_table *stack_table_create(void);
 void stack_table_destroy(struct stack_table *table);
-void stack_table_clear(struct stack_table *table);
 
 /* About how many bytes the table holds. */
 size_t stack_table_size(const struct stack_table *table);
@@ -58,6 +57,7 @@ const struct stack *stack_table_push(struct stack_table *table, const struct sta
 
 /* The stack of one FRAME_TRUNCATED, on which an incomplete one is built. */
 const struct stack *stack_table_truncated(struct stack_table *table);
+bool stack_is_incomplete(const struct stack *stack);
 
 /*
  * A function's first or last instruction may belong to one inlined into it, which has no part in a call or a return.

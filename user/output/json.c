@@ -41,7 +41,7 @@ static size_t append_special(GString *out, const char *at, size_t left)
     return size;
 }
 
-void json_append_bytes(GString *out, const char *bytes, size_t size)
+static void append_quoted(GString *out, const char *bytes, size_t size)
 {
     append(out, "\"");
     for (size_t at = 0; at < size;) {
@@ -58,7 +58,7 @@ void json_append_bytes(GString *out, const char *bytes, size_t size)
 void json_append_string(GString *out, const char *string)
 {
     if (string)
-        json_append_bytes(out, string, strlen(string));
+        append_quoted(out, string, strlen(string));
     else
         append(out, "null");
 }
@@ -115,7 +115,7 @@ void json_append_value(GString *out, const struct value *value)
         json_append_string(out, value->text);
         break;
     case VALUE_STRING:
-        json_append_bytes(out, value->text, value->length);
+        append_quoted(out, value->text, value->length);
         break;
     case VALUE_STRUCT:
         json_append_members(out, value->members, value->member_count);

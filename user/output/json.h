@@ -6,7 +6,6 @@
 
 /* With its quotes; NULL gives null. A byte that is not UTF-8 becomes U+FFFD. */
 void json_append_string(GString *out, const char *string);
-void json_append_bytes(GString *out, const char *bytes, size_t size);
 
 /* NULL gives null. */
 void json_append_value(GString *out, const struct value *value);

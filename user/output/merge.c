@@ -111,13 +111,6 @@ static bool keeps(const struct merge *merge, const struct event *event)
            (!filter->cgroup || is_in_cgroup(thread->cgroup, filter->cgroup));
 }
 
-static bool is_incomplete(const struct stack *stack)
-{
-    while (stack && stack->caller)
-        stack = stack->caller;
-    return stack && stack->frame->kind == FRAME_TRUNCATED;
-}
-
 static bool write_filtered(struct merge *merge, const struct event *event, GError **error)
 {
     if (event->kind == EVENT_COUNT || event->kind == EVENT_HISTOGRAM)
@@ -126,7 +119,7 @@ static bool write_filtered(struct merge *merge, const struct event *event, GErro
         return true;
     merge->kept += event_tally(event);
     merge->kept_stacks += event->stack != NULL;
-    merge->kept_incomplete += is_incomplete(event->stack);
+    merge->kept_incomplete += stack_is_incomplete(event->stack);
     return merge->output->write(merge->output, event, error);
 }
 

@@ -94,10 +94,6 @@ struct event_sink *output_open(const struct output_options *options, GError **er
     }
     if (options->rotate_ns)
         return rotation_open(options, error);
-    if (options->keep) {
-        error_set(error, STATUS_USAGE, "--keep counts the files of --rotate; add --rotate SECONDS");
-        return NULL;
-    }
     struct output_file *file = output_file_open(options->path, format->file_flags, error);
     if (!file)
         return NULL;

@@ -84,6 +84,18 @@ static char *path_of_directory(const struct cgroups *cgroups, const char *direct
     return below ? g_build_filename(cgroups->root, below, NULL) : NULL;
 }
 
+static int open_directory(struct cgroups *cgroups, const char *path, GError **error)
+{
+    const char *below = path_below(path, "/..") ? NULL : path_below(path, cgroups->root);
+    int fd = below ? openat(cgroups->fd, *below ? below : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (!below || (fd < 0 && (errno == ENOENT || errno == ENOTDIR)))
+        error_set(error, STATUS_NOT_FOUND, "there is no cgroup %s; they are the folders of %s", path,
+                  cgroups->mount_point);
+    else if (fd < 0)
+        error_set_errno(error, "cannot open cgroup %s", path);
+    return fd;
+}
+
 char *cgroups_resolve(struct cgroups *cgroups, const char *typed, GError **error)
 {
     if (!*typed) {
@@ -96,26 +108,14 @@ char *cgroups_resolve(struct cgroups *cgroups, const char *typed, GError **error
         g_autofree char *absolute = g_build_filename("/", typed + strspn(typed, "/"), NULL);
         path = g_canonicalize_filename(absolute, "/");
     }
-    auto_fd fd = cgroups_open_directory(cgroups, path, error);
+    auto_fd fd = open_directory(cgroups, path, error);
     return fd < 0 ? NULL : g_steal_pointer(&path);
-}
-
-int cgroups_open_directory(struct cgroups *cgroups, const char *path, GError **error)
-{
-    const char *below = path_below(path, "/..") ? NULL : path_below(path, cgroups->root);
-    int fd = below ? openat(cgroups->fd, *below ? below : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    if (!below || (fd < 0 && (errno == ENOENT || errno == ENOTDIR)))
-        error_set(error, STATUS_NOT_FOUND, "there is no cgroup %s; they are the folders of %s", path,
-                  cgroups->mount_point);
-    else if (fd < 0)
-        error_set_errno(error, "cannot open cgroup %s", path);
-    return fd;
 }
 
 uint64_t cgroups_id_of_path(struct cgroups *cgroups, const char *path)
 {
     struct stat directory;
-    auto_fd fd = cgroups_open_directory(cgroups, path, NULL);
+    auto_fd fd = open_directory(cgroups, path, NULL);
     return fd >= 0 && fstat(fd, &directory) == 0 ? directory.st_ino : 0;
 }
 
@@ -180,7 +180,7 @@ static bool collect_tree(int parent_fd, const char *name, GArray *pids)
 
 GArray *cgroups_list_processes(struct cgroups *cgroups, const char *path, GError **error)
 {
-    auto_fd fd = cgroups_open_directory(cgroups, path, error);
+    auto_fd fd = open_directory(cgroups, path, error);
     if (fd < 0)
         return NULL;
     g_autoptr(GArray) pids = g_array_new(false, false, sizeof(pid_t));

@@ -13,9 +13,6 @@ void cgroups_destroy(struct cgroups *cgroups);
 /* The path for what a user typed: a path in the hierarchy, or a directory under its mount. Caller frees. */
 char *cgroups_resolve(struct cgroups *cgroups, const char *typed, GError **error);
 
-/* A descriptor of the cgroup's directory, or -1. */
-int cgroups_open_directory(struct cgroups *cgroups, const char *path, GError **error);
-
 /* The id that BPF reports, or 0. */
 uint64_t cgroups_id_of_path(struct cgroups *cgroups, const char *path);
 

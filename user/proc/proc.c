@@ -83,7 +83,6 @@ bool proc_read_status(pid_t tid, struct proc_status *status, GError **error)
                                    .tracer = status_number(text, "\nTracerPid:", 0, 10),
                                    .inner_pid = status_number(text, "\nNStgid:", UINT_MAX, 10),
                                    .uid = status_number(text, "\nUid:", 1, 10),
-                                   .has_seccomp = status_number(text, "\nSeccomp:", 0, 10),
                                    .blocked_signals = status_number(text, "\nSigBlk:", 0, 16),
                                    .caught_signals = status_number(text, "\nSigCgt:", 0, 16)};
     if (!status->pid)

@@ -19,7 +19,6 @@ struct proc_status {
     uint64_t started_ns; /* of the thread, on CLOCK_BOOTTIME, to a hundredth of a second */
     char state;          /* R, S, D, T, t, Z */
     bool is_kernel_thread;
-    bool has_seccomp;
     uint64_t blocked_signals, caught_signals; /* bit 0 is signal 1 */
     char comm[16];
 };

@@ -29,16 +29,16 @@ Test(stack_table, equal_stacks_are_one_pointer_and_ids_have_no_gaps)
     stack_table_destroy(table);
 }
 
-Test(stack_table, clearing_starts_afresh)
+Test(stack_table, an_incomplete_stack_has_a_root_of_its_own)
 {
     struct stack_table *table = stack_table_create();
-    stack_table_push(table, NULL, frame_named(table, "main", 1));
-    cr_assert_eq(stack_table_truncated(table)->id, 2);
-    cr_assert_gt(stack_table_size(table), 0);
-    stack_table_clear(table);
     cr_assert_eq(stack_table_size(table), 0);
     const struct stack *truncated = stack_table_truncated(table);
     cr_assert(truncated->id == 1 && truncated->frame->kind == FRAME_TRUNCATED && !truncated->caller);
     cr_assert_str_eq(truncated->frame->function, "[truncated]");
+    cr_assert_gt(stack_table_size(table), 0);
+    const struct frame *main = frame_named(table, "main", 1);
+    cr_assert(stack_is_incomplete(stack_table_push(table, truncated, main)));
+    cr_assert_not(stack_is_incomplete(stack_table_push(table, NULL, main)) || stack_is_incomplete(NULL));
     stack_table_destroy(table);
 }

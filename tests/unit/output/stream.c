@@ -109,7 +109,8 @@ void stream_everything(struct stream *stream)
     stream_write(stream, (struct event){.kind = EVENT_RETURN, .call = call});
     stream_samples(stream, "main j:<b>&\"\033[2J;\xff\n i:é k:read", 3);
     stream_write(stream, (struct event){.kind = EVENT_FORGET_STACKS});
-    stack_table_clear(stream->stacks);
+    stack_table_destroy(stream->stacks);
+    stream->stacks = stack_table_create();
     stream_write(stream,
                  (struct event){.kind = EVENT_SAMPLE, .stack = stream_stack(stream, "\033[2J"), .weight = 1ul << 40});
     stream_write(stream, (struct event){.kind = EVENT_SAMPLE, .weight = 1});

@@ -55,7 +55,7 @@ Test(writers, json_strings_read_back)
         char bytes[6];
         size_t size = g_unichar_to_utf8(character, bytes);
         g_autoptr(GString) out = g_string_new(NULL);
-        json_append_bytes(out, bytes, size);
+        json_append_value(out, &(struct value){VALUE_STRING, .text = bytes, .length = size});
         json_t *parsed = json_loads(out->str, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
         if (json_string_length(parsed) != size || memcmp(json_string_value(parsed), bytes, size) != 0)
             cr_assert_fail("U+%04x became %s", character, out->str);
@@ -95,7 +95,8 @@ Test(writers, folded)
     stream_samples(&stream, "main j:a;b i:c k:read", 2);
     stream_samples(&stream, "main", 1);
     stream_write(&stream, (struct event){.kind = EVENT_FORGET_STACKS});
-    stack_table_clear(stream.stacks);
+    stack_table_destroy(stream.stacks);
+    stream.stacks = stack_table_create();
     stream_samples(&stream, "other", 4);
     stream_samples(&stream, "main", 2);
     stream.thread.process_comm = "worker 12";

@@ -239,12 +239,12 @@ Test(registry, a_breakpoint_is_pending_while_no_context_resolves_it)
     struct context *context = registry_add_context(registry, TOP, 1, 0, "", NULL);
     struct breakpoint breakpoint;
     breakpoint_init(&breakpoint, 1, "f", BREAKPOINT_LOG);
-    cr_assert(breakpoint_is_pending(&breakpoint) && !breakpoint.ever_resolved);
+    cr_assert(!g_hash_table_size(breakpoint.contexts) && !breakpoint.ever_resolved);
     breakpoint_resolve(&breakpoint, context);
-    cr_assert_not(breakpoint_is_pending(&breakpoint));
+    cr_assert(g_hash_table_contains(breakpoint.contexts, context));
     cr_assert_not(breakpoint_take_hit(&breakpoint));
     breakpoint_unresolve(&breakpoint, context);
-    cr_assert(breakpoint_is_pending(&breakpoint) && breakpoint.ever_resolved);
+    cr_assert(!g_hash_table_size(breakpoint.contexts) && breakpoint.ever_resolved);
     breakpoint_deinit(&breakpoint);
 }
 
