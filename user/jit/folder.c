@@ -1,13 +1,13 @@
 #include "jit/folder.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "output/path.h"
 
 enum {
-    MAX_STEM_BYTES = 128
+    MAX_STEM_BYTES = 128,
+    FILE_MODE = 0600,
 };
 
 struct jit_folder {
@@ -18,10 +18,10 @@ struct jit_folder {
 
 struct jit_folder *jit_folder_open(const char *path, const char *name, GError **error)
 {
-    auto_fd fd = output_path_make_folder(path, error);
+    auto_fd fd = output_path_ensure_folder(path, error);
     if (fd < 0)
         return NULL;
-    if (access(path, W_OK) < 0) {
+    if (faccessat(fd, ".", W_OK, AT_EACCESS) < 0) {
         error_set_errno(error, "cannot save objects in %s", path);
         return NULL;
     }
@@ -59,12 +59,10 @@ static int create_next(struct jit_folder *folder, const char *stem, const char *
         number++;
         g_autofree char *name =
             number == 1 ? g_strconcat(stem, suffix, NULL) : g_strdup_printf("%s.%zu%s", stem, number, suffix);
-        fd = openat(folder->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        fd = output_path_create(folder->fd, name, FILE_MODE, NULL);
     } while (fd < 0 && errno == EEXIST);
-    if (fd < 0)
-        return -1;
-    output_give_to_caller(fd);
-    g_hash_table_insert(folder->last_numbers, g_strdup(stem), GSIZE_TO_POINTER(number));
+    if (fd >= 0)
+        g_hash_table_insert(folder->last_numbers, g_strdup(stem), GSIZE_TO_POINTER(number));
     return fd;
 }
 

@@ -42,19 +42,17 @@ static bool open_path(struct output_file *file, GError **error)
     if (file->fd < 0)
         return create(file, error);
     struct stat status;
-    /* /dev/stderr may be a log file, which is neither to be emptied nor written from its start. */
-    if (!strcmp(file->path, "/dev/stderr"))
-        return dup3(STDERR_FILENO, file->fd, O_CLOEXEC) >= 0 || fail_errno(error, "cannot write %s", file->path);
     file->is_regular = fstat(file->fd, &status) == 0 && S_ISREG(status.st_mode);
     if (must_move_aside(file) && faccessat(file->folder_fd, ".", W_OK, AT_EACCESS) != 0)
         return fail_errno(error, "cannot keep %s as %s.old", file->path, file->path);
     return true;
 }
 
-static bool open_stdout(struct output_file *file, GError **error)
+/* Opened anew, a log file would be emptied or written from its start, and a socket refused. */
+static bool share_stream(struct output_file *file, int stream, GError **error)
 {
-    file->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    return file->fd >= 0 || fail_errno(error, "cannot write stdout");
+    file->fd = fcntl(stream, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    return file->fd >= 0 || fail_errno(error, "cannot write %s", file->path);
 }
 
 static bool check_kind(struct output_file *file, GError **error)
@@ -83,7 +81,8 @@ struct output_file *output_file_open(const char *path, unsigned flags, GError **
         .fd = -1,
         .flags = flags,
     };
-    if (!(is_stdout ? open_stdout(file, error) : open_path(file, error)) || !check_kind(file, error))
+    int stream = is_stdout ? STDOUT_FILENO : !strcmp(path, "/dev/stderr") ? STDERR_FILENO : -1;
+    if (!(stream >= 0 ? share_stream(file, stream, error) : open_path(file, error)) || !check_kind(file, error))
         return NULL;
     return g_steal_pointer(&file);
 }

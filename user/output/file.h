@@ -18,7 +18,7 @@ struct output_file {
     GString *buffer;
     bool colour;   /* a terminal, and NO_COLOR is not set */
     char *path;    /* for messages, "stdout" if there is none */
-    int folder_fd; /* -1 for stdout */
+    int folder_fd; /* -1 for stdout and stderr */
     int fd;
     GError *failure;
 

@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <elf.h>
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
@@ -17,7 +16,6 @@
 
 enum {
     LONGEST_FILE_NAME = 200,
-    FOLDER_MODE = 0700,
     FILE_MODE = 0600,
 };
 
@@ -193,14 +191,9 @@ static bool write_module(const struct perf_module *module, int folder_fd, GError
     return write(fd, elf->str, elf->len) == (ssize_t)elf->len || fail_errno(error, "cannot write %s", module->path);
 }
 
-static int open_subfolder(int folder_fd, const char *name)
-{
-    return openat(folder_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-}
-
 static void remove_folder(int folder_fd, const char *name)
 {
-    int fd = open_subfolder(folder_fd, name);
+    int fd = openat(folder_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     if (!folder)
         return;
@@ -220,10 +213,9 @@ bool perf_symbols_write(const struct perf_symbols *symbols, int folder_fd, GErro
 {
     const char *name = output_path_name(symbols->folder);
     remove_folder(folder_fd, name);
-    auto_fd fd = mkdirat(folder_fd, name, FOLDER_MODE) == 0 ? open_subfolder(folder_fd, name) : -1;
+    auto_fd fd = output_path_create_folder(folder_fd, name);
     if (fd < 0)
         return fail_errno(error, "cannot create %s", symbols->folder);
-    output_give_to_caller(fd);
     GHashTableIter modules;
     g_hash_table_iter_init(&modules, symbols->modules);
     for (void *module; g_hash_table_iter_next(&modules, NULL, &module);) {

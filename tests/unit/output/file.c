@@ -51,6 +51,32 @@ Test(file, links_are_followed_only_in_a_folder_of_our_own)
     expect_contents("precious", "wanted");
 }
 
+Test(file, a_link_of_our_own_is_examined_to_its_end)
+{
+    cr_assert_eq(write_file("precious", 0, "intact"), STATUS_OK);
+    cr_assert(mkdir("shared", 0) == 0 && chmod("shared", 01777) == 0 && symlink("../precious", "shared/soft") == 0);
+    cr_assert(symlink("shared/soft", "ours") == 0 && symlink("loop", "loop") == 0 && symlink("absent", "gone") == 0);
+    cr_expect_eq(write_file("ours", 0, "x"), STATUS_PERMISSION_DENIED);
+    expect_contents("precious", "intact");
+    cr_expect_eq(write_file("loop", 0, "x"), STATUS_UNAVAILABLE);
+    cr_expect_eq(write_file("loop/file", 0, "x"), STATUS_UNAVAILABLE);
+    cr_expect_eq(write_file("gone", 0, "x"), STATUS_NOT_FOUND);
+    cr_assert(mkdir("a", 0700) == 0 && mkdir("a/b", 0700) == 0 && symlink("b", "a/near") == 0);
+    cr_assert_eq(symlink("/proc/self/cwd/a/near", "far"), 0);
+    cr_expect_eq(write_file("far/../file", 0, "through three links"), STATUS_OK);
+    expect_contents("a/file", "through three links");
+}
+
+Test(file, the_path_of_a_descriptor_leads_to_its_pipe)
+{
+    int ends[2];
+    char got[3] = "";
+    cr_assert_eq(pipe(ends), 0);
+    g_autofree char *path = g_strdup_printf("/dev/fd/%d", ends[1]);
+    cr_assert_eq(write_file(path, 0, "ab"), STATUS_OK);
+    cr_expect(read(ends[0], got, 2) == 2 && !strcmp(got, "ab"));
+}
+
 Test(file, devices_and_failures)
 {
     cr_expect_eq(write_file("/dev/null", OUTPUT_KEEP_OLD | OUTPUT_PRIVATE, "x"), STATUS_OK);
