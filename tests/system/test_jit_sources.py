@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import stat
 from pathlib import Path
 
 import pytest
@@ -135,7 +136,7 @@ def test_a_damaged_list_gives_one_warning(runtime, mode, damage, survivors):
     assert result.stderr.count("warning") == 1
 
 
-@pytest.mark.parametrize("fault", ["link", "pipe", "owner"])
+@pytest.mark.parametrize("fault", ["link", "pipe", "device", "owner"])
 def test_refuses_a_perf_map_that_is_not_the_targets(runtime, fault, tmp_path):
     target = runtime("perf-map")
     target.do("add 0 secret")
@@ -145,10 +146,23 @@ def test_refuses_a_perf_map_that_is_not_the_targets(runtime, fault, tmp_path):
     else:
         (tmp_path / "elsewhere").write_text(path.read_text())
         path.unlink()
-        path.symlink_to(tmp_path / "elsewhere") if fault == "link" else os.mkfifo(path)
+    if fault == "link":
+        path.symlink_to(tmp_path / "elsewhere")
+    elif fault != "owner":
+        os.mknod(path, stat.S_IFIFO if fault == "pipe" else stat.S_IFCHR, os.stat("/dev/zero").st_rdev)
     result = snag("jit", "-p", target.pid)
     assert "secret" not in result.stdout
     assert result.stderr.count("warning") == 1 and str(path) in result.stderr
+
+
+def test_reads_on_in_a_perf_map_that_was_emptied_under_its_runtime(runtime):
+    target = runtime("perf-map")
+    target.do("add 0 gone")
+    os.truncate(perf_map_path(target.pid), 0)
+    target.do("add 1 later")
+    os.truncate(perf_map_path(target.pid), 1 << 40)
+    result = snag("jit", "--json", "-p", target.pid)
+    assert [event["name"] for event in events(result.stdout, "jit")] == ["later"] and "warning" not in result.stderr
 
 
 def test_refuses_a_jitdump_of_another_user(runtime):

@@ -15,6 +15,8 @@ bool jit_file_check(int fd, const char *path, uid_t owner, GError **error)
     if (status.st_uid != owner && status.st_uid != 0)
         return fail(error, STATUS_PERMISSION_DENIED, "%s belongs to user %u, who is neither the target's nor root",
                     path, status.st_uid);
+    if (status.st_uid != owner && status.st_nlink > 1)
+        return fail(error, STATUS_PERMISSION_DENIED, "%s is a hard link to a file that is not the target's", path);
     return true;
 }
 

@@ -5,12 +5,12 @@
 
 #include "jit/reader.h"
 
-/* Bounds the time that one look can take. What is left is read by the next. */
+/* Bounds the time that one look can take. What is left is read by the next; after the last, it is a trouble. */
 enum {
     JIT_MAX_BYTES_A_POLL = 256 << 20
 };
 
-/* Refuses a symbolic link, what is not a regular file, and a file of anyone but `owner` or root. Or -1. */
+/* Refuses a symbolic link, and what jit_file_check() refuses. Or -1. */
 int jit_file_open(int root_fd, const char *path, uid_t owner, GError **error);
 
 /* `is_stale`: what the file holds now was written by an earlier program with the same pid. */
@@ -21,5 +21,5 @@ struct jit_reader *jit_dump_create(int fd, const struct jit_listener *listener);
 /* Runtimes point to their jitdump by mapping a file named jit-PID.dump. Gives that PID, or 0 for another path. */
 pid_t jit_dump_pid_of_path(const char *path);
 
-/* Fails if another than `owner` or root owns the file, or it is not a regular one. */
+/* Fails unless it is a regular file: `owner`'s, or one of root's that has no other name. */
 bool jit_file_check(int fd, const char *path, uid_t owner, GError **error);

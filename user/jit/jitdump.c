@@ -14,6 +14,8 @@ enum {
     PREFIX_BYTES = 16,
     RECORD_ALIGNMENT = 8, /* at most; a record is padded with less than this */
     CHUNK_BYTES = 256 << 10,
+    STAT_BLOCK_BYTES = 512,
+    BEST_COMPRESSION = 16, /* of a file system, on code */
     FLAG_TIMES_ARE_TICKS = 1 << 0,
     /* perf puts the code behind an ELF header without adjusting the lines, so V8 and LLVM add its size to them. */
     PERF_TEXT_OFFSET = 0x40,
@@ -31,7 +33,7 @@ struct jitdump {
     struct jit_listener listener;
     int fd;
     uint64_t offset; /* of the next record; 0 before the header has been read */
-    bool has_times, is_broken;
+    bool has_times, is_broken, was_too_long;
     GBytes *lines, *unwind; /* the bodies of those records, until the next load */
     uint64_t polled_ns;
 };
@@ -220,13 +222,20 @@ static size_t read_records(struct jitdump *dump, struct cursor chunk, uint64_t n
     return 0;
 }
 
-static void poll_dump(struct jit_reader *reader, uint64_t now_ns, bool is_last G_GNUC_UNUSED)
+/* Code is copied, so holes, which cost their owner nothing, could fill snag's memory. */
+static uint64_t plausible_size(const struct stat *status)
+{
+    return (uint64_t)status->st_blocks * STAT_BLOCK_BYTES * BEST_COMPRESSION + JIT_MAX_OBJECT_BYTES;
+}
+
+static void poll_dump(struct jit_reader *reader, uint64_t now_ns, bool is_last)
 {
     struct jitdump *dump = (struct jitdump *)reader;
     struct stat status;
     if (dump->is_broken || (!dump->offset && !read_header(dump)) || fstat(dump->fd, &status) < 0)
         return;
-    uint64_t end = MIN((uint64_t)status.st_size, dump->offset + JIT_MAX_BYTES_A_POLL);
+    uint64_t size = status.st_size, limit = plausible_size(&status);
+    uint64_t end = MIN(MIN(size, limit), dump->offset + JIT_MAX_BYTES_A_POLL);
     for (size_t needed = 0; !dump->is_broken && dump->offset + MAX(needed, PREFIX_BYTES) <= end;) {
         size_t wanted = MIN(MAX(needed, CHUNK_BYTES), end - dump->offset);
         g_autofree void *chunk = g_malloc(wanted);
@@ -235,6 +244,13 @@ static void poll_dump(struct jit_reader *reader, uint64_t now_ns, bool is_last G
         needed = read_records(dump, cursor_over(chunk, wanted), now_ns);
     }
     dump->polled_ns = now_ns;
+    if (dump->is_broken || end == size)
+        return;
+    if (end == limit)
+        give_up(dump, "jitdump files cut short because they are mostly holes");
+    else if (is_last && !dump->was_too_long)
+        dump->listener.trouble(dump->listener.user, "jitdump files too long to be read to their end");
+    dump->was_too_long |= is_last;
 }
 
 static void destroy_dump(struct jit_reader *reader)

@@ -17,6 +17,7 @@ struct perf_map {
     uint64_t offset;   /* of the first line that has not been read whole */
     bool in_long_line; /* the offset is inside a line that is being skipped */
     bool took_open_line;
+    bool was_too_long;
     char landmark[LANDMARK_BYTES]; /* the bytes before the offset, by which a rewritten file is told */
     struct stat seen;
     uint64_t polled_ns;
@@ -53,13 +54,13 @@ static void read_line(struct perf_map *map, char *line)
         map->listener.trouble(map->listener.user, "malformed lines in a perf map");
 }
 
-/* Returns how many bytes were used up. */
+/* `chunk` has a NUL behind it. One inside ends a line as a newline does. Returns how many bytes were used up. */
 static size_t read_whole_lines(struct perf_map *map, char *chunk, size_t size)
 {
     char *line = chunk;
-    for (char *end; (end = memchr(line, '\n', chunk + size - line)); line = end + 1) {
+    for (char *end; (end = strchrnul(line, '\n')) < chunk + size; line = end + 1) {
         *end = '\0';
-        if (!map->in_long_line)
+        if (end != line && !map->in_long_line)
             read_line(map, line);
         map->in_long_line = map->took_open_line = false;
     }
@@ -86,25 +87,42 @@ static bool was_rewritten(const struct perf_map *map, const struct stat *status)
            memcmp(landmark, map->landmark, LANDMARK_BYTES) != 0;
 }
 
-static void read_new_lines(struct perf_map *map, bool take_open_line)
+/* Cutting a map short under a runtime that goes on writing leaves a hole, of any size. */
+static void skip_hole(struct perf_map *map)
+{
+    off_t data = lseek(map->fd, map->offset, SEEK_DATA);
+    if (data >= 0)
+        map->offset = data;
+    else if (errno == ENXIO)
+        map->offset = MAX(map->offset, (uint64_t)map->seen.st_size);
+}
+
+/* False if it stopped at the limit for one poll. */
+static bool read_new_lines(struct perf_map *map, bool take_open_line)
 {
     g_autofree char *chunk = g_malloc(CHUNK_BYTES + 1);
-    for (uint64_t end = map->offset + JIT_MAX_BYTES_A_POLL; map->offset < end;) {
+    int64_t budget = JIT_MAX_BYTES_A_POLL;
+    while (budget > 0) {
         ssize_t size = pread(map->fd, chunk, CHUNK_BYTES, map->offset);
         if (size <= 0)
             break;
+        chunk[size] = '\0';
+        bool ends_in_zero = !chunk[size - 1];
         size_t used = read_whole_lines(map, chunk, size);
         map->offset += used;
+        budget -= used;
+        if (ends_in_zero)
+            skip_hole(map);
         if (used)
             continue;
         if (take_open_line && !map->in_long_line && !map->took_open_line) {
-            chunk[size] = '\0';
             read_line(map, chunk);
             map->took_open_line = true;
         }
         break;
     }
     read_landmark(map, map->landmark);
+    return budget > 0;
 }
 
 static void poll_map(struct jit_reader *reader, uint64_t now_ns, bool is_last)
@@ -125,8 +143,12 @@ static void poll_map(struct jit_reader *reader, uint64_t now_ns, bool is_last)
     map->seen = status;
     /* A last line without a newline is whole once the file rests, unless it ends where a full buffer would. */
     bool take_open_line = is_last || (!changed && status.st_size % STDIO_BLOCK_BYTES != 0);
-    if (map->offset < (uint64_t)status.st_size && !map->took_open_line)
-        read_new_lines(map, take_open_line);
+    bool is_read =
+        map->offset >= (uint64_t)status.st_size || map->took_open_line || read_new_lines(map, take_open_line);
+    if (!is_read && is_last && !map->was_too_long) {
+        map->was_too_long = true;
+        map->listener.trouble(map->listener.user, "perf maps too long to be read to their end");
+    }
     if (map->offset >= (uint64_t)status.st_size || map->took_open_line || !changed)
         map->polled_ns = now_ns;
 }

@@ -70,6 +70,21 @@ static void put_line(uint64_t address, uint32_t line, const char *file)
     put_string(file);
 }
 
+Test(jitdump, gives_up_on_records_that_are_holes)
+{
+    write_header(0);
+    write_load("real", 50);
+    off_t at = lseek(fd, 0, SEEK_CUR);
+    for (uint64_t i = 1; i <= 100; i++, at += JIT_MAX_OBJECT_BYTES) {
+        const uint64_t load[] = {(uint64_t)JIT_MAX_OBJECT_BYTES << 32, 60, 1, i << 32, i << 32, 60 << 20, i, 'x'};
+        cr_assert_eq(pwrite(fd, load, sizeof load, at), sizeof load);
+    }
+    reader->poll(reader, 100, false);
+    reader->poll(reader, 200, false);
+    cr_assert(g_str_has_prefix(journal->text->str, "+real 7000 d @50\n"));
+    cr_assert(g_str_has_suffix(journal->text->str, "!jitdump files cut short because they are mostly holes\n"));
+}
+
 Test(jitdump, gives_loads_and_moves_their_own_times)
 {
     write_header(0);

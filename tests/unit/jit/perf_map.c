@@ -83,6 +83,28 @@ Test(perf_map, reads_a_rewritten_file_from_its_start)
     journal_expect(journal, "+old 1000 10 @0\n+new 3000 10 @100\n+newer 4000 10 @100\n");
 }
 
+Test(perf_map, reads_the_lines_around_holes_of_any_size)
+{
+    static const off_t places[] = {0, 100, INT64_C(1) << 40};
+    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
+        g_autofree char *line = g_strdup_printf("%zu000 10 f%zu\n", i + 1, i);
+        cr_assert_eq(pwrite(fd, line, strlen(line), places[i]), (ssize_t)strlen(line));
+    }
+    cr_assert_eq(ftruncate(fd, INT64_C(1) << 41), 0);
+    reader->poll(reader, 100, true);
+    journal_expect(journal, "+f0 1000 10 @0\n+f1 2000 10 @0\n+f2 3000 10 @0\n");
+}
+
+Test(perf_map, says_once_that_the_last_look_did_not_reach_the_end)
+{
+    g_autofree char *megabyte = g_strnfill(1 << 20, 'x');
+    for (int i = 0; i <= JIT_MAX_BYTES_A_POLL >> 20; i++)
+        append(fd, megabyte, 1 << 20);
+    reader->poll(reader, 100, true);
+    reader->poll(reader, 200, true);
+    journal_expect(journal, "!malformed lines in a perf map\n!perf maps too long to be read to their end\n");
+}
+
 Test(perf_map, skips_what_an_earlier_process_wrote)
 {
     append(fd, "1000 10 stale\n", strlen("1000 10 stale\n"));
@@ -104,6 +126,9 @@ Test(jit_file, refuses_links_and_what_is_no_regular_file)
     cr_expect_geq(plain, 0);
     cr_expect_lt(jit_file_open(root, "/link", getuid(), NULL), 0);
     cr_expect_lt(jit_file_open(root, "/pipe", getuid(), NULL), 0);
+    cr_assert_eq(linkat(root, "plain", root, "hard", 0), 0);
+    cr_expect_lt(jit_file_open(root, "/hard", 4321, NULL), 0);
+    cr_assert_eq(unlinkat(root, "hard", 0), 0);
     /* Only root can give the file away, and only another user's file can be refused. */
     cr_assert(getuid() != 0 || fchown(plain, 1234, 1234) == 0);
     cr_expect_lt(jit_file_open(root, "/plain", 4321, NULL), 0);
