@@ -120,15 +120,28 @@ Test(registry, a_child_keeps_what_it_inherited_after_its_parent_ends)
 }
 
 enum {
-    IDS = 12
+    IDS = 12,
+    SEEDS = 20,
+    STEPS = 2500,
 };
 
 /* Index 0 stands for "none" and for the top. */
 struct model {
     bool has_job[IDS], has_process[IDS];
     unsigned parent_of_job[IDS], job_of_process[IDS], process_of_thread[IDS];
+    bool has_module[IDS][IDS]; /* by process */
     uint64_t last_id;
 };
+
+static struct module *modules[IDS];
+
+/* What an observer has been told, by the kind of change. */
+static unsigned told[INVOCATION_REMOVED + 1];
+
+static void count_change(void *user G_GNUC_UNUSED, const struct registry_change *change)
+{
+    told[change->kind]++;
+}
 
 static struct ancestry path_to(const struct model *model, unsigned job, uint64_t room[IDS])
 {
@@ -153,6 +166,39 @@ static void note_new_id(struct model *model, uint64_t id)
     model->last_id = id;
 }
 
+/* An ancestry is wrong if it skips its outermost job, or ends in one that is not there. */
+static void add_by_wrong_ancestry(const struct model *model, unsigned id, unsigned job)
+{
+    uint64_t room[IDS] = {job};
+    struct ancestry path = {room, 1};
+    if (!job || (model->has_job[job] && !model->parent_of_job[job]))
+        return;
+    if (model->has_job[job]) {
+        path = path_to(model, job, room);
+        path = (struct ancestry){path.ids + 1, path.depth - 1};
+    }
+    GError *error = NULL;
+    bool is_refused = !registry_add_job(registry, path, id, "", &error) && take_status(&error) == STATUS_NOT_FOUND &&
+                      !registry_add_context(registry, path, id, 0, "", &error) &&
+                      take_status(&error) == STATUS_NOT_FOUND;
+    if (!is_refused)
+        cr_assert_fail("a wrong ancestry of job %u was taken", job);
+}
+
+static void change_modules(struct model *model, GRand *random, struct context *context, unsigned other)
+{
+    const struct context *parent = registry_find_process(registry, other);
+    bool *has_module = model->has_module[context->pid];
+    if (parent && parent != context && g_rand_int_range(random, 0, 4) == 0) {
+        registry_inherit(registry, context, parent);
+        for (unsigned i = 0; i < IDS; i++)
+            has_module[i] |= model->has_module[other][i];
+        return;
+    }
+    has_module[other] = g_rand_boolean(random);
+    (has_module[other] ? registry_add_module : registry_remove_module)(registry, context, modules[other]);
+}
+
 static void change_both(struct model *model, GRand *random)
 {
     unsigned id = g_rand_int_range(random, 1, IDS), other = g_rand_int_range(random, 0, IDS);
@@ -160,7 +206,7 @@ static void change_both(struct model *model, GRand *random)
     uint64_t room[IDS];
     struct ancestry path = path_to(model, job, room);
     struct context *context = registry_find_process(registry, id);
-    switch (g_rand_int_range(random, 0, 7)) {
+    switch (g_rand_int_range(random, 0, 10)) {
     case 0:
         if (registry_add_job(registry, path, id, "", NULL))
             model->parent_of_job[id] = job;
@@ -181,6 +227,7 @@ static void change_both(struct model *model, GRand *random)
         if (context)
             registry_remove_context(registry, context);
         model->has_process[id] = false;
+        memset(model->has_module[id], 0, sizeof model->has_module[id]);
         for (unsigned tid = 1; tid < IDS; tid++)
             model->process_of_thread[tid] *= model->process_of_thread[tid] != id;
         break;
@@ -195,9 +242,16 @@ static void change_both(struct model *model, GRand *random)
             registry_remove_invocation(registry, registry_find_thread(registry, id));
         model->process_of_thread[id] = 0;
         break;
-    default:
+    case 6:
         registry_prune_jobs(registry);
         prune_model(model);
+        break;
+    case 7:
+        add_by_wrong_ancestry(model, id, other);
+        break;
+    default:
+        if (context)
+            change_modules(model, random, context, other);
     }
 }
 
@@ -212,9 +266,32 @@ static bool cross_off(void *copy, struct context *context, struct ancestry path,
     return agrees;
 }
 
+static bool contents_agree(const struct model *model)
+{
+    unsigned processes = 0, threads = 0, loaded = 0;
+    bool agrees = true;
+    for (unsigned id = 0; id < IDS; id++) {
+        const struct context *context = registry_find_process(registry, id);
+        unsigned holders = 0;
+        for (unsigned other = 0; other < IDS; other++) {
+            agrees &=
+                (context && g_hash_table_contains(context->modules, modules[other])) == model->has_module[id][other];
+            holders += model->has_module[other][id];
+        }
+        agrees &= g_ref_count_compare(&modules[id]->references, 1 + holders);
+        processes += model->has_process[id];
+        threads += model->process_of_thread[id] != 0;
+        loaded += holders;
+    }
+    return agrees && registry_context_count(registry) == processes &&
+           told[CONTEXT_ADDED] - told[CONTEXT_REMOVED] == processes &&
+           told[INVOCATION_ADDED] - told[INVOCATION_REMOVED] == threads &&
+           told[MODULE_ADDED] - told[MODULE_REMOVED] == loaded;
+}
+
 static bool agrees_with(struct model model)
 {
-    bool agrees = registry_walk(registry, cross_off, &model, NULL);
+    bool agrees = contents_agree(&model) && registry_walk(registry, cross_off, &model, NULL);
     for (unsigned id = 1; id < IDS; id++) {
         const struct invocation *thread = registry_find_thread(registry, id);
         agrees &= !model.has_process[id] && !!registry_find_job(registry, id) == model.has_job[id] &&
@@ -226,12 +303,22 @@ static bool agrees_with(struct model model)
 
 Test(registry, agrees_with_plain_arrays)
 {
-    g_autoptr(GRand) random = g_rand_new_with_seed(1);
-    struct model model = {0};
-    unsigned step = 0;
-    for (; step < 50000 && agrees_with(model); step++)
-        change_both(&model, random);
-    cr_assert_eq(step, 50000, "they differ after step %u", step);
+    for (unsigned i = 0; i < IDS; i++)
+        modules[i] = module_create(MODULE_FILE, "x.so", "", 0, NULL, NULL);
+    for (unsigned seed = 0; seed < SEEDS; seed++) {
+        g_autoptr(GRand) random = g_rand_new_with_seed(seed);
+        struct model model = {0};
+        registry_observe(registry, count_change, NULL);
+        unsigned step = 0;
+        for (; step < STEPS && agrees_with(model); step++)
+            change_both(&model, random);
+        cr_assert_eq(step, STEPS, "with seed %u they differ after step %u", seed, step);
+        registry_destroy(registry);
+        registry = registry_create();
+        cr_assert(agrees_with((struct model){0}), "seed %u left something behind", seed);
+    }
+    for (unsigned i = 0; i < IDS; i++)
+        module_unref(modules[i]);
 }
 
 Test(registry, a_breakpoint_is_pending_while_no_context_resolves_it)

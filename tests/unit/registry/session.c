@@ -35,3 +35,33 @@ Test(session, the_wait_is_aborted_when_all_have_left)
     cr_assert_eq(session_set_readiness(&set), READINESS_WAITING);
     session_set_deinit(&set);
 }
+
+Test(session, readiness_agrees_with_two_counts)
+{
+    for (unsigned seed = 0; seed < 20; seed++) {
+        g_autoptr(GRand) random = g_rand_new_with_seed(seed);
+        struct session_set set;
+        session_set_init(&set);
+        struct session *slots[3] = {0};
+        unsigned present = 0, ready = 0;
+        for (unsigned step = 0; step < 100; step++) {
+            struct session **slot = &slots[g_rand_int_range(random, 0, G_N_ELEMENTS(slots))];
+            if (!*slot) {
+                *slot = session_set_open(&set, step, NULL);
+                present++;
+            } else if (g_rand_boolean(random)) {
+                ready += !(*slot)->is_ready;
+                (*slot)->is_ready = true;
+            } else {
+                ready -= (*slot)->is_ready;
+                present--;
+                session_set_close(&set, g_steal_pointer(slot));
+            }
+            enum readiness expected = !present           ? READINESS_ABORTED
+                                      : ready == present ? READINESS_READY
+                                                         : READINESS_WAITING;
+            cr_assert_eq(session_set_readiness(&set), expected, "seed %u, step %u", seed, step);
+        }
+        session_set_deinit(&set);
+    }
+}
