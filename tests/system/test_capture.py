@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -77,6 +78,21 @@ def test_rotation_loses_no_sample(shares):
     assert events(report("json", *files))[-1]["events"] == samples_in(result.stderr)
     Path("joined").write_bytes(b"".join(Path(name).read_bytes() for name in files))
     assert report("folded", "joined") == report("folded", *files)
+
+
+def test_each_rotated_file_counts_its_own_losses(puppet, attach):
+    target = puppet()
+    record = attach("record", "-e", "work", "--buffer", "64K", "--rotate", 0.1, "-o", "run.data", "-p", target.pid)
+    record.popen.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, record.pid, os.WSTOPPED)
+    target.order("call", 5000)
+    begun = len(os.listdir())
+    record.popen.send_signal(signal.SIGCONT)
+    wait_until(lambda: len(os.listdir()) > begun + 2, "files after the losses")
+    record.interrupt()
+    files = sorted(os.listdir())
+    whole, last = events(report("json", *files))[-1], events(report("json", files[-1]))[-1]
+    assert whole["lost"] > 0 and whole["events"] + whole["lost"] == 5000 and last["lost"] == 0
 
 
 def test_rotation_keeps_the_newest(shares):
@@ -165,19 +181,31 @@ def test_devices_and_fifos(small, start):
     assert reader.finish().stdout == "app;main;f 3\n"
 
 
+def test_stderr_may_be_a_socket(small):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        command = [SNAG, "report", small, "--format", "folded", "-o", "/dev/stderr"]
+        subprocess.run(command, stderr=theirs, timeout=TIMEOUT, check=True)
+        assert ours.recv(100).startswith(b"app;main;f 3\n")
+
+
 @as_root
-def test_what_another_user_planted_is_not_written_through(small):
+@pytest.mark.parametrize("mode", [0o1777, 0o775], ids=["everyone", "group"])
+def test_what_another_user_planted_is_not_written_through(small, mode):
     Path("private").mkdir()
     Path("private/precious").write_text("intact")
     Path("shared").mkdir()
-    Path("shared").chmod(0o1777)
+    os.chown("shared", 0, NOBODY)
+    Path("shared").chmod(mode)
     os.symlink("../private/precious", "shared/link")
     os.symlink("../private", "shared/folder")
     os.symlink("../private", "shared/perf.data.snag-symbols")
     os.mkfifo("shared/fifo")
     for name in os.listdir("shared"):
         os.lchown(f"shared/{name}", NOBODY, NOBODY)
-    for path in ("link", "folder/precious", "fifo"):
+    for name in ("link", "folder", "fifo"):
+        os.symlink(f"shared/{name}", f"own-{name}")
+    for path in ("link", "folder/precious", "fifo", "../own-link", "../own-folder/precious", "../own-fifo"):
         for name in ("capture", "svg"):
             assert "another user's" in snag("report", small, "--format", name, "-o", f"shared/{path}", status=1).stderr
     snag("report", small, "-o", "shared/perf.data", status=1)

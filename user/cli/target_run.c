@@ -69,10 +69,17 @@ static char *own_command_line(void)
     return g_string_free(line, FALSE);
 }
 
-static bool write_start(struct event_sink *sink, struct start_event start, GError **error)
+static const struct summary_event *summary_so_far(void *engine)
+{
+    return engine_summary(engine);
+}
+
+static bool write_start(struct engine *engine, struct event_sink *sink, struct start_event start, GError **error)
 {
     g_autofree char *command_line = own_command_line();
     start.command_line = command_line;
+    start.summary_so_far = summary_so_far;
+    start.source = engine;
     start.wall_time_ns = g_get_real_time() * NS_PER_US;
     return sink->write(sink, &(struct event){.kind = EVENT_START, .time_ns = clock_now_ns(), .start = start}, error);
 }
@@ -90,7 +97,7 @@ int target_run(const struct target *target, struct engine *engine, struct event_
     static bool is_over;
     static struct endings endings;
     endings_init(&endings, &is_over, &is_over);
-    if (!write_start(sink, start, error))
+    if (!write_start(engine, sink, start, error))
         return EXIT_FAILURE;
     engine_set_sink(engine, sink);
     if (!engine_start(engine, error))

@@ -39,6 +39,9 @@ struct start_event {
     uint64_t period_ns;
     const char *weight_label; /* NULL unless PROFILE_WEIGHT */
     bool has_returns;
+    /* A live source can tell at any time what its summary would be. Otherwise NULL. */
+    const struct summary_event *(*summary_so_far)(void *source);
+    void *source;
 };
 
 struct event_thread {

@@ -5,14 +5,9 @@
 #include <string.h>
 
 #include "output/names.h"
+#include "output/tally_sums.h"
 
 #define CGROUP_MOUNT "/sys/fs/cgroup"
-
-/* Tallies summed by name, in the order in which the names came. */
-struct tallies {
-    GArray *sums;
-    GHashTable *positions; /* plus 1 */
-};
 
 struct merge {
     struct event_sink sink;
@@ -30,41 +25,9 @@ struct merge {
     uint64_t end_ns;        /* elapsed */
 
     struct summary_event summary;
-    struct tallies incomplete, troubles;
+    struct tally_sums incomplete, troubles;
     uint64_t kept, kept_stacks, kept_incomplete;
 };
-
-static struct tallies tallies_create(void)
-{
-    return (struct tallies){g_array_new(FALSE, FALSE, sizeof(struct tally)),
-                            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
-}
-
-static void tallies_destroy(struct tallies *tallies)
-{
-    g_array_unref(tallies->sums);
-    g_hash_table_unref(tallies->positions);
-}
-
-static void tallies_clear(struct tallies *tallies)
-{
-    g_array_set_size(tallies->sums, 0);
-    g_hash_table_remove_all(tallies->positions);
-}
-
-static void tallies_add(struct tallies *tallies, const struct tally *added, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        size_t position = GPOINTER_TO_SIZE(g_hash_table_lookup(tallies->positions, added[i].what));
-        if (!position) {
-            char *what = g_strdup(added[i].what);
-            g_array_append_vals(tallies->sums, &(struct tally){what, 0}, 1);
-            position = tallies->sums->len;
-            g_hash_table_insert(tallies->positions, what, GSIZE_TO_POINTER(position));
-        }
-        g_array_index(tallies->sums, struct tally, position - 1).count += added[i].count;
-    }
-}
 
 static bool is_listed(const GArray *ids, pid_t id)
 {
@@ -148,8 +111,8 @@ static bool begin_stream(struct merge *merge, const struct event *event, GError 
         merge->first_wall_time_ns = event->start.wall_time_ns;
         merge->summary = (struct summary_event){0};
         merge->end_ns = merge->kept = merge->kept_stacks = merge->kept_incomplete = 0;
-        tallies_clear(&merge->incomplete);
-        tallies_clear(&merge->troubles);
+        tally_sums_clear(&merge->incomplete);
+        tally_sums_clear(&merge->troubles);
     }
     merge->to_elapsed_ns = event->start.wall_time_ns - merge->first_wall_time_ns - event->time_ns;
     return !is_first || merge->output->write(merge->output, event, error);
@@ -162,9 +125,9 @@ static bool end_stream(struct merge *merge, const struct event *event, GError **
     merge->summary.events += summary->events;
     merge->summary.lost += summary->lost;
     merge->summary.stacks += summary->stacks;
-    tallies_add(&merge->troubles, summary->troubles, summary->trouble_count);
+    tally_sums_add(&merge->troubles, summary->troubles, summary->trouble_count);
     if (!merge->is_filtering)
-        tallies_add(&merge->incomplete, summary->incomplete, summary->incomplete_count);
+        tally_sums_add(&merge->incomplete, summary->incomplete, summary->incomplete_count);
     return merge->output->write(merge->output, &(struct event){.kind = EVENT_FORGET_STACKS}, error);
 }
 
@@ -195,16 +158,16 @@ struct merge *merge_create(const struct event_filter *filter, struct event_sink 
         .output = output,
         .is_filtering =
             filter->pids || filter->tids || filter->comms || filter->cgroup || filter->from_ns || filter->to_ns,
-        .incomplete = tallies_create(),
-        .troubles = tallies_create(),
+        .incomplete = tally_sums_create(),
+        .troubles = tally_sums_create(),
     };
     return merge;
 }
 
 void merge_destroy(struct merge *merge)
 {
-    tallies_destroy(&merge->incomplete);
-    tallies_destroy(&merge->troubles);
+    tally_sums_destroy(&merge->incomplete);
+    tally_sums_destroy(&merge->troubles);
     g_free(merge->measure);
     g_free(merge);
 }
@@ -220,12 +183,9 @@ const struct summary_event *merge_finish(struct merge *merge, GError **error)
     if (merge->is_filtering) {
         summary->events = merge->kept;
         summary->stacks = merge->kept_stacks;
-        tallies_add(&merge->incomplete, &(struct tally){"any reason", merge->kept_incomplete}, 1);
+        tally_sums_add(&merge->incomplete, &(struct tally){"any reason", merge->kept_incomplete}, 1);
     }
-    summary->incomplete = (const void *)merge->incomplete.sums->data;
-    summary->incomplete_count = merge->incomplete.sums->len;
-    summary->troubles = (const void *)merge->troubles.sums->data;
-    summary->trouble_count = merge->troubles.sums->len;
+    tally_sums_show(summary, &merge->incomplete, &merge->troubles);
     merge->has_started = false;
     struct event event = {.kind = EVENT_SUMMARY, .time_ns = merge->first_start_ns + merge->end_ns, .summary = *summary};
     return merge->output->write(merge->output, &event, error) ? summary : NULL;

@@ -3,6 +3,7 @@
 #include "output/format.h"
 #include "output/path.h"
 #include "output/perf_symbols.h"
+#include "output/tally_sums.h"
 
 struct rotation {
     struct event_sink sink;
@@ -14,7 +15,13 @@ struct rotation {
     struct event start; /* of the current file */
     bool has_started;
     char *command_line, *weight_label;
-    struct summary_event in_current, in_earlier; /* their events and stacks */
+    struct {
+        uint64_t events, stacks, incomplete;
+    } in_current;
+    struct {
+        uint64_t events, stacks, lost;
+        struct tally_sums incomplete, troubles;
+    } in_earlier;
 };
 
 static struct event_sink *open_next(struct rotation *rotation, GError **error)
@@ -39,12 +46,59 @@ static void remove_oldest(struct rotation *rotation)
     }
 }
 
-static bool finish_current(struct rotation *rotation, const struct event *summary, GError **error)
+/* What `total` has beyond `*earlier`, which then includes it. */
+static uint64_t take_increase(uint64_t *earlier, uint64_t total)
 {
-    if (!rotation->current->write(rotation->current, summary, error))
-        return false;
-    remove_oldest(rotation);
-    return true;
+    uint64_t increase = total - MIN(total, *earlier);
+    *earlier += increase;
+    return increase;
+}
+
+/* The same for each tally, up to `most` in all. The result is the caller's to destroy. */
+static struct tally_sums take_increases(struct tally_sums *earlier, const struct tally *totals, size_t count,
+                                        uint64_t most)
+{
+    struct tally_sums increases = tally_sums_create();
+    for (size_t i = 0; i < count; i++) {
+        uint64_t before = MIN(totals[i].count, tally_sums_count(earlier, totals[i].what));
+        struct tally increase = {totals[i].what, MIN(totals[i].count - before, most)};
+        most -= increase.count;
+        tally_sums_add(earlier, &increase, 1);
+        tally_sums_add(&increases, &increase, 1);
+    }
+    return increases;
+}
+
+/* A file's summary is what the run's has gained since the file before, so that they add up to it. */
+static bool finish_current(struct rotation *rotation, uint64_t time_ns, const struct summary_event *run,
+                           uint64_t most_incomplete, GError **error)
+{
+    struct event own = {.kind = EVENT_SUMMARY, .time_ns = time_ns};
+    own.summary.events = take_increase(&rotation->in_earlier.events, run->events);
+    own.summary.stacks = take_increase(&rotation->in_earlier.stacks, run->stacks);
+    own.summary.lost = take_increase(&rotation->in_earlier.lost, run->lost);
+    struct tally_sums incomplete =
+        take_increases(&rotation->in_earlier.incomplete, run->incomplete, run->incomplete_count, most_incomplete);
+    struct tally_sums troubles =
+        take_increases(&rotation->in_earlier.troubles, run->troubles, run->trouble_count, UINT64_MAX);
+    tally_sums_show(&own.summary, &incomplete, &troubles);
+    bool is_written = rotation->current->write(rotation->current, &own, error);
+    tally_sums_destroy(&incomplete);
+    tally_sums_destroy(&troubles);
+    if (is_written)
+        remove_oldest(rotation);
+    return is_written;
+}
+
+/* The source has also counted the stacks that are still on their way, and those belong to the next file. */
+static bool finish_early(struct rotation *rotation, uint64_t time_ns, GError **error)
+{
+    const struct start_event *start = &rotation->start.start;
+    struct summary_event run =
+        start->summary_so_far ? *start->summary_so_far(start->source) : (struct summary_event){0};
+    run.events = rotation->in_earlier.events + rotation->in_current.events;
+    run.stacks = rotation->in_earlier.stacks + rotation->in_current.stacks;
+    return finish_current(rotation, time_ns, &run, rotation->in_current.incomplete, error);
 }
 
 static bool rotate_if_due(struct rotation *rotation, uint64_t time_ns, GError **error)
@@ -53,12 +107,9 @@ static bool rotate_if_due(struct rotation *rotation, uint64_t time_ns, GError **
     if (!rotation->has_started || time_ns < start_ns + period_ns)
         return true;
     uint64_t elapsed_ns = (time_ns - start_ns) / period_ns * period_ns;
-    struct event summary = {.kind = EVENT_SUMMARY, .time_ns = start_ns + elapsed_ns, .summary = rotation->in_current};
-    if (!finish_current(rotation, &summary, error))
+    if (!finish_early(rotation, start_ns + elapsed_ns, error))
         return false;
-    rotation->in_earlier.events += rotation->in_current.events;
-    rotation->in_earlier.stacks += rotation->in_current.stacks;
-    rotation->in_current = (struct summary_event){0};
+    memset(&rotation->in_current, 0, sizeof rotation->in_current);
     rotation->start.time_ns += elapsed_ns;
     rotation->start.start.wall_time_ns += elapsed_ns;
     rotation->current->destroy(rotation->current);
@@ -66,20 +117,11 @@ static bool rotate_if_due(struct rotation *rotation, uint64_t time_ns, GError **
     return rotation->current && rotation->current->write(rotation->current, &rotation->start, error);
 }
 
-/* Losses are known only at the end, so the last file has them all, and the files' summaries add up to the run's. */
-static bool finish_last(struct rotation *rotation, const struct event *event, GError **error)
-{
-    struct event last = *event;
-    last.summary.events -= MIN(last.summary.events, rotation->in_earlier.events);
-    last.summary.stacks -= MIN(last.summary.stacks, rotation->in_earlier.stacks);
-    return finish_current(rotation, &last, error);
-}
-
 static bool rotation_write(struct event_sink *sink, const struct event *event, GError **error)
 {
     struct rotation *rotation = (struct rotation *)sink;
     if (event->kind == EVENT_SUMMARY)
-        return finish_last(rotation, event, error);
+        return finish_current(rotation, event->time_ns, &event->summary, UINT64_MAX, error);
     if (event->kind == EVENT_START) {
         rotation->start = *event;
         rotation->start.start.command_line = rotation->command_line = g_strdup(event->start.command_line);
@@ -90,6 +132,7 @@ static bool rotation_write(struct event_sink *sink, const struct event *event, G
             return false;
         rotation->in_current.events++;
         rotation->in_current.stacks += event->stack != NULL;
+        rotation->in_current.incomplete += stack_is_incomplete(event->stack);
     }
     return rotation->current->write(rotation->current, event, error);
 }
@@ -109,6 +152,8 @@ static void rotation_destroy(struct event_sink *sink)
     if (rotation->current)
         rotation->current->destroy(rotation->current);
     g_queue_clear_full(&rotation->paths, g_free);
+    tally_sums_destroy(&rotation->in_earlier.incomplete);
+    tally_sums_destroy(&rotation->in_earlier.troubles);
     g_free(rotation->stem);
     g_free(rotation->ending);
     g_free(rotation->command_line);
@@ -131,6 +176,7 @@ struct event_sink *rotation_open(const struct output_options *options, GError **
         .options = *options,
         .stem = g_strdup_printf("%.*s.%s", (int)(ending - options->path), options->path, time),
         .ending = g_strdup(ending),
+        .in_earlier = {.incomplete = tally_sums_create(), .troubles = tally_sums_create()},
     };
     rotation->current = open_next(rotation, error);
     if (!rotation->current) {

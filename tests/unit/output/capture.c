@@ -82,6 +82,21 @@ Test(capture, samples_reach_the_file_without_a_further_event)
     stream_end(&stream);
 }
 
+Test(capture, a_name_is_known_by_its_text_and_not_by_where_it_lies)
+{
+    struct stream stream = stream_begin(&(struct output_options){FORMAT_CAPTURE, .path = "capture"}, PROFILE_CPU);
+    char comm[] = "a";
+    stream.thread.process_comm = comm;
+    for (const char *next = "abba"; *next; next++) {
+        *comm = *next;
+        stream_samples(&stream, "f", 1);
+    }
+    stream_end(&stream);
+    g_autoptr(GBytes) capture = bytes_of("capture");
+    cr_assert_eq(replay(capture, g_bytes_get_size(capture), FORMAT_FOLDED, NULL), CAPTURE_WHOLE);
+    expect_contents("out", "a;f 2\nb;f 2\n");
+}
+
 Test(capture, filters)
 {
     struct stream stream = stream_begin(&(struct output_options){FORMAT_CAPTURE, .path = "capture"}, PROFILE_CPU);
@@ -136,4 +151,30 @@ Test(capture, rotated_files_stand_alone_and_lose_nothing)
 Test(capture, rotation_keeps_the_newest)
 {
     expect_rotated(2, (const char *[]){"app;main;f 10\n", "app;main;f 6\n"}, 2);
+}
+
+Test(capture, each_rotated_file_counts_its_own_losses)
+{
+    struct output_options options = {FORMAT_JSON, .path = "run.json", .rotate_ns = 10 * NS_PER_MS};
+    struct stream stream = stream_begin(&options, PROFILE_CPU);
+    struct event incomplete = {.kind = EVENT_SAMPLE, .stack = stack_table_truncated(stream.stacks), .weight = 1};
+    stream_samples(&stream, "main", 8);
+    stream_write(&stream, incomplete);
+    /* The second incomplete stack is counted before it comes, and is the first of the second file. */
+    stream_so_far = (struct summary_event){10, 2, 10, &(struct tally){"no rule", 2}, 1, &(struct tally){"cut", 4}, 1};
+    stream_write(&stream, incomplete);
+    stream_samples(&stream, "main", 10);
+    stream_end(&stream);
+    static const char *const summaries[] = {
+        "\"events\":9,\"lost\":2,\"stacks\":9,\"incomplete\":{\"no rule\":1},\"troubles\":{\"cut\":4}}\n",
+        "\"events\":10,\"lost\":0,\"stacks\":10,\"incomplete\":{\"no rule\":1}}\n",
+        "\"events\":1,\"lost\":1}\n",
+    };
+    glob_t files;
+    cr_assert(glob("run.*.json", 0, NULL, &files) == 0 && files.gl_pathc == G_N_ELEMENTS(summaries));
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        g_autofree char *text = contents_of(files.gl_pathv[i]);
+        cr_expect(g_str_has_suffix(text, summaries[i]), "file %zu ends in %s", i, strrchr(text, '{'));
+    }
+    globfree(&files);
 }

@@ -32,6 +32,13 @@ static void write_checked(struct stream *stream, const struct event *event)
         cr_assert_fail("%s", error->message);
 }
 
+struct summary_event stream_so_far;
+
+static const struct summary_event *summary_so_far(void *source G_GNUC_UNUSED)
+{
+    return &stream_so_far;
+}
+
 struct stream stream_begin(const struct output_options *options, enum profile_kind profile)
 {
     struct stream stream = {
@@ -41,7 +48,8 @@ struct stream stream_begin(const struct output_options *options, enum profile_ki
         .thread = {10, 11, "worker", "app", "/jobs/a"},
     };
     cr_assert(stream.sink);
-    struct start_event start = {1700000000 * NS_PER_SECOND, "snag record", profile, NS_PER_MS, NULL, true};
+    struct start_event start = {1700000000 * NS_PER_SECOND, "snag record", profile, NS_PER_MS, .has_returns = true};
+    start.summary_so_far = summary_so_far;
     write_checked(&stream, &(struct event){.kind = EVENT_START, .time_ns = stream.time_ns, .start = start});
     return stream;
 }

@@ -16,6 +16,9 @@ struct stream {
 void enter_temporary_folder(void);
 void leave_temporary_folder(void);
 
+/* What a stream says when it is asked before its end. */
+extern struct summary_event stream_so_far;
+
 struct stream stream_begin(const struct output_options *options, enum profile_kind profile);
 
 /* Fills in the thread and the time, which advances by a millisecond. */
