@@ -3,11 +3,22 @@
 #include <string.h>
 
 enum {
-    ENTRY_OVERHEAD = 48
+    ENTRY_OVERHEAD = 48,
+    ADDRESS_HASH_BITS = 8,
+};
+
+/* A string of `string_ids`, and its id. */
+struct known_string {
+    const char *text;
+    uint32_t id;
 };
 
 struct interner {
     GHashTable *string_ids, *thread_ids;
+    /* Events in a flood bring the same few strings at the same addresses, and comparing is cheaper than hashing. */
+    struct known_string by_address[1 << ADDRESS_HASH_BITS];
+    struct capture_thread last_thread;
+    uint32_t last_thread_id;
     size_t size;
 
     /* The capture's ids, by the source's. They differ, as a capture has only what its events use. */
@@ -80,20 +91,38 @@ static uint32_t add_key(struct interner *interner, GHashTable *ids, void *key, s
     return id;
 }
 
-uint32_t interner_string(struct interner *interner, const char *string)
+static struct known_string find_or_add_string(struct interner *interner, const char *string)
 {
-    if (!string)
-        return 0;
-    uint32_t id = GPOINTER_TO_UINT(g_hash_table_lookup(interner->string_ids, string));
-    if (id)
-        return id;
+    void *text, *id;
+    if (g_hash_table_lookup_extended(interner->string_ids, string, &text, &id))
+        return (struct known_string){text, GPOINTER_TO_UINT(id)};
     char *copy = g_strdup(string);
     size_t size = strlen(copy) + 1;
     bool is_raw = !*copy || !g_utf8_validate(copy, -1, NULL);
     if (is_raw)
         g_byte_array_append(interner->raw_strings, (const guint8 *)copy, size);
     g_ptr_array_add(interner->strings, is_raw ? "" : copy);
-    return add_key(interner, interner->string_ids, copy, size);
+    return (struct known_string){copy, add_key(interner, interner->string_ids, copy, size)};
+}
+
+uint32_t interner_string(struct interner *interner, const char *string)
+{
+    if (!string)
+        return 0;
+    const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+    struct known_string *known = &interner->by_address[(uintptr_t)string * golden_ratio >> (64 - ADDRESS_HASH_BITS)];
+    if (!known->text || strcmp(known->text, string) != 0)
+        *known = find_or_add_string(interner, string);
+    return known->id;
+}
+
+static uint32_t find_or_add_thread(struct interner *interner, const struct capture_thread *key)
+{
+    uint32_t id = GPOINTER_TO_UINT(g_hash_table_lookup(interner->thread_ids, key));
+    if (id)
+        return id;
+    g_array_append_vals(interner->threads, key, 1);
+    return add_key(interner, interner->thread_ids, g_memdup2(key, sizeof *key), sizeof *key);
 }
 
 uint32_t interner_thread(struct interner *interner, const struct event_thread *thread)
@@ -102,11 +131,11 @@ uint32_t interner_thread(struct interner *interner, const struct event_thread *t
     key.comm = interner_string(interner, thread->comm);
     key.process_comm = interner_string(interner, thread->process_comm);
     key.cgroup = interner_string(interner, thread->cgroup);
-    uint32_t id = GPOINTER_TO_UINT(g_hash_table_lookup(interner->thread_ids, &key));
-    if (id)
-        return id;
-    g_array_append_val(interner->threads, key);
-    return add_key(interner, interner->thread_ids, g_memdup2(&key, sizeof key), sizeof key);
+    if (!interner->last_thread_id || !thread_equal(&key, &interner->last_thread)) {
+        interner->last_thread = key;
+        interner->last_thread_id = find_or_add_thread(interner, &key);
+    }
+    return interner->last_thread_id;
 }
 
 static uint32_t *id_slot(GArray *ids, uint32_t source_id)
