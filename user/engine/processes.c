@@ -13,10 +13,15 @@
 #include "engine/tallies.h"
 #include "engine/targets.h"
 
+static bool has_main_thread(const struct context *context)
+{
+    return g_hash_table_contains(context->invocations, GINT_TO_POINTER(context->pid));
+}
+
 pid_t processes_live_thread(const struct context *context)
 {
     void *tid = GINT_TO_POINTER(context->pid);
-    if (!g_hash_table_contains(context->invocations, tid)) {
+    if (!has_main_thread(context)) {
         GHashTableIter threads;
         g_hash_table_iter_init(&threads, context->invocations);
         g_hash_table_iter_next(&threads, &tid, NULL);
@@ -175,7 +180,7 @@ static void fork_process(struct engine *engine, struct context *parent, const st
 static void exec_process(struct engine *engine, struct context *before, const struct change *change)
 {
     struct job *job = before->job;
-    bool has_new_main_thread = !g_hash_table_contains(before->invocations, GINT_TO_POINTER(change->pid));
+    bool has_new_main_thread = !has_main_thread(before);
     struct process *process = end_context(engine, before, true);
     /* A link's pid filter holds on to the old main thread, so the probes are attached anew as their files come. */
     if (has_new_main_thread) {
@@ -185,11 +190,6 @@ static void exec_process(struct engine *engine, struct context *before, const st
     struct context *context = add_context(engine, process, change->pid, change->time_ns, change->name, job);
     registry_add_invocation(engine->registry, context, change->tid, change->name, NULL);
     refresh_root(process, change->tid);
-}
-
-static bool has_main_thread(const struct context *context)
-{
-    return g_hash_table_contains(context->invocations, GINT_TO_POINTER(context->pid));
 }
 
 static void exit_thread(struct engine *engine, struct context *context, pid_t tid)

@@ -114,7 +114,9 @@ struct programs *programs_load(const struct programs_request *request, GError **
     programs->objects = g_ptr_array_new_with_free_func((GDestroyNotify)snag_bpf__destroy);
     memset(programs->fds, -1, sizeof(programs->fds));
     memset(programs->tracepoint_links, -1, sizeof(programs->tracepoint_links));
-    if (!load_object(programs, request->preload, programs->has_multi, error))
+    /* Uprobes that are perf events will need programs_report_exits(). */
+    unsigned preload = request->preload | !programs->has_multi << PROGRAM_TASK_EXIT;
+    if (!load_object(programs, preload, programs->has_multi, error))
         return NULL;
 
     void *state = mmap(NULL, sizeof(struct shared_state), PROT_READ | PROT_WRITE, MAP_SHARED,
