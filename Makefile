@@ -23,7 +23,9 @@ CFLAGS ?= -O2 -g
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes
 INCLUDES := -iquote . -iquote user -iquote $(GENERATED)
-SNAG_FLAGS := -std=gnu11 -D_GNU_SOURCE -DSNAG_VERSION='"$(VERSION)"' -pthread $(WARNINGS) $(INCLUDES) \
+# Debian 12's: what a later GLib deprecates stays usable, and what it adds is refused.
+GLIB_API := -DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_74 -DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_74
+SNAG_FLAGS := -std=gnu11 -D_GNU_SOURCE -DSNAG_VERSION='"$(VERSION)"' $(GLIB_API) -pthread $(WARNINGS) $(INCLUDES) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lZydis -liberty -lm -pthread
 BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_x86 -Wall -Wextra -Werror -iquote . \
@@ -52,6 +54,7 @@ endif
 PACKAGES_FOR_test := test
 PACKAGES_FOR_test-vm := test vm
 PACKAGES_FOR_bench := test
+PACKAGES_FOR_bench-vm := test vm
 PACKAGES_FOR_demo := demo
 PACKAGES_FOR_lint := lint
 PACKAGES_FOR_deb := deb
