@@ -87,8 +87,10 @@ def test_strings_unions_arrays_and_odd_conventions(build, compiler, level):
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_a_constant_that_a_parameter_gets_later_is_not_its_argument(build, compiler):
     program = build("values/overwritten.c", "-g", "-O2", compiler=compiler)
-    calls = arguments_by_function(trace(program, "overwritten:set_*", "overwritten:keep_bool"))
+    calls = arguments_by_function(trace(program, "overwritten:set_*", "overwritten:keep_*", "overwritten:*_member"))
     assert calls.pop("keep_bool") == {"flag": True, "kept": 7}
+    for name in ("mask_member", "copy_member"):
+        assert (calls.pop(name)["pair"] or {}).get("low") in (1, None)
     assert len(calls) == 5
     assert {name: args for name, args in calls.items() if args["changed"] not in (1, None) or args["kept"] != 7} == {}
 

@@ -83,27 +83,43 @@ static bool needs_only_argument_registers(const struct location *location)
     return true;
 }
 
-static bool only_masks_register(struct program program)
+/* Whether a computed piece only cuts its own `bits` out of the register in which its word of the value was passed. */
+static bool only_slices_register(const struct piece *piece, unsigned bits)
 {
-    const struct vm_op *ops = program.ops;
-    for (size_t i = 1; i < program.length; i++)
-        if (ops[i].code != OP_CONSTANT && ops[i].code != OP_AND && ops[i].code != OP_ZERO_EXTEND)
+    const struct vm_op *op = piece->program.ops, *end = op + piece->program.length;
+    uint64_t intact = UINT64_MAX, shift = 0;
+    if (op->code != OP_REGISTER || op->value)
+        return false;
+    while (++op < end) {
+        uint64_t constant = op->value;
+        uint32_t applied = op->code == OP_CONSTANT && op + 1 < end ? (++op)->code : OP_CONSTANT;
+        if (applied == OP_AND) {
+            intact &= constant;
+        } else if (applied == OP_SHIFT_RIGHT && constant < 64) {
+            intact >>= constant;
+            shift += constant;
+        } else if (applied == OP_CONSTANT && (op->code == OP_ZERO_EXTEND || op->code == OP_SIGN_EXTEND)) {
+            intact = word_extend(intact, op->operand, false);
+        } else {
             return false;
-    return ops->code == OP_REGISTER && !ops->value;
+        }
+    }
+    return shift == piece->offset % sizeof(uint64_t) * 8 && word_extend(~intact, bits, false) == 0;
 }
 
 /*
  * LLVM drops empty ranges, so what is constant or computed at the entry may be what the first statement has made of
- * the parameter. Only a value that comes as a single bit is computed without having changed.
+ * the parameter. A member of a small struct, and a value that comes as one bit, are computed without having changed.
  */
 static bool may_be_later_value(const struct variable *variable)
 {
     const struct location *location = variable->location;
-    bool may_be_bit = variable->type->size == 1 && variable->type->kind != TYPE_INTEGER;
+    bool may_be_bit =
+        variable->type->size == 1 && variable->type->kind != TYPE_INTEGER && variable->type->kind != TYPE_STRUCT;
     for (size_t i = 0; location && i < location->count; i++) {
         const struct piece *piece = &location->pieces[i];
         if (piece->kind == PIECE_CONSTANT ||
-            (piece->kind == PIECE_COMPUTED && !(may_be_bit && only_masks_register(piece->program))))
+            (piece->kind == PIECE_COMPUTED && !only_slices_register(piece, may_be_bit ? 1 : piece->size * 8)))
             return true;
     }
     return false;
@@ -130,9 +146,10 @@ static void drop_shared_registers(struct variable *items, size_t count)
     uint32_t seen = 0, shared = 0;
     for (int pass = 0; pass < 2; pass++) {
         for (struct variable *item = items; item < items + count; item++) {
-            if (!item->location || item->location->pieces->kind != PIECE_REGISTER)
+            const struct piece *first = item->location ? item->location->pieces : NULL;
+            if (!first || (first->kind != PIECE_REGISTER && first->kind != PIECE_COMPUTED))
                 continue;
-            uint32_t bit = UINT32_C(1) << item->location->pieces->number;
+            uint32_t bit = UINT32_C(1) << first->program.ops->operand;
             if (pass == 0)
                 shared |= seen & bit;
             else if (shared & bit)
