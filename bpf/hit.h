@@ -100,7 +100,7 @@ GLOBAL __u32 bucket_of(__u64 duration)
 INLINE void report(struct scratch *scratch, const struct hit *hit)
 {
     struct record *record = &scratch->event.record;
-    if (record->frame && own_stack_top(scratch, record->thread.registers[REGISTER_SP]))
+    if (record->frame && is_surely_on_own_stack(scratch, record->thread.registers[REGISTER_SP]))
         record->flags |= RECORD_ON_THREAD_STACK;
     if (hit->probe->wants_stack)
         measure_stack(scratch);

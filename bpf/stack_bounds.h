@@ -7,6 +7,7 @@ enum {
     STACK_CHUNK = 256,
     /* A coroutine's stack can lie anywhere in a huge heap, so less is copied where the top is not known. */
     FOREIGN_STACK_BYTES = 128 << 10,
+    SMALL_STACK_BYTES = 32 << 10,
     USUAL_STACK_LIMIT = 8 << 20,
     SIGNAL_FRAME_SEARCH_BYTES = 16 << 10,
 };
@@ -18,22 +19,31 @@ static long note_mapping_end(struct task_struct *task __attribute__((unused)), s
     return 0;
 }
 
-/* The top of the stack that holds `sp` if it is the thread's own, or 0. Leaves the mapping's end in scratch->limit. */
+/*
+ * The top of the stack that holds `sp` if it is the thread's own, or 0. Leaves the mapping's end in scratch->limit;
+ * or 0 if another thread has the mappings locked, and the answer is then a guess.
+ */
 GLOBAL __u64 own_stack_top(struct scratch *scratch, __u64 sp)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     if (!scratch)
         return 0;
-    /* The search fails when another thread has the mappings locked. */
-    scratch->limit = sp + USUAL_STACK_LIMIT;
+    scratch->limit = 0;
     bpf_find_vma(task, sp, note_mapping_end, &scratch, 0);
-    __u64 reach = scratch->limit - sp;
+    __u64 reach = scratch->limit ? scratch->limit - sp : USUAL_STACK_LIMIT;
     /* The main thread's stack ends at its arguments; glibc and musl put a thread's descriptor above its stack. */
     if (task->mm->start_stack - sp < reach)
         return task->mm->start_stack + sizeof(__u64);
     if (task->pid != task->tgid && thread_pointer(task) - sp < reach)
         return thread_pointer(task);
     return 0;
+}
+
+/* The kernel keeps other mappings far from the main stack, so there the guess is good enough. */
+INLINE bool is_surely_on_own_stack(struct scratch *scratch, __u64 sp)
+{
+    __u64 top = own_stack_top(scratch, sp);
+    return top && (scratch->limit || top != thread_pointer(bpf_get_current_task_btf()));
 }
 
 /* A goroutine's descriptor starts with the bounds of its stack. */
@@ -87,7 +97,11 @@ GLOBAL int measure_stack(struct scratch *scratch)
         if (!sp)
             return 0;
     }
-    __u64 top = own_stack_top(scratch, sp) ?: goroutine_stack_top(record, sp);
-    set_piece(record, piece, sp, top ?: scratch->limit, top ? MAX_STACK_BYTES : FOREIGN_STACK_BYTES);
+    __u64 top = own_stack_top(scratch, sp);
+    /* Go keeps its thread pointer in the heap, and all that lies between would be copied. */
+    if (!top || top - sp > SMALL_STACK_BYTES)
+        top = goroutine_stack_top(record, sp) ?: top;
+    __u64 bound = scratch->limit ?: sp + USUAL_STACK_LIMIT;
+    set_piece(record, piece, sp, top ?: bound, top ? MAX_STACK_BYTES : FOREIGN_STACK_BYTES);
     return 0;
 }

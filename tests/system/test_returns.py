@@ -87,6 +87,11 @@ def test_go_stack_growth(bpf, build, option):
     assert [event["how"] for event in events(result.stdout, "return")] == ["returned"] * 1000
 
 
+def test_goroutines_that_take_turns_on_a_thread(bpf, build):
+    result = trace("main.yield", "--", build("probes/turns.go"))
+    assert [event["how"] for event in events(result.stdout, "return")] == ["returned"] * 2000
+
+
 def test_coroutine_that_changes_threads(bpf, program):
     result = trace("yields", "--", program, "coroutine")
     (call,), (end,) = events(result.stdout, "call"), events(result.stdout, "return")

@@ -141,17 +141,23 @@ static struct open_call *open_call(struct engine *engine, struct context *contex
     return call;
 }
 
-/* Later calls that lie deeper on the thread's own stack are gone. One on another stack may be a suspended coroutine. */
+/* Go keeps its thread pointer in the heap, among the goroutines' stacks, which can then pass for the thread's own. */
+static bool share_stack(const struct open_call *a, const struct open_call *b)
+{
+    if (a->key.goroutine || b->key.goroutine)
+        return a->key.goroutine == b->key.goroutine;
+    return a->record.flags & b->record.flags & RECORD_ON_THREAD_STACK;
+}
+
+/* Later calls that lie deeper on the same stack are gone. One on another stack may be a suspended coroutine. */
 static void abandon_inner_calls(struct engine *engine, struct context *context, const struct open_call *outer,
                                 uint64_t time_ns)
 {
-    if (!(outer->record.flags & RECORD_ON_THREAD_STACK))
-        return;
     GList *link = calls_of_thread(engine->calls, outer->record.thread.tid)->tail;
     while (link != &outer->link) {
         struct open_call *inner = link->data;
         link = link->prev;
-        if ((inner->record.flags & RECORD_ON_THREAD_STACK) && inner->key.frame < outer->key.frame)
+        if (share_stack(inner, outer) && inner->key.frame < outer->key.frame)
             abandon(engine, context, inner, RETURN_UNWOUND, time_ns);
     }
 }
