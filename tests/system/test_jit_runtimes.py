@@ -1,13 +1,14 @@
 """Profiles of real runtimes. tests/bench/jit_table.py runs the same workloads under perf as well."""
 
 import re
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import SNAG, events, functions, line_with, snag, wait_until
-from jit_runtimes import WORK, compile_for_lli, postgres
-from jit_workloads import WORKLOADS, Snag, missing_for, remove_perf_map
+from harness import SNAG, events, functions, line_with, run, snag, wait_until
+from jit_runtimes import WORK, compile_for_lli, perf_map_path, postgres
+from jit_workloads import WORKLOADS, Snag, leaving_its_pid, missing_for, remove_perf_map
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -25,6 +26,26 @@ def test_jit_code_is_named_and_reaches_the_root(name, request):
     assert shares.rooted >= (0.99 if name.startswith("lli") else 0.95), shares
     assert any(re.search(expected, ";".join(frames)) for frames, _ in profiler.stacks())
     assert "has no names" not in profiler.errors
+
+
+def test_samples_wait_until_the_jvm_has_written_all_of_its_map(start, attach, request):
+    request.addfinalizer(remove_perf_map)
+    java = start(*leaving_its_pid("java", "-XX:+PreserveFramePointer", WORK / "Work.java"))
+    assert java.read_line() == "ready"
+    run("jcmd", java.pid, "Compiler.perfmap")
+    first, rest = perf_map_path(java.pid).read_text().split("\n", 1)
+    perf_map_path(java.pid).unlink()
+    recorder = attach("record", "-o", "out.folded", "-p", java.pid)
+    java.send()
+    assert java.read_line() == "done"
+    with perf_map_path(java.pid).open("w") as file:
+        print(first, file=file, flush=True)
+        time.sleep(0.3)
+        file.write(rest)
+    recorder.interrupt()
+    stacks = Path("out.folded").read_text()
+    assert ";Interpreter_[j];" in stacks and ";JavaCalls::call_helper;[unknown]" not in stacks
+    java.finish()
 
 
 def test_code_without_cfi_or_frame_pointer_has_the_same_callers():
@@ -71,7 +92,7 @@ def test_lines_come_from_dwarf_and_from_a_jitdump(tmp_path):
 
     lli = ["lli-14", "--jit-kind=mcjit", compile_for_lli(tmp_path, "-g"), 50, 2000000]
     assert place_of("total += f(", WORK / "work.c") in lines_of("drive", *lli)
-    assert place_of("sum * 31", WORK / "work.js") in lines_of("JS:*", "node", "--perf-prof", WORK / "work.js", 500)
+    assert place_of("sum * 31", WORK / "work.js") in lines_of("*spin", "node", "--perf-prof", WORK / "work.js", 500)
 
 
 def test_every_object_of_a_thousand_short_queries(attach):

@@ -43,6 +43,7 @@ struct jit_runtime {
 
     GQueue samples;          /* those that wait for names, oldest first */
     uint64_t named_until_ns; /* how far a file that is written late has got */
+    uint64_t perf_map_grew_ns;
     uint64_t sample_count, unnamed_count;
 };
 

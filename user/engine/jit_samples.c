@@ -81,6 +81,14 @@ void jit_watch_emit_sample(struct jit_watch *watch, struct context *context, con
     }
 }
 
+/* A map on request tells what is there when it is written, and not since when. */
+static bool find_name(const struct jit_runtime *runtime, uint64_t address, uint64_t time_ns, struct region *region)
+{
+    const struct region_map *generated = runtime->context->generated;
+    return region_map_find(generated, address, time_ns, region) ||
+           (runtime->kind->maps_on_request && region_map_find(generated, address, TIME_LATEST, region));
+}
+
 /* `is_return`: the stack's innermost frame had called another. */
 static const struct stack *renamed(struct jit_runtime *runtime, const struct stack *stack, bool is_return,
                                    uint64_t time_ns)
@@ -92,8 +100,7 @@ static const struct stack *renamed(struct jit_runtime *runtime, const struct sta
         renamed(runtime, stack->caller, is_return || (frame->kind != FRAME_KERNEL && !frame->inlined), time_ns);
     struct engine *engine = runtime->watch->engine;
     struct region region;
-    if (frame->kind == FRAME_JIT &&
-        region_map_find(runtime->context->generated, frame->address - is_return, time_ns, &region) &&
+    if (frame->kind == FRAME_JIT && find_name(runtime, frame->address - is_return, time_ns, &region) &&
         !((const struct jit_object *)region.module->backing)->is_whole_elf) {
         struct unwind_frame found = {.pc = frame->address, .owner = region.module, .is_return = is_return};
         frame = engine_name_stack(engine, &found, 1, UNWIND_ROOT)->frame;

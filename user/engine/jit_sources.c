@@ -12,6 +12,8 @@
 #include "symbols/symbol_table.h"
 
 #define FILE_TIME_SLACK_NS (50 * NS_PER_MS) /* the times of files and of processes count in ticks */
+/* The JVM takes several polls to write its map, which counts as whole once it has rested for this long. */
+#define PERF_MAP_REST_NS (2 * NS_PER_SECOND)
 
 /* A list rests this many times as long as it took to scan. */
 enum {
@@ -34,8 +36,10 @@ static void on_added(void *user, struct jit_object *object, uint64_t time_ns)
     struct jit_runtime *runtime = user;
     if (!jit_space_add(runtime->space, object, time_ns))
         on_trouble(runtime, "JIT objects beyond the limit for one process");
-    runtime->named_until_ns =
-        MAX(runtime->named_until_ns, object->source == JIT_SOURCE_PERF_MAP ? clock_now_ns() : time_ns);
+    if (object->source == JIT_SOURCE_PERF_MAP)
+        runtime->perf_map_grew_ns = clock_now_ns();
+    else
+        runtime->named_until_ns = MAX(runtime->named_until_ns, time_ns);
 }
 
 static void on_removed(void *user, struct jit_object *object, uint64_t time_ns)
@@ -217,6 +221,8 @@ static void poll_perf_map(struct jit_runtime *runtime, bool is_last)
     struct stat status;
     bool is_deleted = fstat(runtime->perf_map_fd, &status) == 0 && !status.st_nlink;
     runtime->perf_map->poll(runtime->perf_map, clock_now_ns(), is_last);
+    if (clock_now_ns() - runtime->perf_map_grew_ns >= PERF_MAP_REST_NS)
+        runtime->named_until_ns = MAX(runtime->named_until_ns, runtime->perf_map_grew_ns);
     /* A runtime may go on writing to a file that a cleaner has deleted, so only a new one takes its place. */
     if (!is_deleted || !runtime->looks_for_perf_map)
         return;
