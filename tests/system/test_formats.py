@@ -104,6 +104,15 @@ def test_every_tool_agrees_on_each_function(workload, request):
     assert theirs["all"] == ours["all"] == len(stacks)
 
 
+def test_perf_finds_the_names_of_a_target_that_lives_on_in_a_container(puppet, puppet_program, attach, tmp_path):
+    hide_folder = f"mount -t tmpfs none {tmp_path} && exec {puppet_program}"
+    target = puppet("unshare", "--mount", "sh", "-c", hide_folder)
+    recorder = attach("record", "-e", "work", "-o", "perf.data", "-p", target.pid)
+    target.order("call", 10)
+    recorder.interrupt()
+    assert perf_self("perf.data") == {"work": 10}
+
+
 def test_threads_are_labelled_filtered_and_split(native):
     samples = events(report("json"), "sample")
     copier = [sample for sample in samples if sample["comm"] == "copier"]

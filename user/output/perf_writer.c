@@ -121,9 +121,13 @@ static void announce_module(struct perf_writer *perf, const struct event_thread 
                             const struct perf_module *module)
 {
     void **is_mapped = pair_map_slot(&perf->mapped, module->is_kernel ? 0 : thread->tid, (uintptr_t)module);
-    if (!*is_mapped)
-        write_mapping(perf, thread, module, PERF_MODULE_SIZE, 0);
+    if (*is_mapped)
+        return;
     *is_mapped = GINT_TO_POINTER(true);
+    write_mapping(perf, thread, module, PERF_MODULE_SIZE, 0);
+    /* perf looks for a file in the mount namespace of the last pid that mapped it, if some process has that pid. */
+    if (!module->is_kernel)
+        write_mapping(perf, &(struct event_thread){0}, module, PERF_MODULE_SIZE, 0);
 }
 
 static const struct perf_place *place_of(struct perf_writer *perf, const struct frame *frame)
