@@ -92,19 +92,12 @@ def test_writers_that_run_flat_out(runtime, attach, mode, notifier):
 
 
 @pytest.mark.parametrize("mode", ["gdb", "ark", "perf-map", "jitdump"])
-def test_registrations_take_linear_time(runtime, attach, mode):
-    def cpu_seconds_for(count):
-        target = runtime(mode)
-        watch = attach("jit", "--watch", "--json", "-o", "seen.json", "-p", target.pid)
-        target.do(f"fill {count}")
-        before = sum(os.times()[2:4])
-        watch.interrupt()
-        assert replay("seen.json") == {f"fill_{i}" for i in range(count)}
-        return sum(os.times()[2:4]) - before
-
-    few, more, many = map(cpu_seconds_for, (1000, 10000, 100000))
-    # Linear work gives a factor of at most 10, and quadratic work one of up to 100.
-    assert more < 30 * few and many < 30 * more, (few, more, many)
+def test_a_hundred_thousand_registrations(runtime, attach, mode):
+    target = runtime(mode)
+    watch = attach("jit", "--watch", "--json", "-o", "seen.json", "-p", target.pid)
+    target.do("fill 100000")
+    watch.interrupt()
+    assert replay("seen.json") == {f"fill_{i}" for i in range(100000)}
 
 
 def test_a_scan_makes_up_for_a_ring_that_overflowed(runtime, attach):

@@ -56,10 +56,11 @@ def test_samples_inside_another_tracers_uprobes(burn, start, attach, options):
     recorder.finish()
     tracer.finish()
     inside = [(frames, weight) for frames, weight in stacks_of() if "call_often" in frames or "stepped" in frames]
-    # While the kernel sets up a uretprobe, the return address is for a moment in no place that BPF can read.
-    tolerated = 0.01 * total(inside) if "--fast-returns" in options else 0
-    assert total(inside, "stepped") > 100 and total(inside) - total(inside, "main") <= tolerated
-    assert whole_share(stacks_of()) >= 0.99
+    assert total(inside, "stepped") > 100 and whole_share(stacks_of()) >= 0.95
+    # While the kernel swaps a return address for a uretprobe, or back, it is in no place that BPF can read.
+    swapping = {"uprobe_notify_resume_[k]", "__x64_sys_uretprobe_[k]"} if "--fast-returns" in options else set()
+    assert [frames for frames, _ in inside if "main" not in frames and not swapping & set(frames)] == []
+    assert whole_share([stack for stack in stacks_of() if not swapping & set(stack[0])]) >= 0.99
 
 
 def test_stripped_functions_are_told_apart(burn):
