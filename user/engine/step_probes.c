@@ -38,7 +38,8 @@ bool step_probes_decode(const struct step_probes *probes, uint64_t address, stru
     const struct module *module = engine_module_at(probes->context, address);
     if (!module || module->kind != MODULE_FILE)
         return fail(error, STATUS_UNAVAILABLE,
-                    "cannot step at 0x%" PRIx64 ", which is not in a file's code; step out, or resume", address);
+                    "cannot step at 0x%" PRIx64 ", which is not in a file's code; set a breakpoint, and resume",
+                    address);
     if (!code_instruction_at(probes->context, address, instruction))
         return fail(error, STATUS_UNAVAILABLE, "cannot step at 0x%" PRIx64 ": no instruction can be read there",
                     address);
