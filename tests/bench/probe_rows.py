@@ -18,7 +18,7 @@ LIBRARIES = {
 }
 
 
-def under(command, ready, function, calls, check, ends_by_itself=True):
+def under(command, ready, function, calls, check, ends_by_itself=True, paused=False):
     """Microseconds a call while a tracer is attached. `command` and `check` take the pid and the output."""
     target = Process("./calls", function, calls)
     with open("tracer.out", "w") as output:
@@ -28,7 +28,11 @@ def under(command, ready, function, calls, check, ends_by_itself=True):
         while not ready(tracer):
             assert time.monotonic() < deadline and tracer.popen.poll() is None, tracer.finish(None)
             time.sleep(0.01)
+        if paused:
+            tracer.popen.send_signal(signal.SIGSTOP)
         nanoseconds = float(target.finish().stdout)
+        if paused:
+            tracer.popen.send_signal(signal.SIGCONT)
         tracer.finish(None, None if ends_by_itself else signal.SIGINT)
         with open("tracer.out") as output:
             assert check(output), f"a wrong result from {command('PID')}"
@@ -46,8 +50,8 @@ def wrote(text):
     return lambda _: text in open("tracer.out").read()
 
 
-def with_snag(function, calls, check, *arguments):
-    return lambda: under(lambda pid: [SNAG, *arguments, "-p", pid], says_attached, function, calls, check)
+def with_snag(function, calls, check, *arguments, **options):
+    return lambda: under(lambda pid: [SNAG, *arguments, "-p", pid], says_attached, function, calls, check, **options)
 
 
 def snag_count(function):
@@ -115,15 +119,15 @@ def cheapness(table):
         )
 
 
-def arguments(table):
-    calls = 5_000_000
-
+def snag_text(calls, **options):
     def none_lost(output):
         return sum("typed(number=" in line for line in output) == calls
 
-    results = table.take_turns(
-        text=with_snag("typed", calls, none_lost, "trace", "calls:typed"), count=snag_count("typed")
-    )
+    return with_snag("typed", calls, none_lost, "trace", "calls:typed", **options)
+
+
+def arguments(table):
+    results = table.take_turns(text=snag_text(5_000_000), count=snag_count("typed"))
     table.compare(
         "two typed arguments as text, 5,000,000 calls, none lost",
         "µs",
@@ -132,6 +136,39 @@ def arguments(table):
         results["count"],
         1.5,
     )
+
+
+def perf_probe(table):
+    """
+    perf defines its probes for the whole machine, so `make bench-vm` runs this in a guest. Its CPUs share one thread,
+    so the target also waits for whatever the tracer does, unless that is paused until the calls are over.
+    """
+    calls, event = 50_000, "snag_bench:typed"
+
+    def command(pid):
+        # The ring takes every call, as snag's does. The command starts once the event is enabled.
+        waiting = f"echo ready; exec tail --pid {pid} -f /dev/null"
+        return ["perf", "record", "-q", "-N", "-m", "32M", "-e", event, "-p", pid, "--", "sh", "-c", waiting]
+
+    def none_lost(_):
+        return run("perf", "script", "-F", "trace", "-i", "perf.data").stdout.count("other=7") == calls
+
+    def with_perf(**options):
+        return lambda: under(command, wrote("ready"), "typed", calls, none_lost, **options)
+
+    run("perf", "probe", "-x", "calls", "--add", f"{event}=typed number other")
+    try:
+        results = table.take_turns(
+            snag_paused=snag_text(calls, paused=True),
+            perf_paused=with_perf(paused=True),
+            snag_running=snag_text(calls),
+            perf_running=with_perf(),
+        )
+    finally:
+        run("perf", "probe", "--del", event)
+    for state in ("paused", "running"):
+        ours, theirs = results[f"snag_{state}"], results[f"perf_{state}"]
+        table.compare(f"two typed arguments, emulated, tracer {state}", "µs", ours, "perf probe", theirs, 1)
 
 
 def histograms(table):

@@ -11,6 +11,12 @@ $(BUILD)/bench/calls: tests/bench/calls.c
 bench: $(BUILD)/snag $(BUILD)/bench/empty_probe $(BUILD)/bench/calls
 	SNAG=$(abspath $<) PYTHONPATH=tests/system $(PYTHON) -B tests/bench/run.py $(abspath $(BUILD))/bench $(BENCH_FLAGS)
 
+.PHONY: bench-vm
+bench-vm: $(BUILD)/snag $(BUILD)/bench/calls $(BUILD)/vm/6.12/initrd
+	@tests/vm/run $(BUILD)/vm/6.12 env SNAG=$(abspath $<) SNAG_TEST_TIMEOUT=600 PYTHONPATH=tests/system sh -c \
+		'cp $(BUILD)/bench/calls /tmp && mount -t tracefs tracefs /sys/kernel/tracing && exec "$$@"' sh \
+		$(PYTHON) -B tests/bench/run.py /tmp perf_probe $(BENCH_FLAGS)
+
 .PHONY: bench-jit
 bench-jit: $(BUILD)/snag
 	SNAG=$(abspath $<) PYTHONPATH=tests/system $(PYTHON) -B tests/bench/jit_table.py $(BENCH_FLAGS)

@@ -20,12 +20,12 @@ USUAL = [
     profile_rows.scaling,
     machine_rows.machine,
 ]
-ROWS = {rows.__name__: rows for rows in [*USUAL, machine_rows.soak]}
+ROWS = {rows.__name__: rows for rows in [*USUAL, machine_rows.soak, probe_rows.perf_probe]}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", help="holds the programs that make has built, and takes scratch files")
 parser.add_argument(
-    "rows", nargs="*", help=f"any of {', '.join(ROWS)}; by default all but soak, which takes ten minutes"
+    "rows", nargs="*", help=f"any of {', '.join(ROWS)}; by default all but soak (ten minutes) and perf_probe"
 )
 parser.add_argument("--rounds", type=int, default=5)
 options = parser.parse_intermixed_args()
