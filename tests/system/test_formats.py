@@ -184,6 +184,15 @@ def test_an_empty_profile_is_valid_in_every_format():
     assert run("perf", "script").stdout == "" and "of 0 total" in pprof("-top", "out.pb.gz")
 
 
+def test_a_comparison_tells_namesakes_apart():
+    records = profile({("main", "emit"): 1, ("main", "parse"): 2})
+    emit, _, parse = records[1]["definitions"]["frames"]
+    emit.update(function=parse["function"], kind="Jit")
+    encode("both", records)
+    rows = report("top", "--diff", "both", "both").splitlines()[2:]
+    assert sorted(row.split("%")[-1].strip() for row in rows) == ["main", "parse (jit)", "parse (native)"]
+
+
 def test_a_comparison():
     encode("old", profile({("main", "parse"): 10, ("main", "emit"): 10}, comm="v1"))
     encode("new", profile({("main", "parse"): 30, ("main", "emit"): 10}, comm="v2", period_ns=500000))

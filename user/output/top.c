@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "output/names.h"
 #include "output/pair_map.h"
 #include "output/text.h"
 #include "output/tree_writer.h"
@@ -100,8 +101,22 @@ static void append_change(struct output_file *file, const uint64_t *part, const 
                            percent_of(part[SIDE_NEW], whole[SIDE_NEW]));
 }
 
+/* The names that more than one row has. */
+static GHashTable *find_namesakes(const GPtrArray *rows)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    GHashTable *namesakes = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < rows->len; i++) {
+        char *name = (char *)((const struct row *)rows->pdata[i])->label->name;
+        if (!g_hash_table_add(seen, name))
+            g_hash_table_add(namesakes, name);
+    }
+    return namesakes;
+}
+
 static void write_changes(const struct table *table, struct output_file *file)
 {
+    g_autoptr(GHashTable) namesakes = find_namesakes(table->rows);
     text_set_style(file->buffer, STYLE_BOLD, file->colour);
     append(file->buffer, "   SELF      OLD      NEW    TOTAL      OLD      NEW  FUNCTION");
     text_set_style(file->buffer, STYLE_PLAIN, file->colour);
@@ -111,6 +126,8 @@ static void write_changes(const struct table *table, struct output_file *file)
         append_change(file, row->self, table->whole);
         append_change(file, row->total, table->whole);
         text_append_function(file->buffer, row->label->name, row->label->kind, file->colour);
+        if (g_hash_table_contains(namesakes, row->label->name))
+            g_string_append_printf(file->buffer, " (%s)", frame_kind_name(row->label->kind));
         append(file->buffer, "\n");
         output_file_spill(file);
     }
