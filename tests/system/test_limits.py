@@ -57,6 +57,16 @@ def test_bytes_of_arguments(excess):
     assert len(blocks) == 8 and not any(isinstance(block, dict) for block in blocks[5:])
 
 
+def test_parameters_and_locals():
+    parameters = ", ".join(f"int p{number}" for number in range(130))
+    variables = "".join(f"int v{number} = 1;" for number in range(1030))
+    Path("wide.c").write_text(f"void f({parameters}) {{ {variables} }} int main(void) {{ f({'0, ' * 129}0); }}")
+    run("gcc", "-g", "wide.c", "-o", "wide")
+    result = snag("debug", "--batch", "--json", "-b", "wide:f", "-x", "continue", "-x", "info locals", "--", "./wide")
+    assert len(events(result.stdout, "stop")[0]["args"]) == 128 and len(events(result.stdout, "value")) == 1024
+    assert result.stderr.count("more than 128 parameters") == result.stderr.count("more than 1024 variables") == 1
+
+
 def test_probes(puppet):
     probes = [f"libabsent{number}:f" for number in range(4096)]
     assert "more than 4095 probes" in refusal("trace", "--count", *probes, "-p", puppet().pid)

@@ -40,6 +40,17 @@ void log_warning(const char *format, ...)
     va_end(arguments);
 }
 
+void log_warning_once(bool *has_warned, const char *format, ...)
+{
+    if (*has_warned)
+        return;
+    *has_warned = true;
+    va_list arguments;
+    va_start(arguments, format);
+    print_formatted("snag: warning: ", false, format, arguments);
+    va_end(arguments);
+}
+
 void log_error(const GError *error)
 {
     /* A continuation is indented, so a newline inside a name cannot pass for a message of its own. */

@@ -2,6 +2,8 @@
 
 #include "symbols/names.h"
 
+#include "base/log.h"
+
 enum {
     MAX_REFERENCE_CHAIN = 16,
     MAX_PARAMETERS = 128,
@@ -37,8 +39,13 @@ bool dies_next_unit(Dwarf *dwarf, Dwarf_CU **unit, Dwarf_Die *root)
 
 static void append_if_parameter(Dwarf_Die *die, GArray *parameters)
 {
-    if (dwarf_tag(die) == DW_TAG_formal_parameter && parameters->len < MAX_PARAMETERS)
+    static bool has_warned;
+    if (dwarf_tag(die) != DW_TAG_formal_parameter)
+        return;
+    if (parameters->len < MAX_PARAMETERS)
         g_array_append_vals(parameters, die, 1);
+    else
+        log_warning_once(&has_warned, "a function has more than %d parameters; the rest are left out", MAX_PARAMETERS);
 }
 
 void die_append_parameters(Dwarf_Die *function, GArray *parameters)

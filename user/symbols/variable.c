@@ -1,5 +1,6 @@
 #include "symbols/variable.h"
 
+#include "base/log.h"
 #include "symbols/abi.h"
 #include "symbols/function.h"
 #include "symbols/names.h"
@@ -210,11 +211,16 @@ struct variables variables_of_inlined(struct binary *binary, Dwarf_Die *copy, ui
 
 static void append_locals(const struct location_site *site, Dwarf_Die *scope, GArray *found, struct arena *arena)
 {
+    static bool has_warned;
     Dwarf_Die child;
     FOR_EACH_CHILD (child, scope) {
-        if (dwarf_tag(&child) != DW_TAG_variable || !dwarf_diename(&child) || found->len == MAX_LOCALS ||
-            die_flag(&child, DW_AT_declaration) || die_flag(&child, DW_AT_artificial))
+        if (dwarf_tag(&child) != DW_TAG_variable || !dwarf_diename(&child) || die_flag(&child, DW_AT_declaration) ||
+            die_flag(&child, DW_AT_artificial))
             continue;
+        if (found->len >= MAX_LOCALS) {
+            log_warning_once(&has_warned, "a scope has more than %d variables; the rest are left out", MAX_LOCALS);
+            return;
+        }
         struct variable variable = read_variable(site, &child, 0, arena);
         variable.is_local = true;
         g_array_append_val(found, variable);
