@@ -111,9 +111,8 @@ static void parse_mapping(struct cursor *body, struct proc_mapping *mapping)
     mapping->device = makedev(major, cursor_u32(body));
     mapping->inode = cursor_u64(body);
     cursor_u64(body); /* the inode's generation */
-    uint32_t protection = cursor_u32(body);
+    cursor_u32(body); /* the protection: only code is reported */
     mapping->is_executable = true;
-    mapping->is_writable = protection & PROT_WRITE;
     mapping->is_shared = cursor_u32(body) & MAP_SHARED;
 }
 

@@ -54,9 +54,6 @@ bool compile_value(struct compiler *compiler, const struct node *node, struct op
 /* Makes it an OPERAND_ADDRESS. */
 bool compile_address(struct compiler *compiler, struct operand *operand);
 
-/* Converts the value on the stack as C does. */
-void compile_conversion(struct compiler *compiler, struct operand *operand, const struct type *type);
-
 /* Fails if a value was lacking or the code is too large for the machine. */
 bool compiler_finish(struct compiler *compiler, const GArray *code, struct program *out);
 

@@ -69,7 +69,8 @@ static void emit_truth(GArray *code)
     code_op(code, OP_NOT);
 }
 
-void compile_conversion(struct compiler *compiler, struct operand *operand, const struct type *type)
+/* Converts the value on the stack as C does. */
+static void compile_conversion(struct compiler *compiler, struct operand *operand, const struct type *type)
 {
     if (type->kind == TYPE_BOOL)
         emit_truth(compiler->code);

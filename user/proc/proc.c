@@ -164,7 +164,6 @@ static struct proc_mapping parse_mapping(char *at)
 {
     struct proc_mapping mapping = {.start = strtoull(at, &at, 16)};
     mapping.end = strtoull(at + 1, &at, 16);
-    mapping.is_writable = at[2] == 'w';
     mapping.is_executable = at[3] == 'x';
     mapping.is_shared = at[4] == 's';
     mapping.offset = strtoull(at + 5, &at, 16);

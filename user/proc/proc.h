@@ -39,7 +39,7 @@ struct proc_mapping {
     uint64_t start, end, offset;
     dev_t device;
     uint64_t inode;
-    bool is_writable, is_executable, is_shared;
+    bool is_executable, is_shared;
     char *path; /* without " (deleted)"; empty for anonymous memory */
 };
 

@@ -92,7 +92,7 @@ Test(proc, a_replaced_file_never_passes_for_the_mapped_one)
     g_autoptr(GArray) after = proc_read_mappings(getpid(), NULL);
     const struct proc_mapping *mapping = mapping_at(after, address);
     cr_assert_str_eq(mapping->path, path);
-    cr_assert(mapping->end == mapping->start + CPU_PAGE_SIZE && !mapping->is_writable && !mapping->is_executable);
+    cr_assert(mapping->end == mapping->start + CPU_PAGE_SIZE && !mapping->is_executable);
     cr_assert_eq(proc_open_mapped_file(INT_MAX, root_fd, mapping, NULL), -1);
     /* Only root may open map_files. */
     cr_assert_neq(first_byte(proc_open_mapped_file(getpid(), root_fd, mapping, NULL)), 'n');
