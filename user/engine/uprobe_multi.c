@@ -35,7 +35,7 @@ static bool is_refused_with(int program_fd, pid_t pid, int expected)
     return link < 0 && errno == expected;
 }
 
-static int load_empty_program(void)
+int uprobe_multi_load_empty_program(void)
 {
     const struct bpf_insn return_zero[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}};
     struct bpf_prog_load_opts options = {.sz = sizeof(options),
@@ -45,7 +45,7 @@ static int load_empty_program(void)
 
 bool uprobe_multi_works(void)
 {
-    auto_fd program = load_empty_program();
+    auto_fd program = uprobe_multi_load_empty_program();
     /* The change that mended the filter also began to refuse a negative pid before looking at the path. */
     return program >= 0 && is_refused_with(program, 0, EBADF) && is_refused_with(program, -1, EINVAL);
 }

@@ -20,5 +20,8 @@ struct uprobe_multi {
 /* A link's descriptor, or -1 with errno. */
 int uprobe_multi_link(int program_fd, const struct uprobe_multi *probes);
 
+/* A program that does nothing, for trying links and for measuring the least that one costs; or -1 with errno. */
+int uprobe_multi_load_empty_program(void);
+
 /* False also where the pid filter matches one thread only, as it did until 6.10. */
 bool uprobe_multi_works(void);
