@@ -16,7 +16,7 @@ from jit_runtimes import postgres
 from service_client import Client, ServiceError, bindings, python_value, python_values, serve
 
 KILL_TRIALS = int(os.environ.get("SNAG_KILL_TRIALS", "100"))
-KILL_TARGETS = 10
+KILL_TARGETS = max(1, min(10, KILL_TRIALS // 10))
 TORMENTS = ["edit", "suspend", "Instruction", "Over", "Into"]
 READ, EPOLL_WAIT = 0, 232
 PLAIN, OPTIMIZED, HARDENED = ("-O0",), ("-O2",), ("-O2", "-fcf-protection")
