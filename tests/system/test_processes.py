@@ -206,6 +206,8 @@ def test_lost_process_changes_are_made_up_for(start, puppet_program, burn):
         mkfifo orders; taskset -c 0 {puppet_program} < orders > answers & exec 3> orders
         until [ -s answers ]; do sleep 0.05; done
         kill -CONT $recorder
+        # Samples find no room until it has caught up, and waits in poll() or ppoll() again.
+        until grep -Eq '^(7|271) ' /proc/$recorder/syscall; do sleep 0.05; done
         echo 'spin 1500' >&3; exec 3>&-; wait $!
         kill -TERM $recorder; wait $recorder
     """
