@@ -70,6 +70,20 @@ static inline uint64_t cursor_u64(struct cursor *cursor)
     return cursor_uint(cursor, 8);
 }
 
+/* LEB128, without a sign. */
+static inline uint64_t cursor_uleb(struct cursor *cursor)
+{
+    uint64_t number = 0;
+    for (unsigned shift = 0; shift < 64; shift += 7) {
+        uint64_t byte = cursor_u8(cursor);
+        number |= (byte & 0x7f) << shift;
+        if (byte < 0x80)
+            return number;
+    }
+    cursor->failed = true;
+    return 0;
+}
+
 /* A string whose NUL lies inside the cursor. */
 static inline const char *cursor_string(struct cursor *cursor)
 {

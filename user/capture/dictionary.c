@@ -128,15 +128,9 @@ static void define_thread(struct dictionary *dictionary, const struct capture_th
 
 static uint32_t read_leb128(struct cursor *cursor)
 {
-    uint32_t number = 0;
-    for (unsigned shift = 0; shift < 32; shift += 7) {
-        uint32_t byte = cursor_u8(cursor);
-        number |= (byte & 0x7f) << shift;
-        if (byte < 0x80)
-            return number;
-    }
-    cursor->failed = true;
-    return 0;
+    uint64_t number = cursor_uleb(cursor);
+    cursor->failed |= number > UINT32_MAX;
+    return cursor->failed ? 0 : number;
 }
 
 static void define_branch(struct dictionary *dictionary, struct cursor *branches)

@@ -1,58 +1,20 @@
 /* Call frame information: libdw gives the rows, but not which function a row belongs to. */
 #include <dwarf.h>
 
+#include "base/log.h"
 #include "symbols/binary_internal.h"
+#include "symbols/cfi_check.h"
+#include "symbols/cfi_encoding.h"
 #include "symbols/debug_info.h"
 #include "symbols/ranges.h"
 #include "symbols/sections.h"
 #include "symbols/symbol_table.h"
-
-enum {
-    ENCODING_FORMAT = 0x0f,
-    ENCODING_BASE = 0x70,
-};
 
 struct eh_frame {
     Elf_Data *data;
     uint64_t address;
     uint64_t text_address;
 };
-
-static uint64_t read_number(struct cursor *cursor, uint8_t encoding)
-{
-    switch (encoding & ENCODING_FORMAT) {
-    case DW_EH_PE_udata2:
-        return cursor_u16(cursor);
-    case DW_EH_PE_sdata2:
-        return (int16_t)cursor_u16(cursor);
-    case DW_EH_PE_udata4:
-        return cursor_u32(cursor);
-    case DW_EH_PE_sdata4:
-        return (int32_t)cursor_u32(cursor);
-    case DW_EH_PE_absptr:
-    case DW_EH_PE_udata8:
-    case DW_EH_PE_sdata8:
-        return cursor_u64(cursor);
-    default:
-        cursor->failed = true;
-        return 0;
-    }
-}
-
-/* How the entries that belong to this CIE write their addresses. */
-static uint8_t address_encoding(const Dwarf_CIE *cie)
-{
-    struct cursor data = cursor_over(cie->augmentation_data, cie->augmentation_data_size);
-    for (const char *letter = cie->augmentation; *letter && cie->augmentation_data; letter++) {
-        if (*letter == 'R')
-            return cursor_u8(&data);
-        if (*letter == 'L')
-            cursor_u8(&data);
-        if (*letter == 'P')
-            read_number(&data, cursor_u8(&data));
-    }
-    return DW_EH_PE_absptr;
-}
 
 static bool find_eh_frame(struct binary *binary, struct eh_frame *frame)
 {
@@ -65,8 +27,8 @@ static bool find_eh_frame(struct binary *binary, struct eh_frame *frame)
         uint8_t bytes[12];
         struct cursor cursor = cursor_over(bytes, binary_read(binary, index.p_vaddr, bytes, sizeof bytes));
         uint8_t encoding = cursor_u32(&cursor) >> 8;
-        *frame = (struct eh_frame){.address = read_number(&cursor, encoding)};
-        if ((encoding & ENCODING_BASE) == DW_EH_PE_pcrel)
+        *frame = (struct eh_frame){.address = cfi_read_number(&cursor, encoding)};
+        if ((encoding & CFI_ENCODING_BASE) == DW_EH_PE_pcrel)
             frame->address += index.p_vaddr + sizeof(uint32_t);
         frame->data = cursor.failed ? NULL : binary_data_from(binary, frame->address, UINT64_MAX, ELF_T_BYTE);
     } else {
@@ -82,10 +44,10 @@ static bool find_eh_frame(struct binary *binary, struct eh_frame *frame)
 static void add_function(struct ranges *ranges, const struct eh_frame *frame, const Dwarf_FDE *entry, uint8_t encoding)
 {
     struct cursor cursor = cursor_over(entry->start, entry->end - entry->start);
-    uint64_t start = read_number(&cursor, encoding);
-    uint64_t size = read_number(&cursor, encoding);
-    uint64_t text_base = (encoding & ENCODING_BASE) == DW_EH_PE_textrel ? frame->text_address : 0;
-    if ((encoding & ENCODING_BASE) == DW_EH_PE_pcrel)
+    uint64_t start = cfi_read_number(&cursor, encoding);
+    uint64_t size = cfi_read_number(&cursor, encoding);
+    uint64_t text_base = (encoding & CFI_ENCODING_BASE) == DW_EH_PE_textrel ? frame->text_address : 0;
+    if ((encoding & CFI_ENCODING_BASE) == DW_EH_PE_pcrel)
         start += frame->address + (entry->start - (const uint8_t *)frame->data->d_buf);
     if (!cursor.failed)
         ranges_add(ranges, text_base + start, text_base + start + size, text_base);
@@ -110,7 +72,7 @@ static void *load_functions(struct binary *binary)
                 !dwarf_cfi_cie_p(&cie))
                 continue;
             known_cie = entry.fde.CIE_pointer;
-            encoding = address_encoding(&cie.cie);
+            encoding = cfi_address_encoding(&cie.cie);
         }
         add_function(ranges, &frame, &entry.fde, encoding);
     }
@@ -140,9 +102,38 @@ bool binary_unwind_range_at(struct binary *binary, uint64_t address, uint64_t *s
     return true;
 }
 
+static void *refuse(const struct binary *binary, const char *section)
+{
+    log_warning("ignoring %s of %s: it is damaged", section, binary->path);
+    return NULL;
+}
+
+/* Which index libdw takes depends on the order of the sections, so all are checked. */
+static bool indexes_are_sound(struct binary *binary, struct cfi_check *check, uint64_t frame_address)
+{
+    GElf_Phdr segment;
+    if (binary_program_header(binary, PT_GNU_EH_FRAME, &segment)) {
+        const Elf_Data *data = binary_data_from(binary, segment.p_vaddr, segment.p_filesz, ELF_T_BYTE);
+        if (data && !cfi_check_index(check, cursor_over(data->d_buf, data->d_size), segment.p_vaddr - frame_address))
+            return false;
+    }
+    GElf_Shdr header;
+    Elf_Scn *section = NULL;
+    while ((section = section_named_after(binary->elf, section, ".eh_frame_hdr", &header))) {
+        if (!cfi_check_index(check, section_bytes(section), header.sh_addr - frame_address))
+            return false;
+    }
+    return true;
+}
+
 static void *load_eh_frame(struct binary *binary)
 {
-    return dwarf_getcfi_elf(binary->elf);
+    struct eh_frame frame;
+    if (!find_eh_frame(binary, &frame))
+        return NULL;
+    auto_ptr(cfi_check) check = cfi_check_create(binary->header.e_ident, frame.data, true);
+    bool is_sound = cfi_check_entries(check) && indexes_are_sound(binary, check, frame.address);
+    return is_sound ? dwarf_getcfi_elf(binary->elf) : refuse(binary, ".eh_frame");
 }
 
 static void eh_frame_destroy(void *cfi)
@@ -153,7 +144,16 @@ static void eh_frame_destroy(void *cfi)
 static void *load_debug_frame(struct binary *binary)
 {
     Elf *elf = debug_info_elf(binary);
-    return elf && has_debug_section(elf, "frame") ? dwarf_getcfi(binary_dwarf(binary)) : NULL;
+    if (!elf || !has_debug_section(elf, "frame") || !binary_dwarf(binary))
+        return NULL;
+    /* By now libdw has unpacked it. */
+    GElf_Shdr header;
+    Elf_Scn *section = section_named(elf, ".debug_frame", &header) ?: section_named(elf, ".zdebug_frame", &header);
+    Elf_Data *data = elf_getdata(section, NULL);
+    if (!data || !data->d_buf)
+        return NULL;
+    auto_ptr(cfi_check) check = cfi_check_create(binary->header.e_ident, data, false);
+    return cfi_check_entries(check) ? dwarf_getcfi(binary_dwarf(binary)) : refuse(binary, ".debug_frame");
 }
 
 static Dwarf_Frame *row_of(Dwarf_CFI *cfi, uint64_t address)

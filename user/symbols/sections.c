@@ -7,16 +7,21 @@ enum {
     MAX_BUILD_ID_BYTES = 64
 };
 
-Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *header)
+Elf_Scn *section_named_after(Elf *elf, Elf_Scn *section, const char *name, GElf_Shdr *header)
 {
     size_t names;
     if (elf_getshdrstrndx(elf, &names) != 0)
         return NULL;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
+    while ((section = elf_nextscn(elf, section)))
         if (gelf_getshdr(section, header) && header->sh_type != SHT_NOBITS &&
             g_strcmp0(elf_strptr(elf, names, header->sh_name), name) == 0)
             return section;
     return NULL;
+}
+
+Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *header)
+{
+    return section_named_after(elf, NULL, name, header);
 }
 
 bool has_debug_section(Elf *elf, const char *suffix)

@@ -18,6 +18,7 @@ const char *sections_oversized_table(Elf *elf, uint64_t file_size);
 
 /* The first section of this name that has bytes in the file, or NULL. */
 Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *header);
+Elf_Scn *section_named_after(Elf *elf, Elf_Scn *section, const char *name, GElf_Shdr *header);
 
 /* The same for ".debug_" and `suffix`, also under the older name for compressed ones. */
 bool has_debug_section(Elf *elf, const char *suffix);
