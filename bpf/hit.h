@@ -97,6 +97,12 @@ GLOBAL __u32 bucket_of(__u64 duration)
     return (shift << HISTOGRAM_STEP_BITS) + (duration >> shift);
 }
 
+INLINE void note_duration(struct site_entry *site, __u64 duration)
+{
+    add_to_histogram(site->function, bucket_of(duration));
+    __sync_fetch_and_add(&site->total_ns, duration);
+}
+
 INLINE void report(struct scratch *scratch, const struct hit *hit)
 {
     struct record *record = &scratch->event.record;
@@ -192,8 +198,7 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
         __sync_fetch_and_add(&site->hits, 1);
     }
     if (action == ACTION_HISTOGRAM && returned) {
-        add_to_histogram(site->function, bucket_of(record->amount));
-        __sync_fetch_and_add(&site->total_ns, record->amount);
+        note_duration(site, record->amount);
     } else if (action == ACTION_REPORT) {
         run(scratch, &site->fetch, sleepable);
         report(scratch, hit);

@@ -13,6 +13,33 @@ int count(struct pt_regs *context)
     return 0;
 }
 
+/* The same for timing alone, at plain entries and returns. */
+SEC("uprobe")
+int time_call(struct pt_regs *context)
+{
+    struct hit hit;
+    if (!find_hit(bpf_get_attach_cookie(context), &hit))
+        return 0;
+    struct site_entry *site = hit.site;
+    struct call_key key = {stack_pointer(context) + site->frame_distance, .pid = hit.ids.pid,
+                           .function = site->function};
+    if (site->role == SITE_ENTRY) {
+        __sync_fetch_and_add(&site->hits, 1);
+        struct open_call call = {.start_ns = bpf_ktime_get_ns()};
+        if (bpf_map_update_elem(&open_calls, &key, &call, BPF_ANY)) {
+            bpf_map_delete_elem(&open_calls, &key);
+            count_trouble(COUNTER_CALLS_UNTRACKED);
+        }
+        return 0;
+    }
+    const struct open_call *call = bpf_map_lookup_elem(&open_calls, &key);
+    if (call) {
+        note_duration(site, bpf_ktime_get_ns() - call->start_ns);
+        bpf_map_delete_elem(&open_calls, &key);
+    }
+    return 0;
+}
+
 SEC("uprobe.s")
 int probe(struct pt_regs *context)
 {

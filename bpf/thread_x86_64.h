@@ -18,6 +18,11 @@ INLINE struct pt_regs *user_registers(void)
     return (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
 }
 
+INLINE __u64 stack_pointer(const struct pt_regs *registers)
+{
+    return registers->sp;
+}
+
 INLINE __u64 thread_pointer(struct task_struct *task)
 {
     return task->thread.fsbase;

@@ -1,7 +1,7 @@
 """Return probes: right answers however a function is left, and a target that never notices."""
 
 import pytest
-from harness import counts, events, functions, run, snag
+from harness import TIMEOUT, counts, events, functions, run, snag
 
 BUILDS = [("gcc", "-O0"), ("gcc", "-O2"), ("gcc", "-O2 -fcf-protection"), ("clang", "-O2")]
 OPTIMISED = BUILDS[1:]
@@ -183,3 +183,16 @@ def test_histogram_holds_every_call(bpf, program, option):
     result = snag("trace", "--hist", "--json", *option, "a", "d", "--", program, "chain")
     histograms = {event["function"]: event for event in events(result.stdout, "histogram")}
     assert {name: event["count"] for name, event in histograms.items()} == {"a": 10, "d": 10}
+
+
+@pytest.mark.parametrize("condition", ["", " if pid > 0"], ids=["plain", "conditional"])
+@pytest.mark.parametrize("option", [[], ["--fast-returns"]])
+def test_a_histogram_spans_a_sleep(bpf, start, attach, option, condition):
+    target = start("sh", "-c", "echo ready; read line; exec sleep 0.05")
+    assert target.read_line() == "ready"
+    timer = attach("trace", "--hist", "--json", *option, f"libc:clock_nanosleep{condition}", "-p", target.pid)
+    target.send()
+    [histogram] = events(timer.finish().stdout, "histogram")
+    [bucket] = histogram["buckets"]
+    assert 50e6 <= histogram["total_ns"] < TIMEOUT * 1e9 and histogram["count"] == 1
+    assert bucket["low_ns"] <= histogram["total_ns"] < bucket["high_ns"]

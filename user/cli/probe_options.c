@@ -6,6 +6,8 @@ static bool add_features(const struct probe_request *request, const char *text, 
     if (!spec)
         return false;
     *features |= request->action == BREAKPOINT_COUNT && !spec->condition ? ENGINE_COUNTS : ENGINE_PROBES;
+    if (request->action == BREAKPOINT_HISTOGRAM)
+        *features |= ENGINE_HISTOGRAMS;
     if (spec->kind == PROBE_JIT || request->stack)
         *features |= ENGINE_JIT;
     return true;

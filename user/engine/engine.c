@@ -199,9 +199,9 @@ static unsigned programs_needed(const struct engine_options *options)
     unsigned features = options->features;
     bool has_gate = (features & (ENGINE_COUNTS | ENGINE_PROBES)) && !options->wide;
     return !!(features & ENGINE_COUNTS) << PROGRAM_COUNT | !!(features & ENGINE_PROBES) << PROGRAM_PROBE |
-           has_gate << PROGRAM_GATE | !!(features & ENGINE_TIMER) << PROGRAM_TIMER |
-           !!(features & ENGINE_OFF_CPU) << PROGRAM_TASK_SWITCH | options->follow << PROGRAM_TASK_FORK |
-           options->follow << PROGRAM_TASK_EXIT;
+           !!(features & ENGINE_HISTOGRAMS) << PROGRAM_TIME_CALL | has_gate << PROGRAM_GATE |
+           !!(features & ENGINE_TIMER) << PROGRAM_TIMER | !!(features & ENGINE_OFF_CPU) << PROGRAM_TASK_SWITCH |
+           options->follow << PROGRAM_TASK_FORK | options->follow << PROGRAM_TASK_EXIT;
 }
 
 static bool map_ring(struct engine *engine, struct ring *ring, const char *name, GError **error)

@@ -20,8 +20,9 @@ enum engine_features {
     ENGINE_PROBES = 1 << 1, /* any probe */
     ENGINE_TIMER = 1 << 2,
     ENGINE_OFF_CPU = 1 << 3,
-    ENGINE_JIT = 1 << 4,      /* read the targets' JIT sources */
-    ENGINE_JIT_ONCE = 1 << 5, /* read them only as a target is added, which needs no BPF */
+    ENGINE_JIT = 1 << 4,        /* read the targets' JIT sources */
+    ENGINE_JIT_ONCE = 1 << 5,   /* read them only as a target is added, which needs no BPF */
+    ENGINE_HISTOGRAMS = 1 << 6, /* beside ENGINE_PROBES, which those with a condition need */
 };
 
 struct engine_options {

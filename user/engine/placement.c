@@ -150,21 +150,36 @@ void placement_destroy(struct engine *engine, struct placement *placement)
     g_free(placement);
 }
 
-static enum program_id program_for(const struct placement *placement, const struct site *site)
+/* All or none, since sites that share an address fire in order only within one link. */
+static bool only_times(const struct placement *placement)
+{
+    const GArray *sites = placement->plan->sites;
+    for (size_t i = 0; i < sites->len; i++) {
+        const struct site *site = &g_array_index(sites, struct site, i);
+        bool is_plain = site->role == SITE_ENTRY ? site->flags == SITE_TRACKS_CALL
+                                                 : site->role == SITE_EXIT && !(site->flags & ~SITE_AFTER_RETURN);
+        if (!is_plain || site->guard.length || site->condition.length)
+            return false;
+    }
+    return placement->probe->breakpoint.action == BREAKPOINT_HISTOGRAM && placement->probe->request.every <= 1;
+}
+
+static enum program_id program_for(const struct placement *placement, const struct site *site, enum program_id usual)
 {
     bool only_counts = placement->probe->breakpoint.action == BREAKPOINT_COUNT && site->role == SITE_ENTRY &&
                        !(site->flags & SITE_TRACKS_CALL) && !site->guard.length && !site->condition.length;
-    return only_counts ? PROGRAM_COUNT : PROGRAM_PROBE;
+    return only_counts ? PROGRAM_COUNT : usual;
 }
 
 static bool attach_group(struct engine *engine, const struct placement *placement, struct uprobes_request request,
-                         GPtrArray *links, GError **error)
+                         enum program_id usual, GPtrArray *links, GError **error)
 {
     const GArray *sites = placement->plan->sites;
     g_autofree struct uprobe_point *points = g_new(struct uprobe_point, sites->len);
     for (size_t i = 0; i < sites->len; i++) {
         const struct site *site = &g_array_index(sites, struct site, i);
-        if (program_for(placement, site) == request.program && !(site->flags & SITE_AFTER_RETURN) == !request.at_return)
+        if (program_for(placement, site, usual) == request.program &&
+            !(site->flags & SITE_AFTER_RETURN) == !request.at_return)
             points[request.count++] =
                 (struct uprobe_point){site->offset, site->semaphore_offset, placement->first_site + i};
     }
@@ -177,10 +192,11 @@ static bool attach_group(struct engine *engine, const struct placement *placemen
 
 bool placement_attach(struct engine *engine, struct placement *placement, pid_t pid, bool *is_new, GError **error)
 {
+    enum program_id usual = only_times(placement) ? PROGRAM_TIME_CALL : PROGRAM_PROBE;
     /* Returns come first, so that no call is tracked whose return could not be seen. */
-    static const struct uprobes_request groups[] = {
-        {.program = PROGRAM_PROBE, .at_return = true},
-        {.program = PROGRAM_PROBE},
+    const struct uprobes_request groups[] = {
+        {.program = usual, .at_return = true},
+        {.program = usual},
         {.program = PROGRAM_COUNT},
     };
     *is_new = !g_hash_table_contains(placement->attached, GINT_TO_POINTER(pid));
@@ -191,7 +207,7 @@ bool placement_attach(struct engine *engine, struct placement *placement, pid_t 
         struct uprobes_request request = groups[i];
         request.binary = placement->plan->binary;
         request.pid = pid;
-        if (!attach_group(engine, placement, request, links, error))
+        if (!attach_group(engine, placement, request, usual, links, error))
             return false;
     }
     g_hash_table_insert(placement->attached, GINT_TO_POINTER(pid), g_steal_pointer(&links));

@@ -18,6 +18,7 @@ static const struct {
     bool is_uprobe;
 } catalogue[PROGRAM_IDS] = {
     [PROGRAM_COUNT] = {.name = "count", .is_uprobe = true},
+    [PROGRAM_TIME_CALL] = {.name = "time_call", .is_uprobe = true},
     [PROGRAM_PROBE] = {.name = "probe", .is_uprobe = true},
     [PROGRAM_GATE] = {.name = "gate", .is_uprobe = true},
     [PROGRAM_BREAKPOINT] = {.name = "breakpoint"},

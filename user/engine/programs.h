@@ -7,6 +7,7 @@
 
 enum program_id {
     PROGRAM_COUNT,
+    PROGRAM_TIME_CALL,
     PROGRAM_PROBE,
     PROGRAM_GATE,
     PROGRAM_BREAKPOINT,
