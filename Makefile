@@ -6,6 +6,7 @@
 # make test-vm         a core set of the system tests, on Debian's 6.1 and 6.12 kernels under QEMU
 # make demo            trace a program, stop it, and draw a flame graph of JIT code
 # make bench           snag beside bpftrace, perf and gdb; BENCH_FLAGS='--help' tells how to choose rows
+# make bench-vm        snag beside perf probe, whose probes are machine-wide, under QEMU
 # make install         under PREFIX (/usr/local) and DESTDIR; make uninstall takes it away again
 # make deb             a Debian package, in build/
 
