@@ -68,13 +68,26 @@ static bool read_header(struct jitdump *dump)
     return true;
 }
 
-/* The script in a name of V8's, "JS:*f /app/a.js:2:14"; or NULL. Caller frees. */
+/* What follows the tag in a name of V8's, starting with the mark of its tier; or NULL. Before node 20, tags vary. */
+static const char *after_v8_tag(const char *function)
+{
+    static const char *const tags[] = {"JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Script:", "Eval:"};
+    for (size_t i = 0; i < G_N_ELEMENTS(tags); i++)
+        if (g_str_has_prefix(function, tags[i]))
+            return function + strlen(tags[i]);
+    return NULL;
+}
+
+/* The script in "JS:*f /app/a.js:2:14", where the column may be missing; or NULL. Caller frees. */
 static char *script_of(const char *function)
 {
     const char *space = strchr(function, ' ');
-    char *script = space && g_str_has_prefix(function, "JS:") ? g_strdup(space + 1) : NULL;
-    for (int numbers = 0; script && numbers < 2 && strchr(script, ':'); numbers++)
-        *strrchr(script, ':') = '\0';
+    char *script = space && after_v8_tag(function) ? g_strdup(space + 1) : NULL;
+    for (int numbers = 0; script && numbers < 2; numbers++) {
+        char *colon = strrchr(script, ':');
+        if (colon && !colon[1 + strspn(colon + 1, "0123456789")])
+            *colon = '\0';
+    }
     return script;
 }
 
@@ -84,15 +97,18 @@ static char *script_of(const char *function)
  */
 static bool parse_entries(struct cursor body, uint64_t count, const char *script, GArray *lines)
 {
+    static const char same_file[] = "\xff";
     g_array_set_size(lines, 0);
     for (const char *file = ""; count; count--) {
         struct jit_line line = {.address = cursor_u64(&body)};
         line.line = cursor_u32(&body);
         cursor_u32(&body); /* the discriminator */
-        const char *name = script ? cursor_take(&body, strlen(script) + 1) : cursor_string(&body);
-        if (body.failed || (script ? name[strlen(script)] : strnlen(name, JIT_MAX_NAME_BYTES) == JIT_MAX_NAME_BYTES))
+        bool is_repeat = body.left >= sizeof same_file && memcmp(body.at, same_file, sizeof same_file) == 0;
+        bool is_lost = script && !(is_repeat && lines->len);
+        const char *name = is_lost ? cursor_take(&body, strlen(script) + 1) : cursor_string(&body);
+        if (body.failed || (is_lost ? name[strlen(script)] : strnlen(name, JIT_MAX_NAME_BYTES) == JIT_MAX_NAME_BYTES))
             return false;
-        line.file = file = script ? script : g_str_equal(name, "\xff") ? file : name;
+        line.file = file = is_lost ? script : is_repeat ? file : name;
         if (!g_utf8_validate(file, -1, NULL))
             return false;
         g_array_append_val(lines, line);
@@ -100,7 +116,7 @@ static bool parse_entries(struct cursor body, uint64_t count, const char *script
     return body.left < RECORD_ALIGNMENT;
 }
 
-/* Node 20 writes the names from memory that it has freed, so they may hold anything, a NUL too. */
+/* Node 18 and 20 write the names from memory that they have freed, so they may hold anything, a NUL too. */
 static bool parse_lines(GBytes *record, uint64_t code_address, const char *script, GArray *lines)
 {
     struct cursor body = cursor_over_bytes(record);
@@ -154,7 +170,8 @@ static bool read_load(struct jitdump *dump, struct cursor body, uint64_t time_ns
 
     g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct jit_line));
     /* V8's tables for interpreted and baseline functions count in bytecode, not in the code that runs. */
-    if (g_str_has_prefix(code.name, "JS:~") || g_str_has_prefix(code.name, "JS:^"))
+    const char *tier = after_v8_tag(code.name);
+    if (tier && (*tier == '~' || *tier == '^'))
         g_clear_pointer(&line_record, g_bytes_unref);
     g_autofree char *script = line_record && strlen(code.name) < JIT_MAX_NAME_BYTES ? script_of(code.name) : NULL;
     if (line_record && !parse_lines(line_record, code.address, script, lines))

@@ -164,6 +164,28 @@ Test(jitdump, mends_the_spoilt_file_names_of_node_or_drops_the_lines)
     cr_assert_not_null(strstr(journal->text->str, "!damaged line tables"));
 }
 
+Test(jitdump, knows_the_names_and_tables_of_node_18)
+{
+    write_header(0);
+    for (const char *const *name =
+             (const char *[]){"LazyCompile:*f node:path/a.js:2", "Function:^f node:path/a.js:2", NULL};
+         *name; name++) {
+        put(ADDRESS, 8);
+        put(2, 8);
+        put(ADDRESS + 1, 8);
+        put(1, 8);
+        put(0x29b5f, 8);
+        put_string("h/a.js");
+        put_line(ADDRESS + 2, 2, "\xff");
+        write_record(2, 5);
+        write_load(*name, 10);
+        reader->poll(reader, 100, false);
+        const struct jit_line *found = jit_object_line_at(journal->last_added, ADDRESS + 2);
+        cr_assert(name[1] ? found->line == 2 && g_str_equal(found->file, "node:path/a.js") : !found);
+    }
+    cr_assert_null(strstr(journal->text->str, "!damaged"));
+}
+
 /* A CIE, and one FDE for the whole code, which lies `distance` bytes before them. */
 static void put_eh_frame(int distance)
 {
