@@ -162,7 +162,7 @@ static bool read_load(struct jitdump *dump, struct cursor body, uint64_t time_ns
     code.size = cursor_u64(&body);
     cursor_u64(&body); /* the index */
     code.name = cursor_string(&body);
-    if (body.failed || code.size > body.left)
+    if (!code.name || code.size > body.left)
         return false;
     if (!code.size)
         return true;
