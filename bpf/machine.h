@@ -37,6 +37,11 @@ INLINE __u64 read_string(char *to, __u64 size, __u64 address, bool sleepable)
         length = bpf_probe_read_user_str(to, size + 1, (const void *)address);
     if (sleepable && length < 0 && read_user(to, 1, address + bytes_to_page_end(address), true))
         length = bpf_probe_read_user_str(to, size + 1, (const void *)address);
+    /* Older kernels, 6.12 among them, leave the NUL of an empty string out of its length. */
+    if (!length) {
+        *to = 0;
+        length = 1;
+    }
     return length < 0 ? 0 : at_most(length, size);
 }
 
