@@ -168,6 +168,13 @@ def test_a_library_is_probed_before_its_constructor(puppet_program, plugin, modu
     assert {functions(call)[-1] for call in calls} == {"_start"}
 
 
+def test_a_library_that_musl_opens(build):
+    plugin = build("engine/plugin.c", "-shared", "-fPIC", compiler="musl-gcc", name="libplugin.so")
+    command = ["--", build("engine/puppet.c", compiler="musl-gcc")]
+    result = snag("trace", "--count", "--json", "libplugin:plugin_work", *command, input=f"open {plugin}\n")
+    assert counts(result.stdout) == {"plugin_work": 11} and "late" not in result.stderr
+
+
 def test_a_pending_probe_on_a_running_process(puppet, attach, plugin):
     target = puppet()
     tracer = attach("trace", "--count", "--json", "libplugin:plugin_work", "-p", target.pid)

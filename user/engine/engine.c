@@ -120,7 +120,9 @@ static void keep_up(struct engine *engine, uint64_t now_ns)
         }
     }
     targets_upkeep(engine);
-    probes_settle(engine);
+    /* A command that is loading hears of a wrong probe at the gate, where it can be ended before it does anything. */
+    if (!launch_is_loading(engine))
+        probes_settle(engine);
     registry_prune_jobs(engine->registry);
     files_sweep(engine->files, now_ns);
     stacks_bound_memory(engine, now_ns);

@@ -93,7 +93,7 @@ void gate_missed(struct engine *engine, const struct record *record, const GErro
     if (!context || record->kind != RECORD_HOLD)
         return;
     struct process *process = context->state;
-    launch_note_gate(engine, context->pid);
+    launch_miss_gate(engine, context->pid);
     bool had_jit_holds = engine->jit && jit_watch_give_up_holds(engine->jit, context);
     log_warning("libraries that %d is opening%s are attached late: %s", context->pid,
                 had_jit_holds ? ", and its JIT functions," : "", why->message);

@@ -16,8 +16,6 @@
 enum {
     EXIT_CANNOT_RUN = 127,
     EXIT_BY_SIGNAL = 128,
-    /* The loader tells debuggers before it maps the first libraries, and again before their constructors run. */
-    GATES_AT_STARTUP = 2,
 };
 
 struct launch {
@@ -154,15 +152,17 @@ static bool hold_at_exec(struct engine *engine, GError **error)
     return true;
 }
 
-static bool has_interpreter(const struct context *context)
+/* Loaders tell debuggers before the first constructors run, and glibc's also before it maps the libraries. */
+static unsigned gates_at_startup(const struct context *context)
 {
     const struct process *process = context->state;
     for (size_t i = 0; i < process->mapped->len; i++) {
         struct binary *binary = engine_module_binary(process->mapped->pdata[i]);
-        if (binary && binary_interpreter(binary))
-            return true;
+        const char *loader = binary ? binary_interpreter(binary) : NULL;
+        if (loader)
+            return strstr(loader, "ld-musl") ? 1 : 2;
     }
-    return false;
+    return 0;
 }
 
 pid_t engine_launch(struct engine *engine, const struct launch_request *request, GError **error)
@@ -180,7 +180,7 @@ pid_t engine_launch(struct engine *engine, const struct launch_request *request,
         g_clear_pointer(&engine->launch, launch_destroy);
         return 0;
     }
-    launch->gates_left = has_interpreter(registry_find_process(engine->registry, launch->pid)) ? GATES_AT_STARTUP : 0;
+    launch->gates_left = gates_at_startup(registry_find_process(engine->registry, launch->pid));
     launch->watch = g_unix_fd_add(launch->pidfd, G_IO_IN, on_ended, engine);
     return launch->pid;
 }
@@ -210,6 +210,12 @@ void launch_note_gate(struct engine *engine, pid_t pid)
 {
     if (launch_is_loading(engine) && engine->launch->pid == pid)
         engine->launch->gates_left--;
+}
+
+void launch_miss_gate(struct engine *engine, pid_t pid)
+{
+    if (launch_is_loading(engine) && engine->launch->pid == pid)
+        engine->launch->gates_left = 0;
 }
 
 bool launch_has_ended(const struct launch *launch)

@@ -12,6 +12,9 @@ bool launch_is_loading(const struct engine *engine);
 /* A thread is held in the dynamic loader. */
 void launch_note_gate(struct engine *engine, pid_t pid);
 
+/* It could not be held there, so the command may be running by now. */
+void launch_miss_gate(struct engine *engine, pid_t pid);
+
 bool launch_has_ended(const struct launch *launch);
 
 /* Kills it if its own code has not begun. */
