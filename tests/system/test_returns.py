@@ -156,8 +156,11 @@ def test_stacks_stay_whole(bpf, program, option):
 
 def test_fast_returns_say_what_they_lose(bpf, program):
     result = trace("--fast-returns", "recurse", "--", program, "recurse")
-    assert "64" in result.stderr
-    assert [value for value in endings(result, "recurse") if value != "unwound"] == list(range(937, 1001))
+    returned = [value for value in endings(result, "recurse") if value != "unwound"]
+    if "uretprobes            yes" in snag("check").stdout:
+        assert "64" in result.stderr and returned == list(range(937, 1001))
+    else:
+        assert returned == list(range(1, 1001))
 
 
 @pytest.mark.parametrize(

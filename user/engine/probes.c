@@ -1,7 +1,6 @@
 #include "engine/probes.h"
 
 #include <stdlib.h>
-#include <sys/utsname.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -10,6 +9,7 @@
 #include "engine/jit_watch.h"
 #include "engine/launch.h"
 #include "engine/resolve.h"
+#include "engine/support.h"
 #include "engine/tallies.h"
 #include "engine/uprobes.h"
 
@@ -18,21 +18,11 @@
     for (size_t turn = 0; turn < (engine)->probes->all->len; turn++) \
         for (struct probe *probe = (engine)->probes->all->pdata[turn]; probe; probe = NULL)
 
-/*
- * From 6.11 the uretprobe trampoline makes a system call, and until 6.14 a seccomp filter could kill the target for
- * it. This goes by version because trying it is the harm.
- */
-static bool seccomp_can_kill_uretprobes(void)
-{
-    struct utsname kernel;
-    return uname(&kernel) == 0 && strverscmp(kernel.release, "6.11") >= 0 && strverscmp(kernel.release, "6.14") < 0;
-}
-
 struct probes *probes_create(void)
 {
     struct probes *probes = g_new0(struct probes, 1);
     probes->all = g_ptr_array_new();
-    probes->forbid_uretprobes = seccomp_can_kill_uretprobes();
+    probes->forbid_uretprobes = !support_uretprobes(NULL);
     return probes;
 }
 

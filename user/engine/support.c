@@ -3,6 +3,7 @@
 #include <linux/hw_breakpoint.h>
 #include <signal.h>
 #include <sys/ptrace.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include "engine/perf_group.h"
@@ -21,6 +22,18 @@ static bool try_uprobes(GError **error)
 {
     return access("/sys/bus/event_source/devices/uprobe/type", R_OK) == 0 ||
            fail(error, STATUS_UNAVAILABLE, "the kernel was built without CONFIG_UPROBE_EVENTS");
+}
+
+/*
+ * From 6.11 the uretprobe trampoline makes a system call, and until 6.14 a seccomp filter could kill the target for
+ * it. This goes by version because trying it is the harm.
+ */
+bool support_uretprobes(GError **error)
+{
+    struct utsname kernel;
+    if (uname(&kernel) == 0 && strverscmp(kernel.release, "6.11") >= 0 && strverscmp(kernel.release, "6.14") < 0)
+        return fail(error, STATUS_UNAVAILABLE, "on Linux 6.11 to 6.13 a seccomp filter can kill a target for one");
+    return true;
 }
 
 static bool try_event(struct perf_event_attr attributes, GError **error)
@@ -99,6 +112,7 @@ GArray *support_check(void)
         const char *otherwise;
     } checks[] = {
         {"uprobes", try_uprobes, NULL},
+        {"uretprobes", support_uretprobes, "--fast-returns has no effect"},
         {"perf_events", try_timer, NULL},
         {"ptrace", try_ptrace, "no stops, and libraries are attached late"},
         {"hardware_breakpoints", try_hardware_breakpoint, "no jit: probes"},
