@@ -49,7 +49,8 @@ GLOBAL int hold(struct scratch *scratch)
         count_trouble(COUNTER_HOLDS_MISSED);
         return 0;
     }
-    struct waiting waiting = {slot, ticket, record->time_ns + HOLD_DEADLINE_NS, record->thread.registers[REGISTER_PC]};
+    __u64 patience_ns = record->thread.pid == shared->holds.loading_pid ? HOLD_LOADING_DEADLINE_NS : HOLD_DEADLINE_NS;
+    struct waiting waiting = {slot, ticket, record->time_ns + patience_ns, record->thread.registers[REGISTER_PC]};
     if (tell_tracer(&scratch->event))
         bpf_loop(MAX_LOOP_TURNS, wait_one_turn, &waiting, 0);
     if (__sync_val_compare_and_swap(slot, ticket, 0) == ticket)

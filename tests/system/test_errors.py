@@ -59,14 +59,6 @@ def test_failures(bpf, arguments, words):
     assert not os.path.exists("ran") and not os.path.exists("snag.data")
 
 
-def test_a_wrong_probe_ends_a_command_that_is_slow_to_load(bpf, build):
-    program = build("engine/slow_start.c")
-    assert_one_line(snag("trace", "libc:maloc", "--", program, status=1), "maloc")
-    assert not os.path.exists("ran")
-    snag("trace", "--count", "libc:malloc", "--", program)
-    assert os.path.exists("ran")
-
-
 def test_no_such_function_in_a_running_process(bpf, puppet):
     assert_one_line(snag("trace", "call_wrok", "-p", puppet().pid, status=1), "call_wrok", "call_work")
 

@@ -13,7 +13,9 @@ LIBRARY = ("-O2", "-shared", "-fPIC")
 
 
 def count(probes, *command, options=()):
-    return counts(snag("trace", "--count", "--json", *options, *probes.split(), "--", *command).stdout)
+    result = snag("trace", "--count", "--json", *options, *probes.split(), "--", *command)
+    assert "attached late" not in result.stderr
+    return counts(result.stdout)
 
 
 def calls(probe, *command, options=()):

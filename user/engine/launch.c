@@ -94,12 +94,20 @@ static void reap_if_ended(struct launch *launch, bool wait)
         launch->status = WIFSIGNALED(status) ? EXIT_BY_SIGNAL + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+static void set_gates_left(struct engine *engine, unsigned count)
+{
+    engine->launch->gates_left = count;
+    if (engine->shared)
+        engine->shared->holds.loading_pid = count ? engine->launch->pid : 0;
+}
+
 static gboolean on_ended(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *user)
 {
     struct engine *engine = user;
     engine->launch->watch = 0;
     reap_if_ended(engine->launch, false);
     engine_catch_up(engine);
+    set_gates_left(engine, 0);
     return G_SOURCE_REMOVE;
 }
 
@@ -192,8 +200,8 @@ bool launch_release(struct engine *engine, GError **error)
         return true;
     launch->is_released = true;
     const struct context *context = registry_find_process(engine->registry, launch->pid);
-    if (!launch->is_held || !context || !((struct process *)context->state)->gate)
-        launch->gates_left = 0;
+    bool is_gated = launch->is_held && context && ((struct process *)context->state)->gate;
+    set_gates_left(engine, is_gated ? launch->gates_left : 0);
     if (!launch->is_held)
         return (write(launch->go_fd, "", 1) == 1 || fail_errno(error, "cannot start %s", launch->name)) &&
                check_exec(launch, error);
@@ -209,13 +217,13 @@ bool launch_is_loading(const struct engine *engine)
 void launch_note_gate(struct engine *engine, pid_t pid)
 {
     if (launch_is_loading(engine) && engine->launch->pid == pid)
-        engine->launch->gates_left--;
+        set_gates_left(engine, engine->launch->gates_left - 1);
 }
 
 void launch_miss_gate(struct engine *engine, pid_t pid)
 {
     if (launch_is_loading(engine) && engine->launch->pid == pid)
-        engine->launch->gates_left = 0;
+        set_gates_left(engine, 0);
 }
 
 bool launch_has_ended(const struct launch *launch)

@@ -1,0 +1,43 @@
+"""A launched command while its dynamic loader is still at work."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from harness import SNAG, counts, wait_until
+from puppets import children_of
+
+
+@pytest.fixture
+def trace_loading(bpf, build, start):
+    """trace_loading(PROBE) gives snag, once its command waits for input inside the loader."""
+
+    def trace(probe):
+        tracer = start(SNAG, "trace", "--count", "--json", probe, "--", build("engine/slow_start.c"))
+        wait_until(lambda: any(map(reads_input, children_of(tracer.pid))), "a read of stdin")
+        return tracer
+
+    return trace
+
+
+def reads_input(pid):
+    return Path(f"/proc/{pid}/syscall").read_text().startswith("0 0x0 ")
+
+
+def test_a_wrong_probe_ends_it_however_long_it_takes(trace_loading):
+    tracer = trace_loading("libc:maloc")
+    time.sleep(0.6)  # More than two of snag's periodic checks.
+    tracer.send()
+    assert "maloc" in tracer.finish(1).stderr and not os.path.exists("ran")
+
+
+def test_it_waits_for_snag_longer_than_a_running_process_would(trace_loading):
+    tracer = trace_loading("libc:creat")
+    tracer.popen.send_signal(signal.SIGSTOP)
+    tracer.send()
+    time.sleep(0.2)  # Twice what a running process waits.
+    has_run = os.path.exists("ran")
+    tracer.popen.send_signal(signal.SIGCONT)
+    assert list(counts(tracer.finish().stdout).values()) == [1] and not has_run and os.path.exists("ran")
