@@ -13,6 +13,8 @@
 
 enum {
     MAX_ATTEMPTS = 3,
+    /* A recycled entry can be in the list for one reading and out of it for the next, but hardly this often. */
+    READINGS_WITHOUT_LOCK = 8,
     MAX_HELD_BYTES = 1 << 30, /* for all files of one descriptor */
 };
 
@@ -288,19 +290,28 @@ static bool is_linked(struct descriptor *descriptor, const struct list_entry *en
            previous.next == entry->address;
 }
 
+static bool is_steady(struct descriptor *descriptor, const struct scan *scan, size_t index)
+{
+    const struct list_entry *entry = entry_at(scan, index);
+    bool has_lock = scan->head.layout == LAYOUT_ANDROID2;
+    for (unsigned left = has_lock ? 1 : READINGS_WITHOUT_LOCK; left > 0; left--) {
+        struct list_entry again;
+        if (!list_read_entry(descriptor->memory, scan->head.layout, entry->address, &again) ||
+            !list_entry_is_same(entry, &again) || !(has_lock || is_linked(descriptor, &again)) ||
+            !file_is_unchanged(descriptor, scan, index))
+            return false;
+    }
+    return true;
+}
+
 /* The list is changing, but single entries can be vouched for. Removals wait for a walk of the list at rest. */
 static void accept_steady_entries(struct descriptor *descriptor, const struct scan *scan, uint64_t now_ns)
 {
     for (size_t i = scan->entries->len; i > 0; i--) {
         const struct list_entry *entry = entry_at(scan, i - 1);
-        struct list_entry again;
         if (!scan->files->pdata[i - 1] || entry->sequence % 2 || is_known(descriptor, entry, scan->files->pdata[i - 1]))
             continue;
-        if (!list_read_entry(descriptor->memory, scan->head.layout, entry->address, &again) ||
-            !list_entry_is_same(entry, &again))
-            continue;
-        if ((scan->head.layout == LAYOUT_ANDROID2 || is_linked(descriptor, &again)) &&
-            file_is_unchanged(descriptor, scan, i - 1))
+        if (is_steady(descriptor, scan, i - 1))
             accept(descriptor, scan, i - 1, now_ns);
     }
 }

@@ -129,6 +129,25 @@ Test(descriptor, gdb_changes_date_from_the_polls)
     cr_assert_eq(journal->last_added->source, JIT_SOURCE_GDB);
 }
 
+/* The entry is in the list whenever its links are read, and out of it for the first few copies of its file. */
+static void recycle_between_readings(void)
+{
+    static int copies;
+    if (!copies)
+        add(1, "other", 0);
+    fill(0, ++copies <= 4 ? "never_registered" : "a");
+    before_file_read = recycle_between_readings;
+}
+
+Test(descriptor, gdb_is_not_fooled_by_an_entry_that_comes_and_goes)
+{
+    begin("", false);
+    add(0, "a", 0);
+    before_file_read = recycle_between_readings;
+    poll_at(100);
+    journal_expect(journal, "+a 1000 10 @0\n+other 2000 10 @0\n");
+}
+
 Test(descriptor, gdb_tells_apart_objects_that_share_every_address)
 {
     begin("", false);
