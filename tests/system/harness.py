@@ -128,3 +128,8 @@ class Process:
         for stream in (self.popen.stdin, self.popen.stdout, self.popen.stderr):
             if stream:
                 stream.close()
+
+
+def is_supported(ability, **options):
+    """What snag check says of it. A name that it does not list is an error."""
+    return {check["name"]: check["ok"] for check in events(snag("check", "--json", **options).stdout)}[ability]

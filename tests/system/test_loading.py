@@ -3,11 +3,11 @@
 import os
 import signal
 import time
-from pathlib import Path
 
 import pytest
 from harness import SNAG, counts, wait_until
 from puppets import children_of
+from threads import reads_input
 
 
 @pytest.fixture
@@ -20,10 +20,6 @@ def trace_loading(bpf, build, start):
         return tracer
 
     return trace
-
-
-def reads_input(pid):
-    return Path(f"/proc/{pid}/syscall").read_text().startswith("0 0x0 ")
 
 
 def test_a_wrong_probe_ends_it_however_long_it_takes(trace_loading):

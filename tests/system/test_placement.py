@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import counts, events, snag, wait_until
+from threads import reads_input
 
 BOTH_WAYS = ([], ["--no-placement"])
 
@@ -55,7 +56,7 @@ def test_every_function_of_a_real_program(start, attach, tmp_path, name):
     """All four tracers watch one run, so that even a pid or a stack canary left in a register is the same for each."""
     copy = shutil.copy(f"/usr/bin/{name}", tmp_path / "copy")
     target = start(copy, *WORKLOADS[name], env={"LC_ALL": "C"})
-    wait_until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().startswith("0 0x0 "), "a read of stdin")
+    wait_until(lambda: reads_input(target.pid), "a read of stdin")
     common = ["trace", "--json", "--no-inlines", "--buffer", "64M", "-p", target.pid, "copy:*"]
     runs = [[*mode, *placement] for mode in (["--count"], []) for placement in BOTH_WAYS]
     tracers = [attach(*common, *options, "-o", f"{i}.json") for i, options in enumerate(runs)]

@@ -1,7 +1,7 @@
 """Return probes: right answers however a function is left, and a target that never notices."""
 
 import pytest
-from harness import TIMEOUT, counts, events, functions, run, snag
+from harness import TIMEOUT, counts, events, functions, is_supported, run, snag
 
 BUILDS = [("gcc", "-O0"), ("gcc", "-O2"), ("gcc", "-O2 -fcf-protection"), ("clang", "-O2")]
 OPTIMISED = BUILDS[1:]
@@ -157,7 +157,7 @@ def test_stacks_stay_whole(bpf, program, option):
 def test_fast_returns_say_what_they_lose(bpf, program):
     result = trace("--fast-returns", "recurse", "--", program, "recurse")
     returned = [value for value in endings(result, "recurse") if value != "unwound"]
-    if "uretprobes            yes" in snag("check").stdout:
+    if is_supported("uretprobes"):
         assert "64" in result.stderr and returned == list(range(937, 1001))
     else:
         assert returned == list(range(1, 1001))

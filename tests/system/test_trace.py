@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from harness import SNAG, counts, events, functions, run, snag, wait_until
+from harness import SNAG, counts, events, functions, is_supported, run, snag, wait_until
 from puppets import BOTH_WAYS_TO_ATTACH, WITHOUT_MULTI, Puppet, links_of, paused, summary
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -19,10 +19,6 @@ def plugin(build):
 def leave(target):
     target.order("leave")
     wait_until(lambda: ") Z " in open(f"/proc/{target.pid}/stat").read(), "the main thread's exit")
-
-
-def has_uprobe_multi(environment):
-    return re.search(r"uprobe_multi +yes", snag("check", env=environment).stdout) is not None
 
 
 def test_counts_a_function_of_bash():
@@ -78,7 +74,7 @@ def test_a_process_whose_main_thread_has_exited(puppet, attach, leaves, environm
         leave(target)
     tracer = attach("trace", "--count", "--json", "work", "-p", target.pid, env=environment)
     # A perf event ends with its thread, and calls pass unseen until snag has opened one on each of the other four.
-    has_gap = leaves == "after" and not has_uprobe_multi(environment)
+    has_gap = leaves == "after" and not is_supported("uprobe_multi", env=environment)
     links = links_of(tracer)
     if leaves == "after":
         leave(target)

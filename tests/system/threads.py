@@ -19,6 +19,10 @@ def is_untouched(pid):
     return all(status(tid, "TracerPid") == "0" and status(tid, "State") not in "tT" for tid in tids(pid))
 
 
+def reads_input(tid):
+    return Path(f"/proc/{tid}/syscall").read_text().startswith("0 0x0 ")
+
+
 def wait_in_system_call(tid, *numbers):
     def is_there():
         return status(tid, "State") == "S" and Path(f"/proc/{tid}/syscall").read_text().split()[0] in map(str, numbers)
