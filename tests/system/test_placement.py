@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import counts, events, snag, wait_until
+from harness import counts, events, is_supported, snag, wait_until
 from threads import reads_input
 
 BOTH_WAYS = ([], ["--no-placement"])
@@ -54,6 +54,8 @@ def calls_by_function(text):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_every_function_of_a_real_program(start, attach, tmp_path, name):
     """All four tracers watch one run, so that even a pid or a stack canary left in a register is the same for each."""
+    if not is_supported("uprobe_multi"):
+        pytest.skip("thousands of sites need uprobe_multi")
     copy = shutil.copy(f"/usr/bin/{name}", tmp_path / "copy")
     target = start(copy, *WORKLOADS[name], env={"LC_ALL": "C"})
     wait_until(lambda: reads_input(target.pid), "a read of stdin")
