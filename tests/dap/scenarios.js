@@ -2,6 +2,7 @@
 const assert = require('node:assert/strict');
 const fs = require('node:fs');
 const path = require('node:path');
+const { setTimeout: sleep } = require('node:timers/promises');
 const { DebugClient } = require('@vscode/debugadapter-testsupport');
 
 const LONGEST_INSTRUCTION = 15;
@@ -15,6 +16,10 @@ const top = async (threadId) => (await dap.stackTraceRequest({ threadId })).body
 async function after(action, name = 'stopped') {
     const [event] = await Promise.all([dap.waitForEvent(name), action()]);
     return event.body;
+}
+
+async function untilState(pid, state) {
+    while (!fs.readFileSync(`/proc/${pid}/stat`, 'utf8').includes(`) ${state} `)) await sleep(10);
 }
 
 async function variables(variablesReference) {
@@ -143,6 +148,20 @@ const scenarios = {
         const { threadId } = await after(() => dap.configurationDoneRequest().then(() => tell('order 1')));
         assert.equal((await top(threadId)).name, 'price');
         await dap.disconnectRequest();
+    },
+
+    async missed() {
+        await dap.attachRequest({ socket: 'snag.sock' });
+        await dap.setFunctionBreakpointsRequest({ breakpoints: [{ name: 'price' }] });
+        await dap.configurationDoneRequest();
+        const messages = [];
+        dap.on('output', ({ body }) => messages.push(`${body.category} ${body.output}`));
+        process.kill(facts.server, 'SIGSTOP');
+        await untilState(facts.server, 'T');
+        tell('order 1\norder 2\nexit 0');
+        await untilState(facts.pid, 'Z');
+        await after(() => process.kill(facts.server, 'SIGCONT'), 'terminated');
+        assert.match(messages.join(''), /^important snag: missed 2 stops: .*\n$/);
     },
 
     async refusals() {

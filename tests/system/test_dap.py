@@ -57,6 +57,11 @@ def test_sets_of_breakpoints(scenario, shop, plugin):
     assert shop.finish().stdout == "total 11\ntotal 22\ntotal 33\nloaded\ngave 29\n"
 
 
+def test_the_editor_hears_of_missed_stops_before_the_end(scenario, start, shop):
+    scenario("missed", pid=shop.pid, server=serve(start, "-p", shop.pid).pid)
+    assert shop.finish().stdout == "total 11\ntotal 22\n"
+
+
 def test_refusals_leave_the_adapter_usable(scenario, shop):
     scenario("refusals", pid=shop.pid)
 

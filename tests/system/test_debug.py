@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import SNAG, TIMEOUT, events, folded, functions, snag, wait_until
 from orders import line_of
+from puppets import paused
 from service_client import Client, serve
 
 
@@ -258,13 +259,12 @@ def test_a_signal_ends_a_batch_cleanly(attach, target, shop, number):
     assert shop.read_line() == "total 11"
 
 
-def test_a_stop_that_was_missed_is_counted(attach, shop):
-    debugger = attach("debug", "--json", "-b", "price", "-p", shop.pid)
-    debugger.popen.send_signal(signal.SIGSTOP)
-    os.waitpid(debugger.pid, os.WUNTRACED)
-    shop.send("order 1")
-    assert shop.read_line() == "total 11"
-    result = debugger.finish(send_signal=signal.SIGCONT)
+def test_a_stop_that_was_missed_is_told_and_counted(attach, target, shop):
+    debugger = attach("debug", "--batch", "--json", "-b", "price", "-x", "continue", *target("-p", shop.pid))
+    with paused(target.server or debugger):
+        shop.send("order 1")
+        assert shop.read_line() == "total 11"
+    result = debugger.wait_for_error_text("missed 1 stop:").interrupt()
     assert events(result.stdout)[-1] == {"event": "summary", "events": 0, "lost": 1} and "1 lost" in result.stderr
 
 

@@ -418,10 +418,27 @@ def test_the_end_of_snag_leaves_the_target_as_it_was(served, debug, ending, was_
     assert target.finish(send_signal=signal.SIGCONT).stdout == "15\n"
 
 
-def test_under_gdb_tracing_works_and_stopping_is_refused(start, served, debug, attach):
-    target = served()
+def put_under_gdb(start, target):
     gdb = start("gdb", "-nx", "-q", "--readnever", "-p", target.pid, "-ex", "continue", stdout=subprocess.DEVNULL)
     wait_until(lambda: threads.status(target.pid, "TracerPid") != "0", "gdb")
+    return gdb
+
+
+def test_a_stop_that_gdb_prevents_is_counted_and_announced(start, served, debug):
+    target = served()
+    debugger = debug(target.pid)
+    debugger.add("triple")
+    put_under_gdb(start, target)
+    for missed in (1, 2):
+        target.send("triple")
+        assert target.read_line() == "15"
+        assert debugger.event("StopsMissed").count == 1
+        assert debugger.call("GetStatus").missedStops == missed
+
+
+def test_under_gdb_tracing_works_and_stopping_is_refused(start, served, debug, attach):
+    target = served()
+    gdb = put_under_gdb(start, target)
     debugger = debug(target.pid)
     assert f"gdb (pid {gdb.pid})" in debugger.refused("AddBreakpoint", probe="triple").message
     assert f"gdb (pid {gdb.pid})" in debugger.refused("SuspendInvocations").message

@@ -1,4 +1,5 @@
 /* What the service tells the debugger: hits wait in a queue, and the end of a step or a suspend is the outcome. */
+#include "base/log.h"
 #include "cli/debug_show.h"
 
 struct hit {
@@ -86,6 +87,9 @@ static void take_in(struct debugger *debugger, const struct rpc_packet *packet, 
         g_hash_table_remove(debugger->pending, GSIZE_TO_POINTER(event->breakpoint_resolved->breakpoint->breakpoint_id));
     } else if (event->kind == RPC_EVENT_INVOCATION_UNREGISTERED) {
         forget_thread(debugger, event->invocation_unregistered->invocation);
+    } else if (event->kind == RPC_EVENT_STOPS_MISSED) {
+        g_autofree char *message = client_describe_missed_stops(event->stops_missed);
+        log_warning("%s", message);
     } else if (event->kind == RPC_EVENT_TARGETS_ENDED) {
         debugger->has_ended = true;
         debugger->exit_status = event->targets_ended->exit_status;

@@ -177,10 +177,12 @@ static void on_held(void *user, const struct record *record)
 
 static void on_missed(void *user, const struct record *record, const GError *why)
 {
-    if (record->site)
-        log_warning("thread %u was not stopped: %s", record->thread.tid, why->message);
-    else
+    if (!record->site) {
         gate_missed(user, record, why);
+        return;
+    }
+    log_warning("%s", why->message);
+    tally_missed_stop(user, why);
 }
 
 /* Samples bring whole stacks, and must outlast the reading of a debug file. Wide runs sample ten times slower. */

@@ -65,6 +65,13 @@ void tally_events(struct engine *engine, uint64_t count)
     engine->tallies->summary.events += count;
 }
 
+/* BPF has counted the waits that it gave up, and a thread that ended did not run on. */
+void tally_missed_stop(struct engine *engine, const GError *why)
+{
+    if (why->code != STATUS_DEADLINE_EXCEEDED && why->code != STATUS_NOT_FOUND && why->code != STATUS_CANCELLED)
+        __atomic_add_fetch(&engine->shared->counters[COUNTER_HOLDS_MISSED], 1, __ATOMIC_RELAXED);
+}
+
 uint64_t tallies_lost(const struct engine *engine)
 {
     return __atomic_load_n(&engine->shared->counters[COUNTER_RING_FULL], __ATOMIC_RELAXED);

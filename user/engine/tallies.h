@@ -17,5 +17,7 @@ void tally_stack(struct engine *engine, const char *reason);
 
 void tally_events(struct engine *engine, uint64_t count);
 
+void tally_missed_stop(struct engine *engine, const GError *why);
+
 /* Records that BPF could not deliver. */
 uint64_t tallies_lost(const struct engine *engine);

@@ -213,11 +213,13 @@ static void take_record(struct thread_table *table, struct record *record)
     GError *why = NULL;
     struct seized_thread *thread = thread_table_hold(table, (pid_t)record->thread.pid, (pid_t)record->thread.tid, &why);
     bool in_time = !waits_in_bpf || acknowledge(table, record->amount);
-    if (!thread) {
-        table->on_missed(table->user, record, why);
-    } else if (!in_time) {
-        thread_table_release(table, thread);
+    if (!in_time) {
+        g_clear_error(&why);
+        if (thread)
+            thread_table_release(table, thread);
         miss(table, record, STATUS_DEADLINE_EXCEEDED, too_late);
+    } else if (!thread) {
+        table->on_missed(table->user, record, why);
     } else {
         g_queue_push_tail(&thread->records, record);
         if (thread->state == SEIZED_STOPPED)

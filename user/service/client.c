@@ -1,5 +1,6 @@
 #include "service/client.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -200,4 +201,10 @@ bool client_resume(struct client *client, uint64_t invocation_id, GError **error
 {
     struct rpc_resume_invocations resume = {.invocation_ids = &invocation_id, .invocation_ids_count = 1, .fully = true};
     return client_run(client, (struct rpc_call){RPC_CALL_RESUME_INVOCATIONS, {&resume}}, error);
+}
+
+char *client_describe_missed_stops(const struct rpc_stops_missed *missed)
+{
+    return g_strdup_printf("missed %" PRIu64 " stop%s: a thread that could not be stopped ran on", missed->count,
+                           missed->count == 1 ? "" : "s");
 }

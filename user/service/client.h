@@ -39,3 +39,6 @@ const struct rpc_invocation *client_find_thread(struct client *client, pid_t tid
 
 /* Undoes every suspension of one invocation. */
 bool client_resume(struct client *client, uint64_t invocation_id, GError **error);
+
+/* For the user. Caller frees. */
+char *client_describe_missed_stops(const struct rpc_stops_missed *missed);

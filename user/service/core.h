@@ -11,7 +11,8 @@ struct service {
     struct session_set sessions;
     bool is_waiting; /* for every session to be ready */
     bool has_targets;
-    guint end_timer, settle_source;
+    uint64_t missed_stops; /* as many as the sessions were told of */
+    guint tick, settle_source;
     GHashTable *threads;    /* invocation id -> struct debugged_thread */
     GPtrArray *breakpoints; /* struct service_breakpoint, oldest first */
     struct profile *profile;

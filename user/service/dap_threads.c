@@ -100,12 +100,22 @@ static void tell_of_stop(struct adapter *adapter, const struct rpc_invocation *t
                              breakpoint_id ? json_pack("[I]", (json_int_t)breakpoint_id) : NULL));
 }
 
+static void alert(struct adapter *adapter, const char *message)
+{
+    g_autofree char *line = g_strdup_printf("snag: %s\n", message);
+    dap_send_event(adapter, "output", json_pack("{s:s, s:o}", "category", "important", "output", dap_text(line)));
+}
+
 static void tell_of_failure(struct adapter *adapter, const struct rpc_status *status)
 {
-    if (!status || status->code == RPC_CODE_CANCELLED || status->code == RPC_CODE_ABORTED)
-        return;
-    g_autofree char *line = g_strdup_printf("snag: %s\n", status->message ?: "failed");
-    dap_send_event(adapter, "output", json_pack("{s:s, s:o}", "category", "important", "output", dap_text(line)));
+    if (status && status->code != RPC_CODE_CANCELLED && status->code != RPC_CODE_ABORTED)
+        alert(adapter, status->message ?: "failed");
+}
+
+static void tell_of_missed_stops(struct adapter *adapter, const struct rpc_stops_missed *missed)
+{
+    g_autofree char *message = client_describe_missed_stops(missed);
+    alert(adapter, message);
 }
 
 static void tell_of_thread(struct adapter *adapter, const char *reason, const struct rpc_invocation *thread)
@@ -179,6 +189,9 @@ void dap_on_packet(struct adapter *adapter, const struct rpc_packet *packet)
         break;
     case RPC_EVENT_MODULE_UNLOADED:
         tell_of_module(adapter, "removed", event->module_unloaded->module);
+        break;
+    case RPC_EVENT_STOPS_MISSED:
+        tell_of_missed_stops(adapter, event->stops_missed);
         break;
     case RPC_EVENT_TARGETS_ENDED:
         on_end(adapter, event->targets_ended);

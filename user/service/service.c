@@ -11,7 +11,7 @@
 #include "service/threads.h"
 
 enum {
-    END_CHECK_MS = 100
+    TICK_MS = 100
 };
 
 /* A session's `client`. */
@@ -62,21 +62,36 @@ static void tell_end(struct service *service, const GError *why)
         service->options.on_end(service->options.user, why);
 }
 
-static gboolean check_end(void *user)
+/* By the count, since a stop that BPF did not even offer leaves no record. */
+static void announce_missed_stops(struct service *service)
 {
-    struct service *service = user;
+    struct rpc_stops_missed event = {engine_missed_stops(service->engine) - service->missed_stops};
+    service->missed_stops += event.count;
+    if (event.count)
+        service_broadcast(service, RPC_EVENT_STOPS_MISSED, &event);
+}
+
+static void check_end(struct service *service)
+{
     if (!service->has_targets || !engine_is_done(service->engine))
-        return G_SOURCE_CONTINUE;
+        return;
     service->has_targets = false;
     g_autoptr(GError) failure = NULL;
     if (registry_context_count(service->registry) > 0 && !engine_finish(service->engine, &failure)) {
         tell_end(service, failure);
-        return G_SOURCE_CONTINUE;
+        return;
     }
-    struct rpc_targets_ended event = {.missed_stops = engine_missed_stops(service->engine)};
+    announce_missed_stops(service);
+    struct rpc_targets_ended event = {.missed_stops = service->missed_stops};
     event.launched = engine_launch_status(service->engine, false, &event.exit_status);
     service_broadcast(service, RPC_EVENT_TARGETS_ENDED, &event);
     tell_end(service, NULL);
+}
+
+static gboolean on_tick(void *user)
+{
+    announce_missed_stops(user);
+    check_end(user);
     return G_SOURCE_CONTINUE;
 }
 
@@ -155,7 +170,7 @@ struct service *service_create(struct engine *engine, const struct service_optio
     session_set_init(&service->sessions);
     threads_init(service);
     registry_observe(service->registry, on_change, service);
-    service->end_timer = g_timeout_add(END_CHECK_MS, check_end, service);
+    service->tick = g_timeout_add(TICK_MS, on_tick, service);
     if (!options->wait && !engine_start(engine, error))
         return NULL;
     return g_steal_pointer(&service);
@@ -165,7 +180,7 @@ void service_destroy(struct service *service)
 {
     registry_unobserve(service->registry, on_change, service);
     threads_deinit(service);
-    g_source_remove(service->end_timer);
+    g_source_remove(service->tick);
     g_clear_handle_id(&service->settle_source, g_source_remove);
     session_set_deinit(&service->sessions);
     g_ptr_array_unref(service->breakpoints);
