@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from harness import ROOT, TIMEOUT, folded, run, snag, wait_until
 from orders import SOURCE, line_of
+from puppets import paused
 from service_client import Client, bindings, names, pack_request, python_value, python_values, serve
 
 SOCKET = "snag.sock"
@@ -110,6 +111,15 @@ def edit_at_a_stop(client, shop):
     assert shop.read_line() == "total 55"
 
 
+def miss_a_stop(server, client, shop):
+    added = client.call("AddBreakpoint", probe="price").breakpoint
+    with paused(server):
+        shop.send("order 1")
+        assert shop.read_line() == "total 11"
+    assert client.event("StopsMissed").count == 1
+    client.call("RemoveBreakpoint", breakpointId=added.breakpointId)
+
+
 def profile(client, shop):
     client.call("StartProfiling")
     shop.send("burn")
@@ -130,6 +140,7 @@ def test_every_request_and_every_event(start, shop, program, plugin):
         assert client.event("ContextRegistered").pid == shop.pid
         look_around(client, shop, program)
         edit_at_a_stop(client, shop)
+        miss_a_stop(server, client, shop)
         profile(client, shop)
 
         shop.send(f"load {plugin}\ncrowd 1")
