@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from captures import SCHEMA, decode, encode, profile, report, split, total
 from harness import FIXTURES, ROOT, SNAG, TIMEOUT, events, run, snag, wait_until
+from puppets import paused
 
 COMPAT = FIXTURES / "compat"
 NOBODY = 65534
@@ -83,11 +84,9 @@ def test_rotation_loses_no_sample(shares):
 def test_each_rotated_file_counts_its_own_losses(puppet, attach):
     target = puppet()
     record = attach("record", "-e", "work", "--buffer", "64K", "--rotate", 0.1, "-o", "run.data", "-p", target.pid)
-    record.popen.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, record.pid, os.WSTOPPED)
-    target.order("call", 5000)
-    begun = len(os.listdir())
-    record.popen.send_signal(signal.SIGCONT)
+    with paused(record):
+        target.order("call", 5000)
+        begun = len(os.listdir())
     wait_until(lambda: len(os.listdir()) > begun + 2, "files after the losses")
     record.interrupt()
     files = sorted(os.listdir())

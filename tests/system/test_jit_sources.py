@@ -2,13 +2,13 @@
 
 import os
 import re
-import signal
 import stat
 from pathlib import Path
 
 import pytest
 from harness import events, folded, run, snag, wait_until
 from jit_runtimes import compile_for_lli, perf_map_path, runtime_fixture
+from puppets import paused
 
 LAYOUTS = {"gdb": "gdb", "android1": "art", "android2": "art", "ark": "panda"}
 SOURCES = {**LAYOUTS, "perf-map": "perf-map", "jitdump": "jitdump"}
@@ -104,9 +104,8 @@ def test_a_scan_makes_up_for_a_ring_that_overflowed(runtime, attach):
     target = runtime("gdb")
     watch = attach("jit", "--watch", "--json", "-o", "seen.json", "-p", target.pid)
     target.do("add 0 early")
-    watch.popen.send_signal(signal.SIGSTOP)
-    target.do("fill 40000", "remove 1", "add 2 late")
-    watch.popen.send_signal(signal.SIGCONT)
+    with paused(watch):
+        target.do("fill 40000", "remove 1", "add 2 late")
     assert "made up for by a scan" in watch.interrupt().stderr
     assert replay("seen.json") == {f"fill_{i}" for i in range(40000) if i not in (1, 2)} | {"late"}
 

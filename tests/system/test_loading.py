@@ -1,12 +1,11 @@
 """A launched command while its dynamic loader is still at work."""
 
 import os
-import signal
 import time
 
 import pytest
 from harness import SNAG, counts, wait_until
-from puppets import children_of
+from puppets import children_of, paused
 from threads import reads_input
 
 
@@ -31,9 +30,8 @@ def test_a_wrong_probe_ends_it_however_long_it_takes(trace_loading):
 
 def test_it_waits_for_snag_longer_than_a_running_process_would(trace_loading):
     tracer = trace_loading("libc:creat")
-    tracer.popen.send_signal(signal.SIGSTOP)
-    tracer.send()
-    time.sleep(0.2)  # Twice what a running process waits.
-    has_run = os.path.exists("ran")
-    tracer.popen.send_signal(signal.SIGCONT)
+    with paused(tracer):
+        tracer.send()
+        time.sleep(0.2)  # Twice what a running process waits.
+        has_run = os.path.exists("ran")
     assert list(counts(tracer.finish().stdout).values()) == [1] and not has_run and os.path.exists("ran")

@@ -206,9 +206,8 @@ def test_a_static_program_and_a_script(build, tmp_path):
 def test_a_full_buffer_loses_only_what_it_counts(puppet, attach):
     target = puppet()
     tracer = attach("trace", "--json", "--buffer", "64K", "work", "-p", target.pid)
-    tracer.popen.send_signal(signal.SIGSTOP)
-    target.order("call", 50000)
-    tracer.popen.send_signal(signal.SIGCONT)
+    with paused(tracer):
+        target.order("call", 50000)
     result = tracer.interrupt()
     delivered, lost = len(events(result.stdout, "call")), summary(result)["lost"]
     assert delivered > 0 and lost > 0 and delivered + lost == 50000
