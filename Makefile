@@ -34,7 +34,7 @@ BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_x86 -Wall -W
 
 SOURCES := $(filter-out user/cli/main.c,$(wildcard registry/*.c schemas/*.c user/*/*.c))
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
-GENERATED_HEADERS := $(BPF_SOURCES:bpf/%.bpf.c=$(GENERATED)/%.skel.h)
+GENERATED_HEADERS := $(BPF_SOURCES:bpf/%.bpf.c=$(GENERATED)/%.skel.h) $(GENERATED)/system_call_names.h
 GENERATED_SOURCES :=
 
 .PHONY: all clean demo
@@ -77,6 +77,10 @@ $(GENERATED)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h)
 
 $(GENERATED)/%.skel.h: $(GENERATED)/%.bpf.o
 	$(BPFTOOL) gen skeleton $< name $*_bpf > $@
+
+$(GENERATED)/system_call_names.h:
+	@mkdir -p $(@D)
+	$(CC) -E -dM -include asm/unistd.h - < /dev/null | sed -n 's/^#define __NR_\(\w*\) \([0-9]*\)$$/[\2] = "\1",/p' > $@
 
 # $(call variant,FOLDER,COMPILER,FLAGS): the objects, the library and the program, built one way.
 define variant

@@ -115,11 +115,14 @@ INLINE void emit_sample(void *context, struct scratch *scratch, enum record_kind
     struct record *record = &scratch->event.record;
     begin_record(record, kind, ids);
     record->time_ns = bpf_ktime_get_ns();
+    record->amount = system_call_number(user_registers());
     long size = bpf_get_stack(context, scratch->kernel_frames, sizeof(scratch->kernel_frames), 0);
     record->kernel_depth = size > 0 ? (__u64)size / sizeof(__u64) : 0;
     /* There is no user stack in a kernel thread, late in an exit, or in an exec that has dropped the old program. */
     if (!(task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING)) && task->mm->start_code) {
-        undo_uprobe_detour(record, task);
+        __u64 *registers = record->thread.registers;
+        if (!undo_uprobe_detour(registers, task) && record->kernel_depth && may_be_in_trap(registers, task))
+            record->flags |= RECORD_MAYBE_IN_TRAP;
         measure_stack(scratch);
     }
     emit(scratch);

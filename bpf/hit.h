@@ -51,7 +51,10 @@ INLINE bool find_hit(__u64 cookie, struct hit *hit)
     if (hit->shared->measures_rates && hit->site->role == SITE_ENTRY)
         __sync_fetch_and_add(&hit->probe->fired, 1);
     hit->ids = current_ids();
-    return is_target(hit->shared, hit->ids) && (!hit->probe->only_tid || hit->probe->only_tid == hit->ids.tid);
+    __u32 tid = hit->ids.tid;
+    if (hit->probe->only_pursued && !bpf_map_lookup_elem(&pursued_threads, &tid))
+        return false;
+    return is_target(hit->shared, hit->ids) && (!hit->probe->only_tid || hit->probe->only_tid == tid);
 }
 
 INLINE bool takes_turn(struct probe_entry *probe)
@@ -69,6 +72,13 @@ INLINE struct call_key locate_call(struct record *record, const struct site_entr
         record->frame -= peek_user(record->goroutine + sizeof(__u64));
     }
     return (struct call_key){record->frame, record->goroutine, record->thread.pid, site->function};
+}
+
+/* A call from before a gap in probing may have ended in it, and this may be the return of another. */
+INLINE struct open_call *find_open_call(const struct shared_state *shared, const struct call_key *key)
+{
+    struct open_call *call = bpf_map_lookup_elem(&open_calls, key);
+    return call && call->start_ns >= shared->gap_ended_ns ? call : NULL;
 }
 
 GLOBAL int add_to_histogram(__u32 function, __u32 bucket)
@@ -158,10 +168,8 @@ INLINE void at_entry(struct scratch *scratch, const struct hit *hit, bool sleepa
         track_call(scratch, hit, &key);
     if (action == ACTION_REPORT && !defers)
         report(scratch, hit);
-    else if (action == ACTION_STOP && sleepable)
-        hold(scratch);
-    else if (action == ACTION_STOP)
-        stop_by_signal(hit->shared, scratch);
+    else if (action == ACTION_STOP && !(sleepable ? hold(scratch) : stop_by_signal(hit->shared, scratch)))
+        count_trouble(COUNTER_HOLDS_MISSED);
 }
 
 INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepable)
@@ -169,7 +177,7 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
     struct site_entry *site = hit->site;
     struct record *record = &scratch->event.record;
     struct call_key key = locate_call(record, site);
-    struct open_call *call = bpf_map_lookup_elem(&open_calls, &key);
+    struct open_call *call = find_open_call(hit->shared, &key);
     if (!call || ((site->flags & SITE_AFTER_FOLLOW) && !call->followed))
         return;
     if (site->role == SITE_TAIL_FOLLOW) {

@@ -1,4 +1,4 @@
-/* BPF's side of the handshake in hold_table.h. */
+/* BPF's side of the handshake in hold_table.h. Only sleepable programs can wait. */
 #pragma once
 
 #include "bpf/emit.h"
@@ -10,17 +10,34 @@ enum {
 
 struct waiting {
     volatile __u64 *slot;
-    __u64 ticket, deadline_ns, mapped_address;
+    __u64 value, deadline_ns;
 };
 
 static long wait_one_turn(__u32 turn __attribute__((unused)), struct waiting *waiting)
 {
-    if (*waiting->slot != waiting->ticket || bpf_ktime_get_ns() > waiting->deadline_ns)
+    if (*waiting->slot != waiting->value || bpf_ktime_get_ns() > waiting->deadline_ns)
         return 1;
-    /* This helper lets the scheduler run, without which the tracer would never get a CPU that it shares with us. */
-    char byte;
-    bpf_copy_from_user_task(&byte, 1, (const void *)waiting->mapped_address, bpf_get_current_task_btf(), 0);
+    /* Without this, snag would never get a CPU that it shares with us. */
+    yield_to_others();
     return 0;
+}
+
+/* Waits while the slot has this value. False if the time ran out, and the slot is then free again. */
+GLOBAL int await_answer(__u64 value, __u64 patience_ns)
+{
+    struct shared_state *shared = get_state();
+    if (!shared)
+        return false;
+    struct waiting waiting = {&shared->holds.slots[value % HOLD_SLOTS], value, bpf_ktime_get_ns() + patience_ns};
+    bpf_loop(MAX_LOOP_TURNS, wait_one_turn, &waiting, 0);
+    return !hold_swap(&shared->holds, value, 0);
+}
+
+/* 0 if its slot is taken. */
+INLINE __u64 take_ticket(struct hold_table *holds)
+{
+    __u64 ticket = __sync_fetch_and_add(&holds->tickets_issued, 1) + 1;
+    return __sync_val_compare_and_swap(&holds->slots[ticket % HOLD_SLOTS], 0, ticket) ? 0 : ticket;
 }
 
 INLINE bool tracer_is_alive(const struct shared_state *shared, __u64 now)
@@ -33,39 +50,46 @@ INLINE bool tell_tracer(struct fetched_record *event)
     return !bpf_ringbuf_output(&control, event, size_with_fetched(event), BPF_RB_FORCE_WAKEUP);
 }
 
-/* Sends the record in the scratch memory, and waits to be seized. Only for sleepable programs. */
+/* Sends the record in the scratch memory, and waits to be seized. Returns whether the tracer came in time. */
 GLOBAL int hold(struct scratch *scratch)
 {
     struct shared_state *shared = get_state();
     if (!scratch || !shared)
-        return 0;
+        return false;
     struct record *record = &scratch->event.record;
-    __u64 ticket = __sync_fetch_and_add(&shared->holds.tickets_issued, 1) + 1;
-    __u64 *slot = &shared->holds.slots[ticket % HOLD_SLOTS];
     record->kind = RECORD_HOLD;
-    record->amount = ticket;
     record->time_ns = bpf_ktime_get_ns();
-    if (!tracer_is_alive(shared, record->time_ns) || __sync_val_compare_and_swap(slot, 0, ticket)) {
-        count_trouble(COUNTER_HOLDS_MISSED);
-        return 0;
-    }
-    __u64 patience_ns = record->thread.pid == shared->holds.loading_pid ? HOLD_LOADING_DEADLINE_NS : HOLD_DEADLINE_NS;
-    struct waiting waiting = {slot, ticket, record->time_ns + patience_ns, record->thread.registers[REGISTER_PC]};
-    if (tell_tracer(&scratch->event))
-        bpf_loop(MAX_LOOP_TURNS, wait_one_turn, &waiting, 0);
-    if (__sync_val_compare_and_swap(slot, ticket, 0) == ticket)
-        count_trouble(COUNTER_HOLDS_MISSED);
-    return 0;
+    __u64 ticket = record->amount = tracer_is_alive(shared, record->time_ns) ? take_ticket(&shared->holds) : 0;
+    if (!ticket)
+        return false;
+    __u64 patience_ns = record->thread.pid == shared->holds.loading_pid ? HOLD_LAUNCHED_DEADLINE_NS : HOLD_DEADLINE_NS;
+    return await_answer(ticket, tell_tracer(&scratch->event) ? patience_ns : 0) &&
+           await_answer(ticket | HOLD_CLAIMED, HOLD_CLAIMED_DEADLINE_NS);
 }
 
-/* A hardware breakpoint cannot sleep. Its threads are seized beforehand, so a signal that is ignored stops them. */
-INLINE void stop_by_signal(struct shared_state *shared, struct scratch *scratch)
+/* Sends a request to a thread of snag's, and waits for that to be served. Returns whether it was. */
+INLINE bool ask_and_wait(struct shared_state *shared, enum waited_for whom, void *ring, struct request *request)
+{
+    struct hold_table *holds = &shared->holds;
+    if (holds->is_unresponsive[whom] || !(request->ticket = take_ticket(holds)))
+        return false;
+    bool is_sent = !bpf_ringbuf_output(ring, request, sizeof(*request), BPF_RB_FORCE_WAKEUP);
+    if (await_answer(request->ticket, is_sent ? holds->wait_deadline_ns : 0))
+        return true;
+    holds->is_unresponsive[whom] = true;
+    /* The reader may have finished just now, and has to come again to clear the mark. */
+    request->ticket = 0;
+    bpf_ringbuf_output(ring, request, sizeof(*request), BPF_RB_FORCE_WAKEUP);
+    return false;
+}
+
+/* A perf event's program cannot sleep. Its thread is seized beforehand, so a signal that is ignored stops it. */
+INLINE bool stop_by_signal(struct shared_state *shared, struct scratch *scratch)
 {
     struct record *record = &scratch->event.record;
     record->kind = RECORD_HOLD;
     record->amount = 0;
     record->time_ns = bpf_ktime_get_ns();
-    if (!tracer_is_alive(shared, record->time_ns) || !tell_tracer(&scratch->event) ||
-        bpf_send_signal_thread(SIGNAL_URGENT))
-        count_trouble(COUNTER_HOLDS_MISSED);
+    return tracer_is_alive(shared, record->time_ns) && tell_tracer(&scratch->event) &&
+           !bpf_send_signal_thread(SIGNAL_URGENT);
 }

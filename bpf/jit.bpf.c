@@ -1,10 +1,6 @@
 /* The probe on a JIT's notifier. It is an object of its own, so that only a run that meets a JIT pays for its ring. */
-#include <linux/bpf.h>
-#include <stdbool.h>
-
-#include <bpf/bpf_helpers.h>
-
 #include "bpf/jit_notice.h"
+#include "bpf/user_memory.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -45,7 +41,7 @@ static long copy_chunk(__u32 index, struct copy *copy)
     if (size > CHUNK_BYTES)
         size = CHUNK_BYTES;
     barrier_var(size);
-    if (to && !bpf_copy_from_user(to, size, (const void *)(copy->from + done)))
+    if (to && read_user(to, size, copy->from + done, true))
         return 0;
     copy->failed = true;
     return 1;
@@ -54,9 +50,8 @@ static long copy_chunk(__u32 index, struct copy *copy)
 /* A short layout can end where the mapping does. */
 static __always_inline bool read_either(void *to, __u32 size, __u32 short_size, __u64 address)
 {
-    return !bpf_copy_from_user(to, size, (const void *)address) ||
-           !bpf_copy_from_user(to, size - WORD_BYTES, (const void *)address) ||
-           !bpf_copy_from_user(to, short_size, (const void *)address);
+    return read_user(to, size, address, true) || read_user(to, size - WORD_BYTES, address, true) ||
+           read_user(to, short_size, address, true);
 }
 
 static __always_inline bool send(struct notice_record *record)

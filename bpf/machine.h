@@ -3,14 +3,6 @@
 
 #include "bpf/maps.h"
 
-/* Only a sleepable program can bring in a page that is not resident. */
-INLINE bool read_user(void *to, __u64 size, __u64 address, bool sleepable)
-{
-    if (sleepable)
-        return !bpf_copy_from_user(to, size, (const void *)address);
-    return !bpf_probe_read_user(to, size, (const void *)address);
-}
-
 INLINE __u64 bytes_to_page_end(__u64 address)
 {
     return CPU_PAGE_SIZE - address % CPU_PAGE_SIZE;
@@ -29,14 +21,26 @@ INLINE void load_word(struct scratch *scratch, const struct vm_op *op, bool slee
     vm_loaded(&scratch->vm, op, scratch->word[0], size);
 }
 
-/* Returns the length with the NUL, or `size` if the string goes on, or 0. Writes up to one byte more. */
+/* The string may end before the page that cannot be read. Returns as bpf_probe_read_user_str() does. */
+INLINE long read_string_bringing_in(char *to, __u64 room, __u64 address)
+{
+    __u64 size = room;
+    if (!read_user_bringing_in(to, size, address)) {
+        size = at_most(bytes_to_page_end(address), VM_COPY_MAX);
+        if (size >= room || !read_user_bringing_in(to, size, address))
+            return -1;
+    }
+    to[size] = 0;
+    long length = bpf_probe_read_kernel_str(to, size + 1, to);
+    return size < room && length > (long)size ? -1 : length;
+}
+
+/* Returns the length with the NUL, or `size` if the string goes on, or 0. Writes up to two bytes more. */
 INLINE __u64 read_string(char *to, __u64 size, __u64 address, bool sleepable)
 {
     long length = bpf_probe_read_user_str(to, size + 1, (const void *)address);
-    if (sleepable && length < 0 && read_user(to, 1, address, true))
-        length = bpf_probe_read_user_str(to, size + 1, (const void *)address);
-    if (sleepable && length < 0 && read_user(to, 1, address + bytes_to_page_end(address), true))
-        length = bpf_probe_read_user_str(to, size + 1, (const void *)address);
+    if (sleepable && length < 0)
+        length = read_string_bringing_in(to, size + 1, address);
     /* Older kernels, 6.12 among them, leave the NUL of an empty string out of its length. */
     if (!length) {
         *to = 0;

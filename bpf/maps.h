@@ -1,18 +1,8 @@
 /* What every program shares: the maps, the constants set before loading, and the scratch memory. */
 #pragma once
 
-#include <linux/bpf.h>
-#include <stdbool.h>
-
-#include <bpf/bpf_core_read.h>
-#include <bpf/bpf_helpers.h>
-
 #include "bpf/shared.h"
-#include "vmlinux/kernel.h"
-
-#define INLINE static __always_inline
-/* Verified once, whatever the number of callers. Such a function must check its pointers for NULL. */
-#define GLOBAL __attribute__((noinline))
+#include "bpf/user_memory.h"
 
 const volatile __u32 pid_namespace_inode;
 const volatile __u32 own_pid;
@@ -57,6 +47,17 @@ struct last_hit {
     } seen[MAX_SITES_AT_ADDRESS];
 };
 
+/* A file that snag has looked at where it is now mapped, with all the probes that there then were. */
+struct settled_file {
+    __u64 process_began_ns, exec_count, generation;
+    __u64 address, inode, change_time;
+    __u32 device, pid;
+};
+
+struct searched_range {
+    __u64 program, start, size, trap_generation;
+};
+
 #define MAP(name, kind, entries, key_type, value_type, flags) \
     struct {                                                  \
         __uint(type, BPF_MAP_TYPE_##kind);                    \
@@ -81,11 +82,19 @@ MAP(deferred_calls, HASH, MAX_OPEN_CALLS, struct call_key, struct fetched_record
 MAP(histograms, HASH, MAX_HISTOGRAM_CELLS, struct histogram_key, __u64, BPF_F_NO_PREALLOC);
 MAP(hardware_sites, HASH, MAX_HARDWARE_SITES, struct hardware_key, __u32, 0);
 MAP(sleepers, HASH, MAX_TARGETS, __u32, __u32, 0);
+MAP(pursued_threads, HASH, MAX_TARGETS, __u32, __u32, BPF_F_NO_PREALLOC);
+MAP(gate_settings, HASH, MAX_TARGETS, __u32, struct gate_setting, BPF_F_NO_PREALLOC);
+MAP(gate_passages, HASH, MAX_TARGETS, __u32, struct gate_passage, BPF_F_NO_PREALLOC);
+MAP(settled_files, LRU_HASH, MAX_SETTLED_FILES, struct settled_file, __u32, 0);
+MAP(trap_origins, HASH, MAX_TRAP_ORIGINS, struct trap_surroundings, struct trap_origin, BPF_F_NO_PREALLOC);
+MAP(searched_ranges, LRU_HASH, MAX_SEARCHED_RANGES, struct searched_range, __u32, 0);
 MAP(cpu_scratch, PERCPU_ARRAY, 1, __u32, struct scratch, 0);
 MAP(task_scratch, TASK_STORAGE, 0, int, struct scratch, BPF_F_NO_PREALLOC);
 MAP(last_hits, TASK_STORAGE, 0, int, struct last_hit, BPF_F_NO_PREALLOC);
 RING(events, CPU_PAGE_SIZE); /* the engine sets the size */
 RING(control, 1 << 20);
+RING(gate_requests, 64 << 10);
+RING(watchdog_requests, 256 << 10);
 
 INLINE struct shared_state *get_state(void)
 {

@@ -16,6 +16,11 @@ enum {
     MAX_HARDWARE_SITES = 4096,
     MAX_KERNEL_FRAMES = 127,
     MAX_STACK_BYTES = 1 << 20,
+    MAX_SETTLED_FILES = 8192,
+    MAX_TRAP_ORIGINS = 2 * MAX_SITES,
+    MAX_SEARCHED_RANGES = 4096,
+    MAX_UNMENDED_TRAPS = 1024,
+    SIGNAL_COUNT = 64,
 };
 
 /* Keys of the `targets` map are process ids, or thread ids with this bit. All ids are of snag's PID namespace. */
@@ -79,7 +84,8 @@ struct probe_entry {
     __u32 only_tid;
     __u16 action;
     __u16 wants_stack;
-    __u32 padding;
+    __u16 only_pursued;    /* it is for the threads in the `pursued_threads` map */
+    __u16 is_too_frequent; /* set by the watchdog, which has lifted its uprobes */
 };
 
 /* In a key's function: not a call, but the mark of a SITE_REENTRY. */
@@ -110,7 +116,6 @@ enum record_kind {
     RECORD_SWITCH_OUT,
     RECORD_SWITCH_IN,
     RECORD_HOLD,        /* on the control ring: the thread waits in BPF for the tracer */
-    RECORD_FORK,        /* on the control ring: `thread` has only the ids of a followed child */
     RECORD_THREAD_EXIT, /* only ids: the main thread, or another after it, exits while its process goes on */
 };
 
@@ -134,7 +139,7 @@ struct record {
     __u32 site;
     struct vm_thread thread;
     __u64 cgroup;
-    __u64 amount; /* a weight; a duration; or for RECORD_HOLD, the ticket of the hold */
+    __u64 amount; /* a weight; a duration; a sample's system call, as in thread_look; or a hold's ticket */
     __u64 frame;  /* as in call_key */
     __u64 goroutine;
     __u32 fetched_size, kernel_depth;
@@ -150,7 +155,87 @@ enum counter {
     COUNTER_CONDITION_UNAVAILABLE,
     COUNTER_TARGETS_FULL,
     COUNTER_HOLDS_MISSED,
+    COUNTER_JIT_ARMED_LATE,
+    /* snag's own threads add to these. */
+    COUNTER_DEBUGGER_GAPS,
+    COUNTER_TRAPS_COPIED,
     COUNTER_COUNT,
+};
+
+enum request_kind {
+    REQUEST_PROBES, /* to the engine: new code of this process awaits its probes */
+    REQUEST_GATE,   /* to the watchdog: this child of the process `value` needs a loader gate like its parent's */
+    REQUEST_MEND,   /* to the watchdog: the trap at `address` is a copy, and stands for the byte `value` */
+    REQUEST_ANSWER, /* only an answer, once the requests before this one have been served */
+};
+
+struct request {
+    __u32 kind;
+    __u32 pid, tid;
+    __u32 value;
+    __u64 address;
+    __u64 ticket; /* 0 if the thread does not wait */
+};
+
+enum gate_kind {
+    GATE_IN_LOADER = 1,
+    GATE_IN_JIT,
+};
+
+/* By pid in the `gate_settings` map, which snag writes. */
+struct gate_setting {
+    __s64 list_distance;    /* from the gate to the loader's list of files; 0 if unknown, and every pass then waits */
+    __u64 list_is_indirect; /* a pointer to the list is there */
+    __u64 generation;       /* a new one makes every file worth a wait again */
+    /* No probe awaits a library while the process has this count, and has unloaded nothing since that time. */
+    __u64 is_idle, exec_count, scanned_ns;
+};
+
+/* By pid in the `gate_passages` map, which BPF writes. */
+struct gate_passage {
+    __u64 unheld_ns; /* when libraries were last let run without a wait */
+    __u64 unloaded_ns;
+    __u64 is_deleting;
+};
+
+/* The system calls that can make a copy of code executable. */
+enum copy_hook {
+    HOOK_MPROTECT = 1, /* before or after */
+    HOOK_BEFORE_MREMAP,
+    HOOK_AFTER_MREMAP,
+    HOOK_AFTER_MMAP,
+};
+
+enum {
+    TRAP_SURROUNDINGS_BYTES = 16,
+    TRAP_IS_FIRST = 0,
+    TRAP_IS_LAST = TRAP_SURROUNDINGS_BYTES - 1,
+};
+
+/* The key of the `trap_origins` map: code as it reads with its traps. */
+struct trap_surroundings {
+    __u8 bytes[TRAP_SURROUNDINGS_BYTES];
+    __u32 side; /* which of the bytes is the trap */
+};
+
+struct trap_origin {
+    __u64 inode; /* in whose mappings the trap is no copy */
+    __u64 byte;
+};
+
+/* What the `look` iterator writes. `kernel_depth` addresses follow, and then `handler_count` signal handlers. */
+struct thread_look {
+    __u64 registers[REGISTER_COUNT]; /* as they were when the thread last entered the kernel */
+    __u64 switches;                  /* how often it has left a CPU */
+    __s64 system_call;               /* by which it entered; negative if by a fault or an interrupt */
+    __u64 exec_count;                /* differs after an exec */
+    __u32 tid;
+    __u16 kernel_depth, handler_count;
+    char state;     /* as in /proc */
+    __u8 is_still;  /* it was off the CPU throughout the look, so that the registers and frames are its present ones */
+    __u8 is_traced; /* by ptrace */
+    __u8 has_user_stack;
+    __u32 padding;
 };
 
 /* In the `hardware_sites` map, whose values are site indexes. */
@@ -164,9 +249,10 @@ struct shared_state {
     __u32 active;
     __u32 all_processes;
     __u32 measures_rates;
-    __u32 reports_forks;
+    __u16 has_breakpoints, has_jit_probes;
     __u32 reports_exits;
-    __u32 padding;
+    __u32 trap_generation;      /* counts the additions to the `trap_origins` map */
+    __u64 gap_ended_ns;         /* when lifted uprobes were last put back */
     __u64 cgroups[MAX_CGROUPS]; /* ids; 0 for none */
     __u64 counters[COUNTER_COUNT];
     struct hold_table holds;

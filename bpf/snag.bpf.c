@@ -1,5 +1,8 @@
 /* The programs. The engine loads only those that a run needs. */
+#include "bpf/copied_traps.h"
+#include "bpf/gate.h"
 #include "bpf/hit.h"
+#include "bpf/look.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -32,7 +35,7 @@ int time_call(struct pt_regs *context)
         }
         return 0;
     }
-    const struct open_call *call = bpf_map_lookup_elem(&open_calls, &key);
+    const struct open_call *call = find_open_call(hit.shared, &key);
     if (call) {
         note_duration(site, bpf_ktime_get_ns() - call->start_ns);
         bpf_map_delete_elem(&open_calls, &key);
@@ -47,22 +50,59 @@ int probe(struct pt_regs *context)
     return 0;
 }
 
-/* Holds a thread in the dynamic loader until the new libraries have their probes. Its records have site 0. */
+/* The low half of the cookie of one of snag's own uprobes, or 0 if this hit is to be passed over. */
+INLINE __u32 own_cookie(struct pt_regs *context, const struct shared_state *shared)
+{
+    __u64 cookie = bpf_get_attach_cookie(context);
+    __u32 rank = cookie >> COOKIE_RANK_SHIFT;
+    return shared->active && !(rank && repeats_last_hit(0, rank)) ? cookie : 0;
+}
+
+/* Holds a thread until new code has its probes. The cookie is an enum gate_kind, and the records have site 0. */
 SEC("uprobe.s")
 int gate(struct pt_regs *context)
 {
     struct shared_state *shared = get_state();
-    __u64 cookie = bpf_get_attach_cookie(context);
-    __u32 rank = cookie >> COOKIE_RANK_SHIFT;
-    if (!cookie || !shared || !shared->active || (rank && repeats_last_hit(0, rank)))
+    __u32 kind = shared ? own_cookie(context, shared) : 0;
+    if (kind == GATE_IN_LOADER)
+        pass_loader_gate(shared, current_ids());
+    else if (kind == GATE_IN_JIT && shared->has_jit_probes && !wait_for_probes(shared, current_ids()))
+        count_trouble(COUNTER_JIT_ARMED_LATE);
+    return 0;
+}
+
+/* The cookie is an enum copy_hook. A process that is no target has the traps too, where probes are for everyone. */
+SEC("uprobe.s")
+int copy_guard(struct pt_regs *context)
+{
+    struct shared_state *shared = get_state();
+    __u32 hook = bpf_get_attach_cookie(context), pid = current_ids().pid;
+    if (shared && hook && pid && pid != own_pid)
+        guard_against_copies(shared, hook);
+    return 0;
+}
+
+/* Writes a struct thread_look for each thread of the link. */
+SEC("iter/task")
+int look(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    if (task)
+        write_look(context->meta->seq, task, context->meta->seq_num == 0);
+    return 0;
+}
+
+/* On a timer that fires only in user mode, so the signal cuts no system call short. Its record has site 0. */
+SEC("perf_event")
+int interrupt(void *context __attribute__((unused)))
+{
+    struct shared_state *shared = get_state();
+    struct scratch *scratch = get_scratch(false);
+    struct ids ids = current_ids();
+    if (!shared || !scratch || bpf_map_delete_elem(&pursued_threads, &ids.tid))
         return 0;
-    struct scratch *scratch = get_scratch(true);
-    if (!scratch) {
-        count_trouble(COUNTER_HOLDS_MISSED);
-        return 0;
-    }
-    begin_record(&scratch->event.record, RECORD_HOLD, current_ids());
-    hold(scratch);
+    begin_record(&scratch->event.record, RECORD_HOLD, ids);
+    stop_by_signal(shared, scratch);
     return 0;
 }
 
@@ -132,10 +172,9 @@ int task_fork(struct bpf_raw_tracepoint_args *context)
         count_trouble(COUNTER_TARGETS_FULL);
         return 0;
     }
-    struct record record = {
-        .time_ns = bpf_ktime_get_ns(), .kind = RECORD_FORK, .thread.pid = child.pid, .thread.tid = child.tid};
-    if (shared->reports_forks && bpf_ringbuf_output(&control, &record, sizeof(record), BPF_RB_FORCE_WAKEUP))
-        count_trouble(COUNTER_HOLDS_MISSED);
+    struct request request = {.kind = REQUEST_GATE, .pid = child.pid, .tid = child.tid, .value = parent.pid};
+    if (bpf_map_lookup_elem(&gate_settings, &parent.pid))
+        bpf_ringbuf_output(&watchdog_requests, &request, sizeof(request), BPF_RB_FORCE_WAKEUP);
     return 0;
 }
 

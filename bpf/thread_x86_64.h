@@ -4,7 +4,6 @@
 #include "bpf/task.h"
 
 enum {
-    BREAKPOINT_BYTE = 0xcc,
     /* In the ucontext_t that the kernel puts on a signal stack, counted from uc_stack.ss_sp. */
     SIGNAL_FRAME_STACK_SIZE = 16,
     SIGNAL_FRAME_SAVED_SP = 144,
@@ -28,10 +27,25 @@ INLINE __u64 thread_pointer(struct task_struct *task)
     return task->thread.fsbase;
 }
 
-INLINE void begin_record(struct record *record, enum record_kind kind, struct ids ids)
+/* The first three are also where a function gets them. A system call leaves them all as they were. */
+INLINE __u64 system_call_argument(const struct pt_regs *registers, const int index)
 {
-    const struct pt_regs *from = user_registers();
-    __u64 *to = record->thread.registers;
+    return index == 0 ? registers->di : index == 1 ? registers->si : index == 2 ? registers->dx : registers->r10;
+}
+
+INLINE __u64 system_call_result(const struct pt_regs *registers)
+{
+    return registers->ax;
+}
+
+/* Negative if the thread entered the kernel in another way. */
+INLINE __s64 system_call_number(const struct pt_regs *registers)
+{
+    return registers->orig_ax;
+}
+
+INLINE void copy_registers(__u64 *to, const struct pt_regs *from)
+{
     to[REGISTER_RAX] = from->ax;
     to[REGISTER_RDX] = from->dx;
     to[REGISTER_RCX] = from->cx;
@@ -50,6 +64,11 @@ INLINE void begin_record(struct record *record, enum record_kind kind, struct id
     to[REGISTER_R15] = from->r15;
     to[REGISTER_RIP] = from->ip;
     to[REGISTER_FLAGS] = from->flags;
+}
+
+INLINE void begin_record(struct record *record, enum record_kind kind, struct ids ids)
+{
+    copy_registers(record->thread.registers, user_registers());
     bpf_get_current_comm(record->thread.comm, sizeof(record->thread.comm));
     record->thread.pid = ids.pid;
     record->thread.tid = ids.tid;
@@ -59,29 +78,29 @@ INLINE void begin_record(struct record *record, enum record_kind kind, struct id
     __builtin_memset(record->stack, 0, sizeof(record->stack));
 }
 
-INLINE __u64 peek_user(__u64 address)
+/* A thread can be found inside the kernel's handling of a uprobe. This gives it the pc that the program itself has. */
+INLINE bool undo_uprobe_detour(__u64 *registers, struct task_struct *task)
 {
-    __u64 word = 0;
-    bpf_probe_read_user(&word, sizeof(word), (const void *)address);
-    return word;
-}
-
-/* A sample can fall inside the kernel's handling of a uprobe. This gives it the pc that the program itself has. */
-INLINE void undo_uprobe_detour(struct record *record, struct task_struct *task)
-{
-    __u64 *pc = &record->thread.registers[REGISTER_PC], *sp = &record->thread.registers[REGISTER_SP];
+    __u64 *pc = &registers[REGISTER_PC], *sp = &registers[REGISTER_SP];
     struct uprobe_task *probed = task->utask;
     if (!probed)
-        return;
+        return false;
     struct return_instance *pending = probed->return_instances;
     if (*pc - task->mm->uprobes_state.xol_area->vaddr < UPROBE_XOL_SLOT_BYTES) {
         if (pending && pending->stack + sizeof(__u64) - *sp <= TRAMPOLINE_STACK_BYTES) {
             *pc = pending->orig_ret_vaddr;
             *sp = pending->stack + sizeof(__u64);
         }
-    } else if (*pc - probed->xol_vaddr < UPROBE_XOL_SLOT_BYTES) {
-        *pc += probed->vaddr - probed->xol_vaddr;
-    } else if (record->kernel_depth && (__u8)peek_user(*pc - 1) == BREAKPOINT_BYTE) {
-        record->flags |= RECORD_MAYBE_IN_TRAP;
+        return true;
     }
+    if (*pc - probed->xol_vaddr >= UPROBE_XOL_SLOT_BYTES)
+        return false;
+    *pc += probed->vaddr - probed->xol_vaddr;
+    return true;
+}
+
+/* For the current thread, in the kernel: whether its pc may be one past a uprobe whose instruction has not run. */
+INLINE bool may_be_in_trap(const __u64 *registers, struct task_struct *task)
+{
+    return task->utask && (__u8)peek_user(registers[REGISTER_PC] - 1) == BREAKPOINT_BYTE;
 }

@@ -32,8 +32,52 @@ struct signal_struct {
     unsigned int flags;
 };
 
+struct super_block {
+    unsigned int s_dev;
+    unsigned long s_magic;
+};
+
+struct inode {
+    struct super_block *i_sb;
+    unsigned long i_ino;
+    long long i_ctime_sec;
+    unsigned int i_ctime_nsec;
+};
+
+struct timespec64 {
+    long long tv_sec;
+    long tv_nsec;
+};
+
+/* The same struct as those kernels have it. CO-RE ignores a name from its three underscores on. */
+struct inode___6_1 {
+    struct timespec64 i_ctime;
+};
+
+struct inode___6_6 {
+    struct timespec64 __i_ctime;
+};
+
+struct file {
+    struct inode *f_inode;
+};
+
 struct vm_area_struct {
-    unsigned long vm_end;
+    unsigned long vm_end, vm_flags;
+    struct anon_vma *anon_vma;
+    struct file *vm_file;
+};
+
+struct sigaction {
+    void (*sa_handler)(int);
+};
+
+struct k_sigaction {
+    struct sigaction sa;
+};
+
+struct sighand_struct {
+    struct k_sigaction action[64];
 };
 
 struct xol_area {
@@ -45,7 +89,7 @@ struct uprobes_state {
 };
 
 struct mm_struct {
-    unsigned long start_code, start_stack;
+    unsigned long start_code, end_code, start_stack;
     struct uprobes_state uprobes_state;
 };
 
@@ -64,8 +108,11 @@ struct thread_struct {
 };
 
 struct task_struct {
-    unsigned int __state, flags;
-    int pid, tgid;
+    unsigned int __state, flags, ptrace;
+    int on_cpu, pid, tgid;
+    unsigned long nvcsw, nivcsw;
+    __u64 start_time, self_exec_id;
+    struct sighand_struct *sighand;
     struct mm_struct *mm;
     struct task_struct *group_leader;
     struct pid *thread_pid;
@@ -75,13 +122,31 @@ struct task_struct {
     struct thread_struct thread;
 };
 
+struct bpf_iter_meta {
+    struct seq_file *seq;
+    __u64 session_id, seq_num;
+};
+
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+};
+
 /* x86-64 */
 struct pt_regs {
-    unsigned long r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, ip, flags, sp;
+    unsigned long r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, flags, sp;
 };
 
 #pragma clang attribute pop
 
+#define TASK_INTERRUPTIBLE 0x00000001
+#define TASK_STOPPED 0x00000004
+#define TASK_TRACED 0x00000008
+#define TASK_WAKING 0x00000200
+#define VM_EXEC 0x00000004
+#define VM_PFNMAP 0x00000400
+#define VM_IO 0x00004000
+#define FUSE_SUPER_MAGIC 0x65735546
 #define PF_EXITING 0x00000004
 #define PF_IO_WORKER 0x00000010
 #define PF_KTHREAD 0x00200000

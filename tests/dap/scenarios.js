@@ -114,6 +114,20 @@ const scenarios = {
         console.log(threadId);
     },
 
+    async neovim() {
+        await dap.initializeRequest({ adapterID: 'snag', clientID: 'neovim', pathFormat: 'path' });
+        await dap.attachRequest({ pid: facts.pid });
+        await dap.setFunctionBreakpointsRequest({ breakpoints: [{ name: 'tax' }] });
+        await dap.configurationDoneRequest();
+        const stopped = [];
+        dap.on('stopped', ({ body }) => stopped.push(body.threadId));
+        tell('crowd 2');
+        while (stopped.length < 2) await sleep(10);
+        assert.equal((await dap.continueRequest({ threadId: stopped[1] })).body.allThreadsContinued, false);
+        assert.equal((await top(stopped[0])).name, 'tax');
+        await dap.disconnectRequest();
+    },
+
     async breakpoints() {
         const source = { path: '/my work/orders.c' };
         const sourceMap = { '/elsewhere': '/my', [path.dirname(facts.source)]: '/my work/' };

@@ -52,6 +52,10 @@ def test_stop_on_entry_pause_and_disconnect_ends_a_launched_command(scenario):
     wait_until(has_ended, "the command to end")
 
 
+def test_neovim_continues_a_second_thread_without_the_first(scenario, shop):
+    scenario("neovim", pid=shop.pid)
+
+
 def test_sets_of_breakpoints(scenario, shop, plugin):
     scenario("breakpoints", pid=shop.pid, plugin=plugin)
     assert shop.finish().stdout == "total 11\ntotal 22\ntotal 33\nloaded\ngave 29\n"

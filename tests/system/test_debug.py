@@ -10,6 +10,7 @@ import termios
 from pathlib import Path
 
 import pytest
+import threads
 from harness import SNAG, TIMEOUT, events, folded, functions, snag, wait_until
 from orders import line_of
 from puppets import paused
@@ -229,6 +230,7 @@ def test_an_interrupt_cancels_a_suspend_that_cannot_complete(start, attach, shop
     serve(start, "-p", shop.pid)
     shop.send("doze")
     assert shop.read_line() == "dozing"
+    threads.wait_in_system_call(shop.pid, 0)
     debugger = attach("debug", "--connect", "snag.sock")
     debugger.send("suspend")
     with Client("snag.sock") as onlooker:

@@ -3,6 +3,7 @@
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import threads
@@ -92,10 +93,60 @@ def test_a_stopped_process_stays_stopped(parked):
     parked.finish(send_signal=signal.SIGCONT)
 
 
-def test_another_tracer_is_named(start, parked):
-    gdb = start("gdb", "-nx", "-q", "--readnever", "-p", parked.pid, stdout=subprocess.DEVNULL)
-    wait_until(lambda: threads.status(parked.pid, "TracerPid") != "0", "gdb")
-    assert f"gdb (pid {gdb.pid}) is tracing it" in snag("stack", "-p", parked.pid, status=1).stderr
+def test_it_works_under_another_debugger(start, parked):
+    alone = addresses_by_snag(parked.pid)
+    start("gdb", "-nx", "-q", "--readnever", "-p", parked.pid, stdout=subprocess.DEVNULL)
+    wait_until(lambda: all(threads.status(tid, "State") == "t" for tid in threads.tids(parked.pid)), "gdb")
+    assert addresses_by_snag(parked.pid) == alone
+    assert {event["state"] for event in stacks("-p", parked.pid)} == {"traced"}
+
+
+def test_state_system_call_and_kernel_frames_are_those_of_proc(parked):
+    for event, call in zip(stacks("-p", parked.pid), ["read", "epoll_wait", "epoll_wait"], strict=True):
+        theirs = re.findall(r"\] ([\w.]+)\+", Path(f"/proc/{event['tid']}/stack").read_text())
+        assert (event["state"], event["syscall"], event["frozen_ns"]) == ("sleeping", call, 0)
+        # Some functions have several names.
+        ours = [frame["function"] for frame in event["kernel_stack"]]
+        assert len(ours) == len(theirs) > 2 and ours[-2:] == theirs[-2:]
+
+
+def test_no_thread_is_woken(parked):
+    def sleeps():
+        return [threads.status(tid, "voluntary_ctxt_switches") for tid in threads.tids(parked.pid)]
+
+    before = sleeps()
+    assert len(stacks("-p", parked.pid)) == 3 and sleeps() == before
+
+
+def test_a_thread_in_uninterruptible_sleep(start_ready, build, bpf):
+    target = start_ready(build("stops/served.c", "-g", "-O0"))
+    target.send("vfork")
+    wait_until(lambda: threads.status(target.pid, "State") == "D", "the vfork")
+    (event,) = stacks("-p", target.pid)
+    assert (event["state"], event["syscall"]) == ("uninterruptible", "vfork")
+    assert "vfork" in functions(event)[0]
+
+
+def test_a_running_thread_has_a_whole_stack(puppet, bpf):
+    target = puppet()
+    target.process.send("spin 100000")
+    wait_until(lambda: threads.status(target.pid, "State") == "R", "the spin")
+    for _ in range(5):
+        (event,) = stacks("-p", target.pid)
+        assert event["state"] == "running" and "spin" in functions(event) and functions(event)[-1] == "_start"
+
+
+def test_threads_at_one_place_share_an_entry(start_ready, build, bpf):
+    target = start_ready(build("stops/crowd.c", "-O2"), 300)
+    main, *workers = threads.tids(target.pid)
+    for tid in workers:
+        threads.wait_in_system_call(tid, FUTEX)
+    entries = snag("stack", "-p", target.pid).stdout.split("\n\n")
+    assert len(entries) == 2 and len(stacks("-p", target.pid)) == 301
+    heading, state = next(entry for entry in entries if not entry.startswith("thread ")).splitlines()[:2]
+    assert heading.startswith(f"300 threads of process {target.pid}: crowd ") and state == "  sleeping in futex"
+    runs = [[int(end) for end in word.split("-")] for word in heading.split("crowd ")[1].split()]
+    assert {tid for run in runs for tid in range(run[0], run[-1] + 1)} == {target.pid, main, *workers} - {target.pid}
 
 
 def test_a_command_is_refused():

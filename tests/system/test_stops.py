@@ -5,15 +5,17 @@ import concurrent.futures
 import contextlib
 import os
 import random
+import select
 import signal
-import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 import threads
-from harness import Process, counts, events, functions, line_with, wait_until
+from harness import Process, events, functions, line_with, wait_until
 from jit_runtimes import postgres
-from service_client import Client, ServiceError, bindings, python_value, python_values, serve
+from service_client import ServiceError, bindings, python_value, python_values, serve
+from stop_client import Debugger
 
 KILL_TRIALS = int(os.environ.get("SNAG_KILL_TRIALS", "100"))
 KILL_TARGETS = max(1, min(10, KILL_TRIALS // 10))
@@ -24,48 +26,6 @@ PLAIN, OPTIMIZED, HARDENED = ("-O0",), ("-O2",), ("-O2", "-fcf-protection")
 
 def line_of(mark):
     return line_with(f"/* {mark} */", "stops/served.c")
-
-
-class Debugger(Client):
-    """A client that remembers the thread that stopped last."""
-
-    def add(self, probe, **fields):
-        return self.call("AddBreakpoint", probe=probe, mustResolve=True, **fields).breakpoint.breakpointId
-
-    def stopped(self, event):
-        self.thread, self.top = event.invocation, event.invocation.frames[0]
-        return event
-
-    def hit(self):
-        return self.stopped(self.event("BreakpointHit"))
-
-    def on_thread(self, call, **fields):
-        return self.call(call, invocationId=self.thread.invocationId, **fields)
-
-    def begin_step(self, mode, **fields):
-        self.on_thread("StepInvocation", mode=getattr(bindings().StepMode, mode), **fields)
-
-    def end_step(self):
-        event = self.event("StepCompleted")
-        if event.status:
-            raise ServiceError(event.status)
-        return self.stopped(event)
-
-    def step(self, mode, **fields):
-        self.begin_step(mode, **fields)
-        return self.end_step()
-
-    def read(self, expression, frame=0):
-        return python_value(self.on_thread("Evaluate", expression=expression, frameIndex=frame).value)
-
-    def set(self, name, value, frame=0):
-        return python_value(self.on_thread("SetInvocationLocal", name=name, value=str(value), frameIndex=frame).value)
-
-    def suspend(self):
-        self.thread = self.call("SuspendInvocations").invocations[0]
-
-    def resume(self):
-        self.call("ResumeInvocations", invocationIds=[self.thread.invocationId])
 
 
 @pytest.fixture
@@ -179,11 +139,52 @@ def test_a_thread_suspended_in_epoll_wait_sees_no_eintr(served, debug):
     assert target.finish().stdout == "1\n15\n"
 
 
-def test_a_resume_cancels_a_suspend_that_cannot_complete(served, debug):
+def test_a_thread_in_uninterruptible_sleep_is_suspended_at_once(served, debug):
     target = served()
     debugger = debug(target.pid)
     target.send("vfork")
     wait_until(lambda: threads.status(target.pid, "State") == "D", "the vfork")
+    debugger.suspend()
+    assert "vfork" in debugger.thread.frames[0].function
+    target.send()
+    wait_until(lambda: threads.status(target.pid, "State") == "t", "the stop at the return")
+    assert result(target, debugger) == 1
+
+
+def test_a_suspended_sleeper_is_untouched_until_it_wakes(served, debug):
+    target = served()
+    debugger = debug(target.pid)
+    threads.wait_in_system_call(target.pid, READ)
+    sleeps = threads.status(target.pid, "voluntary_ctxt_switches")
+    debugger.suspend()
+    before = [frame.address for frame in debugger.thread.frames]
+    assert threads.is_untouched(target.pid) and threads.status(target.pid, "voluntary_ctxt_switches") == sleeps
+    target.send("triple")
+    wait_until(lambda: threads.status(target.pid, "State") == "t", "the stop at the return")
+    assert [frame.address for frame in debugger.call("ListInvocations").invocations[0].frames] == before
+    assert not select.select([target.popen.stdout], [], [], 0)[0]
+    assert result(target, debugger) == 15
+
+
+def test_a_suspended_sleeper_runs_no_signal_handler(served, debug):
+    target = served()
+    target.send("handle")
+    assert target.read_line() == "1"
+    debugger = debug(target.pid)
+    threads.wait_in_system_call(target.pid, READ)
+    debugger.suspend()
+    target.popen.send_signal(signal.SIGUSR1)
+    wait_until(lambda: threads.status(target.pid, "State") == "t", "the stop at the handler")
+    assert not select.select([target.popen.stdout], [], [], 0)[0]
+    debugger.resume()
+    assert target.read_line() == "handled"
+
+
+def test_a_resume_cancels_a_suspend_that_cannot_complete(served, debug):
+    target = served()
+    debugger = debug(target.pid)
+    target.send("unreachable")
+    wait_until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().strip().endswith("004"), "the read")
     cancelled = debugger.send("SuspendInvocations")
     debugger.call("ResumeInvocations")
     with pytest.raises(ServiceError, match="Cancelled"):
@@ -416,36 +417,6 @@ def test_the_end_of_snag_leaves_the_target_as_it_was(served, debug, ending, was_
     assert threads.status(target.pid, "TracerPid") == "0"
     target.send("triple")
     assert target.finish(send_signal=signal.SIGCONT).stdout == "15\n"
-
-
-def put_under_gdb(start, target):
-    gdb = start("gdb", "-nx", "-q", "--readnever", "-p", target.pid, "-ex", "continue", stdout=subprocess.DEVNULL)
-    wait_until(lambda: threads.status(target.pid, "TracerPid") != "0", "gdb")
-    return gdb
-
-
-def test_a_stop_that_gdb_prevents_is_counted_and_announced(start, served, debug):
-    target = served()
-    debugger = debug(target.pid)
-    debugger.add("triple")
-    put_under_gdb(start, target)
-    for missed in (1, 2):
-        target.send("triple")
-        assert target.read_line() == "15"
-        assert debugger.event("StopsMissed").count == 1
-        assert debugger.call("GetStatus").missedStops == missed
-
-
-def test_under_gdb_tracing_works_and_stopping_is_refused(start, served, debug, attach):
-    target = served()
-    gdb = put_under_gdb(start, target)
-    debugger = debug(target.pid)
-    assert f"gdb (pid {gdb.pid})" in debugger.refused("AddBreakpoint", probe="triple").message
-    assert f"gdb (pid {gdb.pid})" in debugger.refused("SuspendInvocations").message
-    tracer = attach("trace", "--count", "--json", "triple", "-p", target.pid)
-    target.send("triple")
-    assert target.read_line() == "15"
-    assert counts(tracer.interrupt().stdout) == {"triple": 1}
 
 
 def test_python(start_ready, debug):

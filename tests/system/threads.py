@@ -1,5 +1,6 @@
 """What /proc says of the threads of a process under test."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from harness import wait_until
@@ -16,7 +17,11 @@ def status(tid, field):
 
 def is_untouched(pid):
     """Whether no thread is traced or stopped."""
-    return all(status(tid, "TracerPid") == "0" and status(tid, "State") not in "tT" for tid in tids(pid))
+    for tid in tids(pid):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if status(tid, "TracerPid") != "0" or status(tid, "State") in "tT":
+                return False
+    return True
 
 
 def reads_input(tid):

@@ -25,3 +25,6 @@ static inline void fd_clear(int *fd)
             release(*owner);                          \
     }
 #define auto_ptr(tag) __attribute__((cleanup(tag##_auto))) struct tag *
+
+/* Holds a GMutex until the end of the scope. */
+#define LOCK_SCOPE(mutex) g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(mutex)

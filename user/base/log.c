@@ -3,11 +3,54 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/spool.h"
 #include "base/text.h"
 
 #define ERASE_LINE "\r\033[K"
 
+enum {
+    MAX_BACKLOG_BYTES = 1 << 20
+};
+
 static int progress_is_showing;
+static struct spool *spool;
+static unsigned dropped_count;
+
+void log_spool(void)
+{
+    if (!spool)
+        spool = spool_create(STDERR_FILENO);
+}
+
+static void tell_of_dropped(void)
+{
+    unsigned count = __atomic_exchange_n(&dropped_count, 0, __ATOMIC_RELAXED);
+    if (!count)
+        return;
+    g_autofree char *line = g_strdup_printf("snag: warning: messages dropped while stderr was not read: %u\n", count);
+    spool_add(spool, line, strlen(line));
+}
+
+void log_drain(void)
+{
+    if (!spool)
+        return;
+    tell_of_dropped();
+    spool_drain(spool);
+}
+
+static void write_line(const GString *line)
+{
+    if (!spool) {
+        fputs(line->str, stderr);
+    } else if (spool_backlog(spool) > MAX_BACKLOG_BYTES) {
+        __atomic_add_fetch(&dropped_count, 1, __ATOMIC_RELAXED);
+    } else {
+        tell_of_dropped();
+        spool_add(spool, line->str, line->len);
+        spool_wait_briefly(spool);
+    }
+}
 
 static void print_line(const char *prefix, const char *message, bool is_progress)
 {
@@ -15,7 +58,8 @@ static void print_line(const char *prefix, const char *message, bool is_progress
     g_autoptr(GString) line = g_string_new(erase ? ERASE_LINE : "");
     g_string_append(line, prefix);
     text_append_printable(line, message, -1);
-    fprintf(stderr, "%s%s", line->str, is_progress ? "" : "\n");
+    g_string_append(line, is_progress ? "" : "\n");
+    write_line(line);
 }
 
 static G_GNUC_PRINTF(3, 0) void print_formatted(const char *prefix, bool is_progress, const char *format, va_list list)

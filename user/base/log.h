@@ -4,6 +4,13 @@
 #include <glib.h>
 #include <stdbool.h>
 
+/*
+ * From now on a thread of its own writes the messages, so that a full stderr holds up nothing. Those that find too many
+ * waiting are dropped, and counted. log_drain() must then come before the exit.
+ */
+void log_spool(void);
+void log_drain(void);
+
 /* "snag: ..." */
 void log_note(const char *format, ...) G_GNUC_PRINTF(1, 2);
 

@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "cli/debug_show.h"
-#include "cli/endings.h"
 #include "cli/target.h"
 #include "output/output.h"
 
@@ -78,7 +77,7 @@ static void summarise(struct debugger *debugger, struct engine *engine, uint64_t
     summary.events = debugger->stop_count;
     summary.lost = debugger->missed_stops - missed_before;
     show_summary(debugger, summary.lost);
-    if (output_file_flush(debugger->out, NULL))
+    if (output_file_flush_in_order(debugger->out, NULL))
         output_log_summary(&summary, "stops", NULL);
 }
 
@@ -90,7 +89,7 @@ static bool converse(struct debugger *debugger, const struct debug_options *opti
         if (!debug_break(debugger, options->probes->pdata[i], &arena, error))
             return false;
     }
-    if (!output_file_flush(debugger->out, error))
+    if (!output_file_flush_in_order(debugger->out, error))
         return false;
     if (!options->target.command)
         log_note("attached");
@@ -122,18 +121,19 @@ static bool debug(const struct debug_options *options, struct output_file *out, 
     if (!client)
         return false;
     struct debugger debugger;
-    struct endings endings;
     debugger_init(&debugger, client, out, options->json);
-    endings_init(&endings, options->batch ? &debugger.leaving : &debugger.interrupted, &debugger.leaving);
-    endings_limit_time(&endings, options->target.duration_ns);
+    auto_ptr(endings) endings =
+        endings_create(options->batch ? &debugger.leaving : &debugger.interrupted, &debugger.leaving);
+    if (engine)
+        endings_set_actions(endings, engine_ending_actions(engine));
+    endings_limit_time(endings, options->target.duration_ns);
     bool succeeded = ask_status(&debugger, error);
     uint64_t missed_before = debugger.missed_stops;
     succeeded = succeeded && converse(&debugger, options, outcome, error);
     if (succeeded)
         summarise(&debugger, engine, missed_before);
-    if (engine && endings.timed_out)
-        engine_end_launched(engine, SIGTERM);
-    endings_deinit(&endings);
+    if (engine && endings_have_timed_out(endings))
+        engine_terminate_launched(engine);
     debugger_deinit(&debugger);
     return succeeded;
 }
@@ -155,7 +155,7 @@ static int run(int argc, char **argv, GError **error)
     __attribute__((cleanup(debug_options_deinit))) struct debug_options options = {0};
     if (!parse(&options, argc, argv, error))
         return EXIT_FAILURE;
-    auto_ptr(output_file) out = output_file_open(options.output, 0, error);
+    auto_ptr(output_file) out = output_file_open(options.output, OUTPUT_SPOOLED, error);
     if (!out)
         return EXIT_FAILURE;
     auto_ptr(engine) engine = options.socket ? NULL : open_engine(&options, error);
@@ -163,8 +163,8 @@ static int run(int argc, char **argv, GError **error)
         return EXIT_FAILURE;
 
     struct outcome outcome = {0};
-    if (!debug(&options, out, engine, &outcome, error) || (engine && !engine_finish(engine, error)) ||
-        !output_file_flush(out, error))
+    bool succeeded = debug(&options, out, engine, &outcome, error) && (!engine || engine_finish(engine, error));
+    if (!output_file_drain(out, succeeded ? error : NULL) || !succeeded)
         return EXIT_FAILURE;
     int status = EXIT_SUCCESS;
     /* A thread that was being seized just then is let go from the main context, so blocking would hang both. */

@@ -114,7 +114,7 @@ bool debugger_wait(struct debugger *debugger, bool (*done)(const struct debugger
         debugger_catch_up(debugger);
         if (done(debugger) || debugger->interrupted || debugger->leaving || debugger->has_ended)
             return true;
-        if (!client_check(debugger->client, error) || !output_file_flush(debugger->out, error))
+        if (!client_check(debugger->client, error) || !output_file_flush_in_order(debugger->out, error))
             return false;
         g_main_context_iteration(NULL, TRUE);
     }

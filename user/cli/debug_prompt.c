@@ -31,7 +31,7 @@ static struct {
 static bool flush(struct debugger *debugger)
 {
     /* The failure stays in the file, to be reported at the end. */
-    bool flushed = output_file_flush(debugger->out, NULL);
+    bool flushed = output_file_flush_in_order(debugger->out, NULL);
     debugger->leaving |= !flushed;
     return flushed;
 }

@@ -39,6 +39,8 @@ static bool is_wanted(const struct jit_options *options, const struct jit_object
 
 static void write_symbol(struct listing *listing, const struct jit_change *change, const struct jit_symbol *symbol)
 {
+    if (!engine_has_room_for_event(listing->engine))
+        return;
     if (listing->output) {
         struct event event = {
             .kind = EVENT_JIT,
@@ -85,6 +87,12 @@ static bool flush_listing(struct event_sink *sink, uint64_t time_ns, GError **er
     return !listing->output->flush || listing->output->flush(listing->output, time_ns, error);
 }
 
+static size_t backlog_of_listing(const struct event_sink *sink)
+{
+    const struct listing *listing = (const struct listing *)sink;
+    return listing->map ? output_file_backlog(listing->map) : sink_backlog(listing->output);
+}
+
 static bool write_listing(struct event_sink *sink, const struct event *event, GError **error)
 {
     struct listing *listing = (struct listing *)sink;
@@ -97,6 +105,8 @@ static bool write_listing(struct event_sink *sink, const struct event *event, GE
         return false;
     if (event->kind == EVENT_START)
         engine_observe_jit(listing->engine, on_change, listing);
+    if (listing->map && event->kind == EVENT_SUMMARY)
+        return output_file_drain(listing->map, error);
     return listing->map ? flush_listing(sink, event->time_ns, error) : check_failure(listing, error);
 }
 
@@ -109,11 +119,12 @@ static void listing_deinit(struct listing *listing)
     g_clear_error(&listing->failure);
 }
 
-static bool open_outputs(struct listing *listing, GError **error)
+static bool open_outputs(struct listing *listing, bool watches, GError **error)
 {
     const struct jit_options *options = listing->options;
-    struct output_options output = {.format = options->json ? FORMAT_JSON : FORMAT_TEXT, .path = options->path};
-    if (options->perf_map ? !(listing->map = output_file_open(options->path, 0, error))
+    struct output_options output = {
+        .format = options->json ? FORMAT_JSON : FORMAT_TEXT, .path = options->path, .is_live = watches};
+    if (options->perf_map ? !(listing->map = output_file_open(options->path, watches ? OUTPUT_SPOOLED : 0, error))
                           : !(listing->output = output_open(&output, error)))
         return false;
     return !options->folder || (listing->folder = jit_folder_open(options->folder, options->dump_name, error));
@@ -131,12 +142,12 @@ static int list_once(struct listing *listing, GError **error)
 static int list(const struct jit_options *options, const struct target *target, GError **error)
 {
     __attribute__((cleanup(listing_deinit))) struct listing listing = {
-        .sink = {.write = write_listing, .flush = flush_listing},
+        .sink = {.write = write_listing, .flush = flush_listing, .backlog = backlog_of_listing},
         .options = options,
     };
     bool watches = options->watch || target->command || target->duration_ns;
     struct engine_options engine_options = {.features = watches ? ENGINE_JIT : ENGINE_JIT_ONCE};
-    if (!open_outputs(&listing, error) || !(listing.engine = target_open(target, engine_options, error)))
+    if (!open_outputs(&listing, watches, error) || !(listing.engine = target_open(target, engine_options, error)))
         return EXIT_FAILURE;
     int status = watches ? target_run(target, listing.engine, &listing.sink, (struct start_event){0}, error)
                          : list_once(&listing, error);

@@ -63,6 +63,14 @@ static void survive(int number)
         sigaction(number, &before, NULL);
 }
 
+static int report(const GError *error)
+{
+    if (error->code == STATUS_CLOSED_PIPE)
+        return EXIT_SUCCESS;
+    log_error(error);
+    return error->code == STATUS_USAGE ? EXIT_USAGE : EXIT_FAILURE;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2) {
@@ -76,10 +84,8 @@ int main(int argc, char **argv)
     int status = run(argc - 1, argv + 1, &error);
     if (!error && fflush(stdout) != 0)
         error_set_errno(&error, "cannot write to stdout");
-    if (!error)
-        return status;
-    if (error->code == STATUS_CLOSED_PIPE)
-        return EXIT_SUCCESS;
-    log_error(error);
-    return error->code == STATUS_USAGE ? EXIT_USAGE : EXIT_FAILURE;
+    if (error)
+        status = report(error);
+    log_drain();
+    return status;
 }

@@ -79,7 +79,7 @@ static int record(struct record_options *options, const struct target *target, G
 static int run(int argc, char **argv, GError **error)
 {
     auto_target target = {0};
-    struct record_options options = {.output.path = DEFAULT_CAPTURE};
+    struct record_options options = {.output = {.path = DEFAULT_CAPTURE, .is_live = true}};
     const struct option_spec specs[] = {
         TARGET_OPTIONS(target),
         {"frequency", 'F', "HZ", option_count, &options.hertz, "samples a second (999; 99 with -a or --cgroup)"},

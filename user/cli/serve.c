@@ -1,8 +1,6 @@
-#include <signal.h>
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "cli/endings.h"
 #include "cli/target.h"
 #include "service/socket.h"
 
@@ -68,18 +66,16 @@ static int run(int argc, char **argv, GError **error)
     if (!engine)
         return EXIT_FAILURE;
 
-    struct endings endings;
-    endings_init(&endings, &server.is_over, &server.is_over);
-    endings_limit_time(&endings, target.duration_ns);
+    auto_ptr(endings) endings = endings_create(&server.is_over, &server.is_over);
+    endings_set_actions(endings, engine_ending_actions(engine));
+    endings_limit_time(endings, target.duration_ns);
     bool served = serve(&server, engine, path, wait, error) && engine_finish(engine, error);
-    endings_deinit(&endings);
     const struct summary_event *summary = engine_summary(engine);
     for (size_t i = 0; i < summary->trouble_count; i++)
         log_warning("%s: %" G_GUINT64_FORMAT, summary->troubles[i].what, summary->troubles[i].count);
-    if (endings.timed_out)
-        engine_end_launched(engine, SIGTERM);
+    bool was_terminated = endings_have_timed_out(endings) && engine_terminate_launched(engine);
     int status;
-    if (served && target.command && engine_launch_status(engine, false, &status))
+    if (served && target.command && !was_terminated && engine_launch_status(engine, false, &status))
         return status;
     return served ? EXIT_SUCCESS : EXIT_FAILURE;
 }

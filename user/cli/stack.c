@@ -2,104 +2,63 @@
 
 #include "base/log.h"
 #include "cli/target.h"
-#include "engine/targets.h"
 #include "engine/thread_snapshot.h"
-#include "output/file.h"
-#include "output/json.h"
-#include "output/text.h"
+#include "output/thread_stacks.h"
 
 extern const struct command stack_command;
 
 struct stack_run {
-    struct engine *engine;
+    struct snapshotter *snapshotter;
     struct output_file *file;
     bool json;
-    unsigned shown, incomplete, failed;
-    uint64_t longest_freeze_ns;
-    GError *first_failure;
+    unsigned shown, incomplete, missed;
+    pid_t first_missed;
 };
 
-static void write_stack(struct stack_run *run, const struct thread_snapshot *snapshot)
+static bool show_process(struct stack_run *run, struct context *context, GError **error)
 {
-    const struct invocation *invocation = snapshot->invocation;
-    const struct stack *stack = engine_name_stack(run->engine, snapshot->frames, snapshot->frame_count, snapshot->end);
-    GString *out = run->file->buffer;
-    if (run->json) {
-        json_begin_event(out, "stack");
-        json_append_thread(out, &(struct event_thread){
-                                    .pid = invocation->context->pid, .tid = invocation->tid, .comm = invocation->comm});
-        json_append_stack(json_key(out, "stack"), stack);
-        append_unsigned(json_key(out, "frozen_ns"), snapshot->frozen_ns);
-        json_end_event(out);
-        return;
-    }
-    append(out, run->shown ? "\n" : "");
-    text_set_style(out, STYLE_BOLD, run->file->colour);
-    g_string_append_printf(out, "thread %d of process %d: ", invocation->tid, invocation->context->pid);
-    text_append_printable(out, invocation->comm, -1);
-    text_set_style(out, STYLE_PLAIN, run->file->colour);
-    append(out, "\n");
-    text_append_stack(out, stack, 2, run->file->colour);
-}
-
-/* A thread that has ended since it was listed is no failure. */
-static void take_snapshot(struct stack_run *run, const struct invocation *invocation, GArray *snapshots)
-{
-    struct thread_snapshot snapshot;
-    g_autoptr(GError) why = NULL;
-    if (thread_snapshot_take(run->engine, invocation, &snapshot, &why))
-        g_array_append_val(snapshots, snapshot);
-    else if (why->code != STATUS_NOT_FOUND && why->code != STATUS_ABORTED && run->failed++ == 0)
-        run->first_failure = g_steal_pointer(&why);
-}
-
-static int compare_tids(const void *first, const void *second)
-{
-    return ((const struct invocation *)first)->tid - ((const struct invocation *)second)->tid;
-}
-
-/* Naming can take seconds, so it waits until the process's threads have all been seen. */
-static void show_process(struct stack_run *run, const struct context *context)
-{
-    g_autoptr(GList) threads = g_list_sort(g_hash_table_get_values(context->invocations), compare_tids);
-    g_autoptr(GArray) snapshots = g_array_new(false, false, sizeof(struct thread_snapshot));
-    for (GList *link = threads; link; link = link->next)
-        if (targets_cover_thread(run->engine, link->data))
-            take_snapshot(run, link->data, snapshots);
+    g_autoptr(GArray) snapshots = snapshotter_take(run->snapshotter, context, error);
+    if (!snapshots)
+        return false;
+    g_autofree struct thread_stack *threads = g_new(struct thread_stack, snapshots->len);
+    size_t count = 0;
     for (guint i = 0; i < snapshots->len; i++) {
-        struct thread_snapshot *snapshot = &g_array_index(snapshots, struct thread_snapshot, i);
-        write_stack(run, snapshot);
-        run->shown++;
-        run->incomplete += snapshot->end != UNWIND_ROOT;
-        run->longest_freeze_ns = MAX(run->longest_freeze_ns, snapshot->frozen_ns);
-        g_free(snapshot->frames);
+        const struct thread_snapshot *snapshot = &g_array_index(snapshots, struct thread_snapshot, i);
+        struct event_thread thread = {context->pid, snapshot->invocation->tid, .comm = snapshot->invocation->comm};
+        if (snapshot->is_taken) {
+            threads[count++] =
+                (struct thread_stack){thread, snapshot->state, snapshot->system_call, snapshot->user, snapshot->kernel};
+            run->incomplete += !snapshot->is_whole;
+        } else if (run->missed++ == 0) {
+            run->first_missed = thread.tid;
+        }
     }
+    if (run->json)
+        thread_stacks_append_json(run->file, threads, count);
+    else
+        thread_stacks_append_text(run->file, threads, count, run->shown == 0);
+    run->shown += count;
+    return output_file_flush(run->file, error);
 }
 
-static bool show_all(struct stack_run *run, GError **error)
+static bool show_all(struct stack_run *run, struct registry *registry, GError **error)
 {
-    g_autoptr(GPtrArray) contexts = registry_contexts(engine_registry(run->engine));
+    g_autoptr(GPtrArray) contexts = registry_contexts(registry);
     for (guint i = 0; i < contexts->len; i++) {
-        show_process(run, contexts->pdata[i]);
-        if (!output_file_flush(run->file, error))
+        if (!show_process(run, contexts->pdata[i], error))
             return false;
     }
     return true;
 }
 
-static bool conclude(struct stack_run *run, GError **error)
+static bool conclude(const struct stack_run *run, GError **error)
 {
-    if (run->shown > 0) {
-        g_autoptr(GString) longest = g_string_new(NULL);
-        text_append_duration(longest, run->longest_freeze_ns);
-        log_note("%u %s, %u incomplete; no thread was frozen for more than %s", run->shown,
-                 run->shown == 1 ? "stack" : "stacks", run->incomplete, longest->str);
-    }
-    if (run->failed > 1)
-        return fail(error, run->first_failure->code, "%s (and %u more threads)", run->first_failure->message,
-                    run->failed - 1);
-    if (run->failed == 1)
-        return fail(error, run->first_failure->code, "%s", run->first_failure->message);
+    if (run->shown > 0)
+        log_note("%u %s, %u incomplete", run->shown, run->shown == 1 ? "stack" : "stacks", run->incomplete);
+    if (run->missed)
+        return fail(error, STATUS_DEADLINE_EXCEEDED,
+                    "thread %d and %u more were never still for long enough; try again", run->first_missed,
+                    run->missed - 1);
     return run->shown > 0 || fail(error, STATUS_NOT_FOUND, "the target has no threads left");
 }
 
@@ -127,12 +86,11 @@ static int run_stack(int argc, char **argv, GError **error)
         file ? target_open(&target, (struct engine_options){.features = ENGINE_JIT_ONCE, .source_lines = !no_lines},
                            error)
              : NULL;
-    if (!engine || !engine_start(engine, error))
+    auto_ptr(snapshotter) snapshotter = engine ? snapshotter_create(engine, error) : NULL;
+    if (!snapshotter || !engine_start(engine, error))
         return EXIT_FAILURE;
-    engine_catch_up(engine);
-    struct stack_run run = {.engine = engine, .file = file, .json = json};
-    bool succeeded = show_all(&run, error) && conclude(&run, error);
-    g_clear_error(&run.first_failure);
+    struct stack_run run = {.snapshotter = snapshotter, .file = file, .json = json};
+    bool succeeded = show_all(&run, engine_registry(engine), error) && conclude(&run, error);
     return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -140,7 +98,7 @@ const struct command stack_command = {
     .name = "stack",
     .arguments = "TARGET",
     .summary = "every thread's stack, now",
-    .details = "One thread at a time is frozen, and only while its registers and stack are copied.\n"
+    .details = "No thread is stopped or woken. In text, threads with equal stacks share an entry.\n"
                "\n"
                "examples:\n"
                "  snag stack -p 1234\n"

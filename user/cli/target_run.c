@@ -1,11 +1,9 @@
 #include "cli/target_run.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "cli/endings.h"
 
 enum {
     PROGRESS_MS = 500
@@ -90,28 +88,49 @@ static bool write_summary(struct engine *engine, struct event_sink *sink, GError
     return sink->write(sink, &event, error);
 }
 
-int target_run(const struct target *target, struct engine *engine, struct event_sink *sink, struct start_event start,
-               GError **error)
+/* Once the output has failed there is nothing left to observe, but a launched command is still owed its time limit. */
+static void outlast_command(struct engine *engine, const bool *is_over)
 {
-    /* The handlers stay to the end, so that a second Ctrl-C cannot cut the output short. */
-    static bool is_over;
-    static struct endings endings;
-    endings_init(&endings, &is_over, &is_over);
-    if (!write_start(engine, sink, start, error))
-        return EXIT_FAILURE;
+    int status;
+    while (!*is_over && !engine_launch_status(engine, false, &status))
+        g_main_context_iteration(NULL, TRUE);
+}
+
+static int observe(const struct target *target, struct engine *engine, struct event_sink *sink, bool shows_progress,
+                   struct endings *endings, const bool *is_over, GError **error)
+{
     engine_set_sink(engine, sink);
     if (!engine_start(engine, error))
         return EXIT_FAILURE;
+    endings_limit_time(endings, target->duration_ns);
     size_t count = registry_context_count(engine_registry(engine));
     if (!target->command)
         log_note("attached to %zu %s", count, count == 1 ? "process" : "processes");
+    run_until_end(target, engine, shows_progress, is_over);
 
-    endings_limit_time(&endings, target->duration_ns);
-    run_until_end(target, engine, start.profile != PROFILE_NONE && !target->command, &is_over);
-    bool is_complete = engine_finish(engine, error) && write_summary(engine, sink, error);
-    engine_set_sink(engine, NULL);
+    bool is_complete = engine_finish(engine, error);
+    if (!is_complete && target->command && target->duration_ns)
+        outlast_command(engine, is_over);
     int status = EXIT_SUCCESS;
-    if (!engine_launch_status(engine, false, &status) && endings.timed_out)
-        engine_end_launched(engine, SIGTERM);
+    if (!(endings_have_timed_out(endings) && engine_terminate_launched(engine)))
+        engine_launch_status(engine, false, &status);
+    is_complete = is_complete && write_summary(engine, sink, error);
+    engine_set_sink(engine, NULL);
     return is_complete && engine_check_resolved(engine, error) ? status : EXIT_FAILURE;
+}
+
+int target_run(const struct target *target, struct engine *engine, struct event_sink *sink, struct start_event start,
+               GError **error)
+{
+    /* The handlers stay to the end, so that a second Ctrl-C cannot cut the output short while it is being read. */
+    static bool is_over;
+    static struct endings *endings;
+    endings = endings_create(&is_over, &is_over);
+    if (!write_start(engine, sink, start, error))
+        return EXIT_FAILURE;
+    endings_set_actions(endings, engine_ending_actions(engine));
+    bool shows_progress = start.profile != PROFILE_NONE && !target->command;
+    int status = observe(target, engine, sink, shows_progress, endings, &is_over, error);
+    endings_set_actions(endings, (struct ending_actions){0});
+    return status;
 }

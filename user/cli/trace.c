@@ -31,11 +31,12 @@ static bool choose_action(struct trace_options *options, const struct operands *
 /* With -w alone, the capture is the only output. */
 static struct event_sink *open_outputs(const struct trace_options *options, GError **error)
 {
-    struct output_options lines = {.format = options->json ? FORMAT_JSON : FORMAT_TEXT, .path = options->output};
+    struct output_options lines = {
+        .format = options->json ? FORMAT_JSON : FORMAT_TEXT, .path = options->output, .is_live = true};
     if (!options->capture)
         return output_open(&lines, error);
-    auto_ptr(event_sink) capture =
-        output_open(&(struct output_options){.format = FORMAT_CAPTURE, .path = options->capture}, error);
+    auto_ptr(event_sink) capture = output_open(
+        &(struct output_options){.format = FORMAT_CAPTURE, .path = options->capture, .is_live = true}, error);
     if (!capture || !(options->output || options->json))
         return g_steal_pointer(&capture);
     struct event_sink *shown = output_open(&lines, error);

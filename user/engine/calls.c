@@ -106,7 +106,7 @@ static void abandon(struct engine *engine, struct context *context, struct open_
     event.time_ns = time_ns;
     event.call = (struct call_event){.depth = call->depth, .call_id = call->id, .how = how};
     /* After a loss, it may just as well have returned unseen. */
-    if (tallies_lost(engine))
+    if (tallies_have_gaps(engine))
         tally_trouble(engine, "calls whose end is not known, because events were lost", 1);
     else if (describe(engine, &call->record, &event))
         engine_emit(engine, &event);

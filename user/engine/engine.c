@@ -7,19 +7,23 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/calls.h"
+#include "engine/closer.h"
+#include "engine/copy_guard.h"
 #include "engine/files.h"
 #include "engine/gate.h"
 #include "engine/jit_watch.h"
 #include "engine/jobs.h"
 #include "engine/launch.h"
+#include "engine/loader_gates.h"
 #include "engine/records.h"
+#include "engine/requests.h"
 #include "engine/sleepers.h"
 #include "engine/stacks.h"
 #include "engine/tallies.h"
 #include "engine/targets.h"
 #include "engine/totals.h"
 #include "engine/tracer.h"
-#include "engine/uprobes.h"
+#include "engine/watchdog.h"
 
 enum {
     TICK_MS = 20,
@@ -30,6 +34,7 @@ enum {
     WRITER_PATIENCE_MS = 200,
     LARGEST_RECORD = MAX_STACK_BYTES + (256 << 10),
     MAX_RING_BYTES = 1 << 30,
+    LEAST_BACKLOG_BYTES = 4 << 20,
 };
 
 void engine_fail(struct engine *engine, GError *error)
@@ -46,11 +51,23 @@ static void give_up_sink(struct engine *engine, GError *error)
     engine_fail(engine, error);
 }
 
+/* As much may wait for a slow reader as may wait for the engine. */
+bool engine_has_room_for_event(struct engine *engine)
+{
+    if (!engine->sink || sink_backlog(engine->sink) < MAX(engine->events.size, LEAST_BACKLOG_BYTES))
+        return true;
+    tally_unread_event(engine);
+    return false;
+}
+
 void engine_emit(struct engine *engine, const struct event *event)
 {
     GError *error = NULL;
-    if (event->kind == EVENT_CALL || event->kind == EVENT_RETURN || event->kind == EVENT_SAMPLE)
+    if (event->kind == EVENT_CALL || event->kind == EVENT_RETURN || event->kind == EVENT_SAMPLE) {
+        if (!engine_has_room_for_event(engine))
+            return;
         tally_events(engine, 1);
+    }
     if (engine->sink && !engine->sink->write(engine->sink, event, &error))
         give_up_sink(engine, error);
 }
@@ -105,6 +122,11 @@ void engine_catch_up(struct engine *engine)
     drain(engine, WRITER_PATIENCE_MS * NS_PER_MS);
 }
 
+static bool is_target(void *engine, pid_t pid)
+{
+    return registry_find_process(engine_registry(engine), pid);
+}
+
 static void keep_up(struct engine *engine, uint64_t now_ns)
 {
     g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
@@ -114,11 +136,13 @@ static void keep_up(struct engine *engine, uint64_t now_ns)
         /* A record can be a little older than the one before it, so the last second is kept. */
         region_map_prune(context->mappings, engine->drained_ns - MIN(engine->drained_ns, NS_PER_SECOND));
         region_map_prune(context->generated, engine->drained_ns - MIN(engine->drained_ns, NS_PER_SECOND));
-        if (process->has_stray_children && !uprobes_are_detaching()) {
+        if (process->has_stray_children && !closer_is_busy()) {
             process->has_stray_children = false;
-            probes_free_children(engine, context);
+            uprobe_set_free_children(engine->uprobes, context->pid);
         }
+        gate_upkeep(engine, context);
     }
+    loader_gates_sweep(engine->gates, is_target, engine);
     targets_upkeep(engine);
     /* A command that is loading hears of a wrong probe at the gate, where it can be ended before it does anything. */
     if (!launch_is_loading(engine))
@@ -134,7 +158,7 @@ static gboolean on_tick(void *user)
     drain(engine, 0);
     uint64_t now_ns = clock_now_ns();
     if (engine->options.max_rate)
-        probes_limit_rates(engine, now_ns);
+        probes_detach_too_frequent(engine);
     if (now_ns - engine->last_upkeep_ns >= (engine->options.wide ? 4 : 1) * UPKEEP_MS * NS_PER_MS) {
         engine->last_upkeep_ns = now_ns;
         keep_up(engine, now_ns);
@@ -152,11 +176,29 @@ static gboolean on_wake_up(int epoll_fd, GIOCondition condition G_GNUC_UNUSED, v
     return on_tick(user);
 }
 
+static void serve_gate_request(void *engine, const struct request *request)
+{
+    gate_serve(engine, (pid_t)request->pid);
+}
+
+static gboolean on_gate_requests(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *user)
+{
+    struct engine *engine = user;
+    requests_serve(engine->gate_requests, serve_gate_request, engine);
+    return G_SOURCE_CONTINUE;
+}
+
+static void on_fork(void *gates, pid_t parent, pid_t child)
+{
+    loader_gates_inherit(gates, parent, child);
+}
+
 static void on_held(void *user, const struct record *record)
 {
     struct engine *engine = user;
     if (!record->site) {
-        gate_pass(engine, record);
+        gate_serve(engine, (pid_t)record->thread.pid);
+        tracer_release(engine->tracer, (pid_t)record->thread.tid);
         return;
     }
     engine_catch_up(engine);
@@ -201,17 +243,30 @@ static size_t event_ring_size(const struct engine_options *options)
 static unsigned programs_needed(const struct engine_options *options)
 {
     unsigned features = options->features;
-    bool has_gate = (features & (ENGINE_COUNTS | ENGINE_PROBES)) && !options->wide;
+    bool has_uprobes = features & (ENGINE_COUNTS | ENGINE_PROBES), has_gate = has_uprobes && !options->wide;
     return !!(features & ENGINE_COUNTS) << PROGRAM_COUNT | !!(features & ENGINE_PROBES) << PROGRAM_PROBE |
-           !!(features & ENGINE_HISTOGRAMS) << PROGRAM_TIME_CALL | has_gate << PROGRAM_GATE |
-           !!(features & ENGINE_TIMER) << PROGRAM_TIMER | !!(features & ENGINE_OFF_CPU) << PROGRAM_TASK_SWITCH |
-           options->follow << PROGRAM_TASK_FORK | options->follow << PROGRAM_TASK_EXIT;
+           !!(features & ENGINE_HISTOGRAMS) << PROGRAM_TIME_CALL | has_gate << PROGRAM_GATE | has_gate << PROGRAM_LOOK |
+           has_uprobes << PROGRAM_COPY_GUARD | !!(features & ENGINE_TIMER) << PROGRAM_TIMER |
+           !!(features & ENGINE_OFF_CPU) << PROGRAM_TASK_SWITCH | options->follow << PROGRAM_TASK_FORK |
+           options->follow << PROGRAM_TASK_EXIT;
 }
 
 static bool map_ring(struct engine *engine, struct ring *ring, const char *name, GError **error)
 {
     return ring_init(ring, programs_map_fd(engine->programs, name), programs_map_capacity(engine->programs, name),
                      LARGEST_RECORD, error);
+}
+
+static bool prepare_uprobes(struct engine *engine, GError **error)
+{
+    engine->uprobes = uprobe_set_create(engine->programs);
+    engine->gates = loader_gates_create(engine->programs, engine->uprobes);
+    engine->copy_guard = copy_guard_create(engine->programs, engine->uprobes);
+    if (!(engine->gate_requests = requests_open(engine->programs, WAITED_FOR_ENGINE, error)))
+        return false;
+    engine->gate_watch = g_unix_fd_add(requests_fd(engine->gate_requests), G_IO_IN, on_gate_requests, engine);
+    struct watchdog_setup setup = {engine->programs, engine->uprobes, engine->options.max_rate, on_fork, engine->gates};
+    return (engine->watchdog = watchdog_create(&setup, error));
 }
 
 static bool load(struct engine *engine, GError **error)
@@ -223,8 +278,9 @@ static bool load(struct engine *engine, GError **error)
         (engine->wake_up_fd = ring_open_wake_ups(&engine->events, error)) < 0)
         return false;
     engine->shared = programs_state(engine->programs);
-    engine->shared->measures_rates = options->max_rate > 0;
-    if (!(engine->sideband = sideband_create(options->follow, on_tick, engine, error)))
+    log_spool();
+    if (!prepare_uprobes(engine, error) ||
+        !(engine->sideband = sideband_create(options->follow, on_tick, engine, error)))
         return false;
     engine->tick = g_timeout_add(options->wide ? WIDE_TICK_MS : TICK_MS, on_tick, engine);
     engine->events_watch = g_unix_fd_add(engine->wake_up_fd, G_IO_IN, on_wake_up, engine);
@@ -288,18 +344,41 @@ struct engine *engine_create(const struct engine_options *options, GError **erro
     return g_steal_pointer(&engine);
 }
 
-/* Detaching is slow, and goes on while the output is finished. */
-static void stop_observing(struct engine *engine)
+static void lift_uprobes(struct engine *engine)
 {
     if (engine->shared)
         engine->shared->active = false;
+    if (engine->watchdog)
+        watchdog_cut_off(engine->watchdog);
+}
+
+static void cut_off(void *user)
+{
+    struct engine *engine = user;
+    tracer_abandon(engine->tracer);
+    lift_uprobes(engine);
+}
+
+static void terminate_launched(void *engine)
+{
+    engine_terminate_launched(engine);
+}
+
+struct ending_actions engine_ending_actions(struct engine *engine)
+{
+    return (struct ending_actions){cut_off, terminate_launched, engine};
+}
+
+/* Detaching is slow, and goes on while the output is finished. */
+static void stop_observing(struct engine *engine)
+{
+    lift_uprobes(engine);
     engine_stop_timer(engine);
     if (engine->programs)
         programs_detach_tracepoints(engine->programs);
     probes_detach_all(engine);
-    g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
-    for (size_t i = 0; i < contexts->len; i++)
-        gate_close(((struct context *)contexts->pdata[i])->state);
+    if (engine->gate_requests)
+        requests_serve(engine->gate_requests, NULL, NULL);
 }
 
 void engine_destroy(struct engine *engine)
@@ -309,12 +388,18 @@ void engine_destroy(struct engine *engine)
     launch_abort(engine);
     g_clear_handle_id(&engine->tick, g_source_remove);
     g_clear_handle_id(&engine->events_watch, g_source_remove);
+    g_clear_handle_id(&engine->gate_watch, g_source_remove);
     g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
     for (size_t i = 0; i < contexts->len; i++)
         processes_remove(engine, contexts->pdata[i], false);
     probes_destroy(engine);
     g_clear_pointer(&engine->jit, jit_watch_destroy);
     g_clear_pointer(&engine->tracer, tracer_destroy);
+    g_clear_pointer(&engine->watchdog, watchdog_destroy);
+    g_clear_pointer(&engine->copy_guard, copy_guard_destroy);
+    g_clear_pointer(&engine->gate_requests, requests_close);
+    g_clear_pointer(&engine->gates, loader_gates_destroy);
+    g_clear_pointer(&engine->uprobes, uprobe_set_destroy);
     g_clear_pointer(&engine->launch, launch_destroy);
     targets_destroy(engine->targets);
     g_clear_pointer(&engine->sideband, sideband_destroy);
@@ -333,7 +418,7 @@ void engine_destroy(struct engine *engine)
     arena_deinit(&engine->event_arena);
     g_clear_error(&engine->failure);
     g_free(engine);
-    uprobes_wait_until_detached();
+    closer_wait();
 }
 
 struct registry *engine_registry(struct engine *engine)

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/endings.h"
 #include "events/event.h"
 #include "jit/space.h"
 #include "probe/plan.h"
@@ -66,6 +67,15 @@ bool engine_launch_status(struct engine *engine, bool wait, int *status);
 /* Signals the launched command, unless it has ended. */
 void engine_end_launched(struct engine *engine, int signal_number);
 
+/*
+ * What the endings' thread does for a run, until other actions are set: at once, it lifts the probes and lets every
+ * stopped thread go; and soon after the time limit, it calls engine_terminate_launched().
+ */
+struct ending_actions engine_ending_actions(struct engine *engine);
+
+/* For a command that has outlasted the time limit: sends it SIGTERM, once. Returns whether that has been done. */
+bool engine_terminate_launched(struct engine *engine);
+
 /* A thread that a probe has stopped. Borrowed for the call. */
 struct engine_stop {
     struct breakpoint *breakpoint;
@@ -77,11 +87,12 @@ struct engine_stop {
 struct probe_request {
     const char *text; /* with its condition */
     enum breakpoint_action action;
-    struct plan_options plan; /* `values`, `stops` and `forbid_uretprobes` follow from the rest */
+    struct plan_options plan; /* `values`, `stops` and `call_sites` follow from the rest */
     bool stack;
     unsigned every;
     bool may_wait; /* no error if nothing in a running target matches yet */
     pid_t only_tid;
+    bool only_pursued; /* for the threads that a suspend is after */
     /* For BREAKPOINT_STOP. The thread stays stopped until tracer_release(). */
     void (*on_stop)(void *user, const struct engine_stop *stop);
     /* The probe has sites in this module of this context. May be NULL; may come before the add returns. */
@@ -118,6 +129,9 @@ bool engine_start(struct engine *engine, GError **error);
 
 /* Handles all that has happened up to now, so that the registry and the sink are current. */
 void engine_catch_up(struct engine *engine);
+
+/* False if the sink's reader is too far behind to be given another event, which is then counted as lost. */
+bool engine_has_room_for_event(struct engine *engine);
 
 /* Whether the targets have all ended, or something failed. */
 bool engine_is_done(const struct engine *engine);

@@ -25,6 +25,11 @@ struct engine {
     struct programs *programs;
     struct shared_state *shared;
     struct sideband *sideband;
+    struct uprobe_set *uprobes;
+    struct loader_gates *gates;
+    struct requests *gate_requests;
+    struct copy_guard *copy_guard;
+    struct watchdog *watchdog;
     struct ring events, control;
 
     struct event_sink *sink;
@@ -34,7 +39,7 @@ struct engine {
     int wake_up_fd;
     uint64_t applied_ns; /* the time of the last change to a process */
     uint64_t drained_ns; /* all that happened before this has been handled */
-    unsigned tick, events_watch;
+    unsigned tick, events_watch, gate_watch;
     uint64_t last_upkeep_ns;
     uint64_t inherited_file_limit; /* snag raises its own, but not a launched command's */
 };

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "bpf/jit_notice.h"
+#include "engine/copy_guard.h"
 #include "engine/tallies.h"
 #include "engine/uprobe_multi.h"
 #include "engine/uprobes.h"
@@ -86,7 +87,9 @@ static struct uprobes *attach(const struct descriptor_source *source, struct upr
         &(struct uprobe_point){.offset = g_array_index(plan->sites, struct site, 0).offset, .cookie = cookie};
     request.count = 1;
     request.pid = source->runtime->context->pid;
-    return uprobes_attach(source->runtime->watch->engine->programs, &request, error);
+    struct engine *engine = source->runtime->watch->engine;
+    copy_guard_learn(engine->copy_guard, &request);
+    return uprobes_attach(engine->uprobes, &request, error);
 }
 
 static bool listen_to(struct jit_notifiers *notifiers, struct descriptor_source *source, GError **error)
@@ -100,6 +103,11 @@ static bool listen_to(struct jit_notifiers *notifiers, struct descriptor_source 
     g_hash_table_insert(notifiers->sources, GUINT_TO_POINTER(source->cookie), source);
     if (bpf_map_update_elem(bpf_map__fd(notifiers->bpf->maps.descriptors), &source->cookie, &source->address, BPF_ANY))
         return fail_errno(error, "cannot watch more than %d of them", MAX_NOTIFIERS);
+    /* The newest uprobe runs first, and a thread must have sent its notice before it waits for its probes. */
+    bool may_have_probes = notifiers->engine->options.features & (ENGINE_COUNTS | ENGINE_PROBES);
+    if (may_have_probes && !source->interface->holds_bytecode &&
+        !(source->holds = attach(source, (struct uprobes_request){.program = PROGRAM_GATE}, GATE_IN_JIT, error)))
+        return false;
     source->notices =
         attach(source, (struct uprobes_request){.own_program = notifiers->program_fds}, source->cookie, error);
     return source->notices;
@@ -123,23 +131,6 @@ void jit_notifiers_detach(struct jit_notifiers *notifiers, struct descriptor_sou
         bpf_map_delete_elem(bpf_map__fd(notifiers->bpf->maps.descriptors), &source->cookie);
 }
 
-/* The loader gate's program does the holding. The engine catches up, and so arms the probes, before it lets go. */
-void jit_notifiers_update_holds(struct jit_runtime *runtime)
-{
-    bool wanted = runtime->watch->probes->len && !runtime->cannot_be_held;
-    for (size_t i = 0; i < runtime->descriptors->len; i++) {
-        struct descriptor_source *source = runtime->descriptors->pdata[i];
-        g_autoptr(GError) error = NULL;
-        if (!wanted)
-            g_clear_pointer(&source->holds, uprobes_detach);
-        if (!wanted || source->holds || !source->notices || source->interface->holds_bytecode)
-            continue;
-        source->holds = attach(source, (struct uprobes_request){.program = PROGRAM_GATE}, 1, &error);
-        if (!source->holds && error->code != STATUS_NOT_FOUND)
-            log_warning("probes on JIT code of %d are armed late: %s", runtime->context->pid, error->message);
-    }
-}
-
 static void handle(struct descriptor_source *source, const struct notice_record *record)
 {
     g_autoptr(GBytes) file = record->file_size ? g_bytes_new(record + 1, record->file_size) : NULL;
@@ -155,7 +146,7 @@ static void handle(struct descriptor_source *source, const struct notice_record 
         return;
     source->needs_scan = true;
     /* A thread that waits for its probes must not be let go before the object has been read. */
-    if (source->holds)
+    if (source->runtime->watch->probes->len)
         source->rest_ns = 0;
 }
 

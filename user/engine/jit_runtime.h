@@ -38,7 +38,7 @@ struct jit_runtime {
     bool has_unnamed_code;
 
     GPtrArray *traps; /* struct trap, oldest first */
-    bool has_had_traps, is_seized, cannot_be_held;
+    bool has_had_traps, is_seized;
     unsigned unarmed_notices;
 
     GQueue samples;          /* those that wait for names, oldest first */
@@ -73,9 +73,6 @@ void jit_notifiers_destroy(struct jit_notifiers *notifiers);
 void jit_notifiers_attach(struct jit_notifiers *notifiers, struct descriptor_source *source);
 void jit_notifiers_detach(struct jit_notifiers *notifiers, struct descriptor_source *source);
 void jit_notifiers_drain(struct jit_notifiers *notifiers);
-
-/* Threads wait in the runtime's notifiers while there are jit: probes, and only then. */
-void jit_notifiers_update_holds(struct jit_runtime *runtime);
 
 /* jit_traps.c. `probe` NULL: every one. */
 void jit_traps_add(struct jit_runtime *runtime, struct module *module, struct probe *probe);

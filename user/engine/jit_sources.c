@@ -148,7 +148,6 @@ static void add_descriptors(struct jit_runtime *runtime, struct module *module)
         g_ptr_array_add(runtime->descriptors, source);
         jit_notifiers_attach(runtime->watch->notifiers, source);
     }
-    jit_notifiers_update_holds(runtime);
 }
 
 static void warn_of_refusal(const struct jit_runtime *runtime, const GError *error)

@@ -144,28 +144,6 @@ bool jit_watch_wants_gate(const struct jit_watch *watch)
     return watch->observer && watch->engine->launch;
 }
 
-bool jit_watch_give_up_holds(struct jit_watch *watch, struct context *context)
-{
-    struct jit_runtime *runtime = find_runtime(watch, context);
-    if (!runtime || runtime->cannot_be_held)
-        return false;
-    runtime->cannot_be_held = true;
-    jit_notifiers_update_holds(runtime);
-    return watch->probes->len && runtime->descriptors->len;
-}
-
-void jit_watch_visit_uprobes(struct jit_watch *watch, struct context *context, GFunc visit, void *user)
-{
-    const struct jit_runtime *runtime = find_runtime(watch, context);
-    for (size_t i = 0; runtime && i < runtime->descriptors->len; i++) {
-        const struct descriptor_source *source = runtime->descriptors->pdata[i];
-        if (source->notices)
-            visit(source->notices, user);
-        if (source->holds)
-            visit(source->holds, user);
-    }
-}
-
 bool jit_watch_add_probe(struct jit_watch *watch, struct probe *probe, GError **error)
 {
     if (probe->request.plan.returns || probe_defers_calls(probe))
@@ -174,10 +152,9 @@ bool jit_watch_add_probe(struct jit_watch *watch, struct probe *probe, GError **
                     probe->spec->text);
     g_ptr_array_add(watch->probes, probe);
     g_autoptr(GList) runtimes = g_hash_table_get_values(watch->runtimes);
-    for (GList *link = runtimes; link; link = link->next) {
-        jit_notifiers_update_holds(link->data);
+    watch->engine->shared->has_jit_probes = true;
+    for (GList *link = runtimes; link; link = link->next)
         jit_traps_add_present(link->data, probe);
-    }
     return true;
 }
 
@@ -185,10 +162,9 @@ void jit_watch_remove_probe(struct jit_watch *watch, struct probe *probe)
 {
     g_ptr_array_remove(watch->probes, probe);
     g_autoptr(GList) runtimes = g_hash_table_get_values(watch->runtimes);
-    for (GList *link = runtimes; link; link = link->next) {
+    watch->engine->shared->has_jit_probes = watch->probes->len > 0;
+    for (GList *link = runtimes; link; link = link->next)
         jit_traps_remove_probe(link->data, probe);
-        jit_notifiers_update_holds(link->data);
-    }
     jit_traps_free_retired(watch, probe);
 }
 

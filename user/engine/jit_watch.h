@@ -30,12 +30,6 @@ void jit_watch_unnamed(struct jit_watch *watch, struct context *context);
 /* Whether a runtime's library must be seen before its first call. */
 bool jit_watch_wants_gate(const struct jit_watch *watch);
 
-/* A thread of the context cannot be held, so notifiers stop trying. Returns whether one did try. */
-bool jit_watch_give_up_holds(struct jit_watch *watch, struct context *context);
-
-/* Calls `visit` with each struct uprobes of the context. */
-void jit_watch_visit_uprobes(struct jit_watch *watch, struct context *context, GFunc visit, void *user);
-
 /* Removing may come twice, and after an add that failed. */
 bool jit_watch_add_probe(struct jit_watch *watch, struct probe *probe, GError **error);
 void jit_watch_remove_probe(struct jit_watch *watch, struct probe *probe);

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 
 #include "base/log.h"
+#include "engine/loader_gates.h"
 #include "engine/processes.h"
 #include "engine/tracer.h"
 
@@ -23,10 +24,20 @@ struct launch {
     pid_t pid;
     int pidfd, go_fd, report_fd;
     unsigned watch;
-    bool is_held, is_released, has_ended;
+    bool is_held, is_released, has_ended, was_terminated;
     unsigned gates_left;
     int status;
 };
+
+/* Guards an engine's `launch` against the endings' thread, in engine_terminate_launched(). */
+static GMutex launch_lock;
+
+static void replace_launch(struct engine *engine, struct launch *launch)
+{
+    LOCK_SCOPE(&launch_lock);
+    g_clear_pointer(&engine->launch, launch_destroy);
+    engine->launch = launch;
+}
 
 /* Prepared before the fork, after which only system calls are safe. */
 struct identity {
@@ -179,16 +190,18 @@ pid_t engine_launch(struct engine *engine, const struct launch_request *request,
         error_set(error, STATUS_FAILED_PRECONDITION, "a launched command is running already");
         return 0;
     }
-    g_clear_pointer(&engine->launch, launch_destroy);
-    struct launch *launch = engine->launch = g_new(struct launch, 1);
+    struct launch *launch = g_new(struct launch, 1);
     *launch = (struct launch){.name = g_strdup(request->argv[0]), .pidfd = -1, .go_fd = -1, .report_fd = -1};
+    replace_launch(engine, launch);
     if (!spawn(engine, request, error) || !hold_at_exec(engine, error) ||
         !engine_add_process(engine, launch->pid, error)) {
         launch_abort(engine);
-        g_clear_pointer(&engine->launch, launch_destroy);
+        replace_launch(engine, NULL);
         return 0;
     }
     launch->gates_left = gates_at_startup(registry_find_process(engine->registry, launch->pid));
+    if (engine->shared && !engine->options.wide)
+        engine->shared->holds.wait_deadline_ns = HOLD_LAUNCHED_DEADLINE_NS;
     launch->watch = g_unix_fd_add(launch->pidfd, G_IO_IN, on_ended, engine);
     return launch->pid;
 }
@@ -199,8 +212,7 @@ bool launch_release(struct engine *engine, GError **error)
     if (!launch || launch->is_released)
         return true;
     launch->is_released = true;
-    const struct context *context = registry_find_process(engine->registry, launch->pid);
-    bool is_gated = launch->is_held && context && ((struct process *)context->state)->gate;
+    bool is_gated = launch->is_held && engine->gates && loader_gates_is_attached(engine->gates, launch->pid);
     set_gates_left(engine, is_gated ? launch->gates_left : 0);
     if (!launch->is_held)
         return (write(launch->go_fd, "", 1) == 1 || fail_errno(error, "cannot start %s", launch->name)) &&
@@ -244,6 +256,18 @@ void engine_end_launched(struct engine *engine, int signal_number)
 {
     if (engine->launch && engine->launch->pid && !engine->launch->has_ended)
         kill(engine->launch->pid, signal_number);
+}
+
+bool engine_terminate_launched(struct engine *engine)
+{
+    LOCK_SCOPE(&launch_lock);
+    struct launch *launch = engine->launch;
+    if (!launch || launch->pidfd < 0)
+        return false;
+    bool is_running = poll(&(struct pollfd){.fd = launch->pidfd, .events = POLLIN}, 1, 0) == 0;
+    if (is_running && !launch->was_terminated)
+        launch->was_terminated = pidfd_send_signal(launch->pidfd, SIGTERM, NULL, 0) == 0;
+    return launch->was_terminated;
 }
 
 void launch_abort(struct engine *engine)

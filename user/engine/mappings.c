@@ -55,21 +55,15 @@ static struct module *module_for(struct engine *engine, struct context *context,
     return module;
 }
 
-static bool is_in(const GArray *regions, const struct module *module)
-{
-    for (size_t i = 0; i < regions->len; i++) {
-        if (g_array_index(regions, struct region, i).module == module)
-            return true;
-    }
-    return false;
-}
-
 static void remove_modules_without_regions(struct engine *engine, struct context *context)
 {
     const struct process *process = context->state;
     g_autoptr(GArray) regions = region_map_list(context->mappings, 0, UINT64_MAX);
+    g_autoptr(GHashTable) present = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < regions->len; i++)
+        g_hash_table_add(present, g_array_index(regions, struct region, i).module);
     for (size_t i = process->mapped->len; i-- > 0;) {
-        if (!is_in(regions, process->mapped->pdata[i]))
+        if (!g_hash_table_contains(present, process->mapped->pdata[i]))
             registry_remove_module(engine->registry, context, g_ptr_array_remove_index(process->mapped, i));
     }
 }
@@ -92,6 +86,27 @@ struct module *mappings_add(struct engine *engine, struct context *context, cons
     if (is_new && engine->jit)
         jit_watch_mapped(engine->jit, context, module, mapping);
     return module;
+}
+
+bool mappings_prune(struct engine *engine, struct context *context, uint64_t time_ns)
+{
+    const struct process *process = context->state;
+    g_autoptr(GArray) mappings = proc_read_mappings(processes_live_thread(context), NULL);
+    /* A process that is ending has none, and its last records still need them. */
+    if (!mappings || !mappings->len)
+        return false;
+    g_autoptr(GArray) regions = region_map_list(context->mappings, 0, UINT64_MAX);
+    size_t next = 0, count_before = process->mapped->len;
+    for (size_t i = 0; i < regions->len; i++) {
+        const struct region *region = &g_array_index(regions, struct region, i);
+        const struct proc_mapping *all = (const struct proc_mapping *)mappings->data;
+        while (next < mappings->len && (!all[next].is_executable || all[next].end <= region->start))
+            next++;
+        if (next == mappings->len || all[next].start >= region->end)
+            region_map_end(context->mappings, region->start, region->end, time_ns, region->module);
+    }
+    remove_modules_without_regions(engine, context);
+    return process->mapped->len < count_before;
 }
 
 bool mappings_scan(struct engine *engine, struct context *context, uint64_t time_ns, GError **error)

@@ -8,5 +8,8 @@
 struct module *mappings_add(struct engine *engine, struct context *context, const struct proc_mapping *mapping,
                             uint64_t time_ns);
 
-/* Makes the context agree with /proc from `time_ns` on. Only this sees what was unmapped: perf does not report that. */
+/* Only ends the regions that are mapped no more, which perf does not report. Returns whether a module has gone. */
+bool mappings_prune(struct engine *engine, struct context *context, uint64_t time_ns);
+
+/* Makes the context agree with /proc from `time_ns` on. */
 bool mappings_scan(struct engine *engine, struct context *context, uint64_t time_ns, GError **error);

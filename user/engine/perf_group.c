@@ -26,6 +26,15 @@ int perf_open(struct perf_event_attr attributes, pid_t tid, int cpu)
     return (int)syscall(SYS_perf_event_open, &attributes, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC);
 }
 
+int perf_open_with_program(struct perf_event_attr attributes, pid_t tid, int program_fd)
+{
+    attributes.disabled = true;
+    auto_fd fd = perf_open(attributes, tid, ANY_CPU);
+    if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_BPF, program_fd) || ioctl(fd, PERF_EVENT_IOC_ENABLE, 0))
+        return -1;
+    return g_steal_fd(&fd);
+}
+
 int perf_link_program(int event_fd, int program_fd, uint64_t cookie)
 {
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = cookie);

@@ -7,8 +7,9 @@
 
 #include "base/error.h"
 
-/* These two give a descriptor, or -1 with errno. The link keeps the event alive. */
+/* These give a descriptor, or -1 with errno. The link keeps the event alive. */
 int perf_open(struct perf_event_attr attributes, pid_t tid, int cpu);
+int perf_open_with_program(struct perf_event_attr attributes, pid_t tid, int program_fd);
 int perf_link_program(int event_fd, int program_fd, uint64_t cookie);
 
 struct perf_group_setup {

@@ -2,7 +2,9 @@
 
 #include <bpf/bpf.h>
 
+#include "engine/copy_guard.h"
 #include "engine/probes.h"
+#include "engine/shadow_stacks.h"
 #include "engine/uprobes.h"
 
 struct site_table {
@@ -184,10 +186,24 @@ static bool attach_group(struct engine *engine, const struct placement *placemen
                 (struct uprobe_point){site->offset, site->semaphore_offset, placement->first_site + i};
     }
     request.points = points;
-    struct uprobes *uprobes = request.count ? uprobes_attach(engine->programs, &request, error) : NULL;
+    if (!request.count)
+        return true;
+    copy_guard_learn(engine->copy_guard, &request);
+    struct uprobes *uprobes = uprobes_attach(engine->uprobes, &request, error);
     if (uprobes)
         g_ptr_array_add(links, uprobes);
-    return uprobes || !request.count;
+    return uprobes;
+}
+
+/* The plan may have been made before this process became a target. */
+static bool check_shadow_stack(const struct plan *plan, pid_t pid, GError **error)
+{
+    bool has_call = false;
+    for (size_t i = 0; i < plan->sites->len; i++)
+        has_call |= g_array_index(plan->sites, struct site, i).is_call;
+    return !has_call || !pid || !shadow_stack_is_on(pid) ||
+           fail(error, STATUS_FAILED_PRECONDITION, "cannot probe %s in process %d: a site is " CALL_SITE_REFUSAL,
+                binary_name(plan->binary), pid);
 }
 
 bool placement_attach(struct engine *engine, struct placement *placement, pid_t pid, bool *is_new, GError **error)
@@ -202,11 +218,14 @@ bool placement_attach(struct engine *engine, struct placement *placement, pid_t 
     *is_new = !g_hash_table_contains(placement->attached, GINT_TO_POINTER(pid));
     if (!*is_new)
         return true;
+    if (!check_shadow_stack(placement->plan, pid, error))
+        return false;
     g_autoptr(GPtrArray) links = g_ptr_array_new_with_free_func((GDestroyNotify)uprobes_detach);
     for (size_t i = 0; i < G_N_ELEMENTS(groups); i++) {
         struct uprobes_request request = groups[i];
         request.binary = placement->plan->binary;
         request.pid = pid;
+        request.probe_index = placement->probe->index;
         if (!attach_group(engine, placement, request, usual, links, error))
             return false;
     }

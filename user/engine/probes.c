@@ -4,14 +4,16 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/copy_guard.h"
 #include "engine/files.h"
 #include "engine/gate.h"
 #include "engine/jit_watch.h"
 #include "engine/launch.h"
+#include "engine/loader_gates.h"
 #include "engine/resolve.h"
-#include "engine/support.h"
 #include "engine/tallies.h"
-#include "engine/uprobes.h"
+#include "engine/targets.h"
+#include "probe/pattern.h"
 
 /* Declares `probe`. The inner loop runs once, and is there to give it a scope. */
 #define for_each_probe(engine)                                       \
@@ -22,7 +24,6 @@ struct probes *probes_create(void)
 {
     struct probes *probes = g_new0(struct probes, 1);
     probes->all = g_ptr_array_new();
-    probes->forbid_uretprobes = !support_uretprobes(NULL);
     return probes;
 }
 
@@ -78,11 +79,25 @@ static struct probe *probe_create(struct engine *engine, uint64_t id, const stru
     engine->shared->probes[probe->index] = (struct probe_entry){
         .every = request->every,
         .only_tid = request->only_tid,
+        .only_pursued = request->only_pursued,
         .action = kernel_action(request->action),
         .wants_stack = request->stack || request->action == BREAKPOINT_SAMPLE,
     };
     g_ptr_array_add(probes->all, probe);
     return probe;
+}
+
+static bool is_breakpoint(const struct probe *probe)
+{
+    return probe->spec && probe->request.action == BREAKPOINT_STOP;
+}
+
+static void note_breakpoints(struct engine *engine)
+{
+    bool has_any = false;
+    for_each_probe (engine)
+        has_any |= is_breakpoint(probe);
+    engine->shared->has_breakpoints = has_any;
 }
 
 void engine_remove_probe(struct engine *engine, struct breakpoint *breakpoint)
@@ -92,6 +107,12 @@ void engine_remove_probe(struct engine *engine, struct breakpoint *breakpoint)
     if (engine->jit && probe->spec && probe->spec->kind == PROBE_JIT)
         jit_watch_remove_probe(engine->jit, probe);
     g_ptr_array_remove(engine->probes->all, probe);
+    if (is_breakpoint(probe)) {
+        note_breakpoints(engine);
+        g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
+        for (size_t i = 0; i < contexts->len; i++)
+            gate_update(engine, contexts->pdata[i]);
+    }
     for (size_t i = 0; i < probe->placements->len; i++)
         placement_destroy(engine, probe->placements->pdata[i]);
     g_ptr_array_unref(probe->placements);
@@ -178,6 +199,21 @@ void probes_settle(struct engine *engine)
     }
 }
 
+/* Where probes are for everyone, a link for each of so many processes would slow them all. See copy_guard_learn(). */
+static void guard_module(struct engine *engine, const struct context *context, const struct module *module)
+{
+    bool is_guarded = engine->probes->all->len && (!engine_probes_everyone(engine) || targets_name(engine, context));
+    if (is_guarded && module->kind == MODULE_FILE && module->backing)
+        copy_guard_cover(engine->copy_guard, context->pid, module->backing);
+}
+
+static void guard_context(struct engine *engine, const struct context *context)
+{
+    const struct process *process = context->state;
+    for (size_t i = 0; i < process->mapped->len; i++)
+        guard_module(engine, context, process->mapped->pdata[i]);
+}
+
 static bool resolve_everywhere(struct engine *engine, struct probe *probe, GError **error)
 {
     if (probe->request.action == BREAKPOINT_STOP && probe_defers_calls(probe))
@@ -190,12 +226,18 @@ static bool resolve_everywhere(struct engine *engine, struct probe *probe, GErro
     if (engine_probes_everyone(engine))
         resolve_named_file(engine, probe, 0);
     g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
-    for (size_t i = 0; i < contexts->len; i++)
+    for (size_t i = 0; i < contexts->len; i++) {
+        if (probe->spec->kind != PROBE_JIT)
+            guard_context(engine, contexts->pdata[i]);
         resolve_in_context(engine, probe, contexts->pdata[i]);
+    }
     if (!settle(engine, probe, error))
         return false;
-    for (size_t i = 0; i < contexts->len; i++)
+    note_breakpoints(engine);
+    for (size_t i = 0; i < contexts->len; i++) {
         gate_update(engine, contexts->pdata[i]);
+        loader_gates_unsettle(engine->gates, ((struct context *)contexts->pdata[i])->pid);
+    }
     return true;
 }
 
@@ -225,6 +267,7 @@ struct breakpoint *engine_add_probe_at(struct engine *engine, struct context *co
     struct probe *probe = probe_create(engine, UINT64_MAX - registry_next_id(engine->registry), request, error);
     if (!probe)
         return NULL;
+    guard_context(engine, context);
     struct plan *plan = plan_address(module->backing, address - module->bias, request->text, error);
     struct placement *placement = plan ? placement_create(engine, probe, plan, module->name, error) : NULL;
     bool is_new;
@@ -250,6 +293,7 @@ bool engine_check_resolved(struct engine *engine, GError **error)
 
 void probes_begin_process(struct engine *engine, struct context *context)
 {
+    guard_context(engine, context);
     for_each_probe (engine) {
         if (probe->path || !g_hash_table_contains(probe->breakpoint.contexts, context))
             resolve_in_context(engine, probe, context);
@@ -258,17 +302,20 @@ void probes_begin_process(struct engine *engine, struct context *context)
 }
 
 /* The gate comes before the code of a library runs, and of a program that has a loader. */
-static bool was_gated(const struct process *process, struct module *module, uint64_t time_ns)
+static bool is_in_time(struct engine *engine, const struct context *context, struct module *module, uint64_t time_ns)
 {
+    const struct process *process = context->state;
     bool is_static_program = process->mapped->len == 1 && !binary_interpreter(module->backing);
-    return time_ns >= process->gated_since_ns && !is_static_program;
+    if (!engine->started || (!time_ns && !engine->options.wide))
+        return true;
+    return !is_static_program && loader_gates_still_hold(engine->gates, context->pid, time_ns);
 }
 
 void probes_module_mapped(struct engine *engine, struct context *context, struct module *module, uint64_t time_ns)
 {
-    bool is_late = engine->started && !was_gated(context->state, module, time_ns);
+    guard_module(engine, context, module);
     for_each_probe (engine) {
-        if (!resolve_in_module(engine, probe, context, module) || !is_late || (!time_ns && !engine->options.wide))
+        if (!resolve_in_module(engine, probe, context, module) || is_in_time(engine, context, module, time_ns))
             continue;
         log_warning("'%s' attached late in %s: its first calls may be missing", probe->spec->text, module->path);
         tally_trouble(engine, "modules attached late", 1);
@@ -282,71 +329,52 @@ void probes_end_context(struct engine *engine, struct context *context)
         breakpoint_unresolve(&probe->breakpoint, context);
 }
 
-bool probes_await_modules(const struct engine *engine)
+static bool may_await_modules(const struct probe *probe)
+{
+    return probe->spec && !probe->named_file && !probe->is_detached;
+}
+
+bool probes_may_await_modules(const struct engine *engine)
 {
     for_each_probe (engine) {
-        if (probe->spec && !probe->named_file && !probe->is_detached)
+        if (may_await_modules(probe))
             return true;
     }
     return false;
 }
 
-static void visit_uprobes(struct engine *engine, struct context *context, GFunc visit, void *user)
+static bool is_placed_in(const struct probe *probe, const struct process *process)
 {
-    const struct process *process = context->state;
-    for_each_probe (engine) {
-        for (size_t i = 0; i < probe->placements->len; i++) {
-            const struct placement *placement = probe->placements->pdata[i];
-            GPtrArray *links = g_hash_table_lookup(placement->attached, GINT_TO_POINTER(context->pid));
-            if (links)
-                g_ptr_array_foreach(links, visit, user);
+    for (size_t i = 0; i < probe->placements->len; i++) {
+        const struct placement *placement = probe->placements->pdata[i];
+        for (size_t j = 0; j < process->mapped->len; j++) {
+            if (((const struct module *)process->mapped->pdata[j])->backing == placement->plan->binary)
+                return true;
         }
     }
-    if (process->gate)
-        visit(process->gate, user);
-    if (engine->jit)
-        jit_watch_visit_uprobes(engine->jit, context, visit, user);
+    return false;
 }
 
-struct loss {
-    const struct record *record;
-    bool leaves_gap;
-};
-
-static void lose_thread(void *uprobes, void *user)
+/* A glob over every module may match in any library. A plain name, or a plain module's, has been found when it has. */
+static bool names_one_place(const struct probe_spec *spec)
 {
-    struct loss *loss = user;
-    loss->leaves_gap |= uprobes_lose_thread(uprobes, (pid_t)loss->record->thread.tid, loss->record->time_ns);
+    auto_ptr(pattern) pattern = pattern_create(spec->module ? spec->module : spec->name);
+    return spec->kind != PROBE_JIT && !pattern->has_wildcard;
 }
 
-void probes_lose_thread(struct engine *engine, struct context *context, const struct record *record)
+/*
+ * A namesake could come with any library, but that is too rare to hold a running process for: it is attached late,
+ * with a warning.
+ */
+bool probes_await_modules(const struct engine *engine, const struct context *context)
 {
-    struct loss loss = {record, false};
-    visit_uprobes(engine, context, lose_thread, &loss);
-    tally_trouble(engine, "gaps in probing, from the exit of a thread that held the probes until snag noticed",
-                  loss.leaves_gap);
-}
-
-static void follow_threads(void *uprobes, void *engine)
-{
-    g_autoptr(GError) error = NULL;
-    if (!uprobes_follow_threads(uprobes, &error) && error->code != STATUS_NOT_FOUND)
-        tally_trouble(engine, "threads that could not be probed after their main thread exited", 1);
-}
-
-void probes_follow_threads(struct engine *engine, struct context *context)
-{
-    visit_uprobes(engine, context, follow_threads, engine);
-}
-
-static void free_children(void *uprobes, void *unused G_GNUC_UNUSED)
-{
-    uprobes_free_children(uprobes);
-}
-
-void probes_free_children(struct engine *engine, struct context *context)
-{
-    visit_uprobes(engine, context, free_children, NULL);
+    const struct process *process = context->state;
+    bool is_eager = engine->launch || engine->shared->has_breakpoints || process->was_seen_starting;
+    for_each_probe (engine) {
+        if (may_await_modules(probe) && (is_eager || !names_one_place(probe->spec) || !is_placed_in(probe, process)))
+            return true;
+    }
+    return false;
 }
 
 void probes_detach_process(struct engine *engine, pid_t pid)
@@ -369,23 +397,19 @@ static void detach(struct engine *engine, struct probe *probe)
 
 void probes_detach_all(struct engine *engine)
 {
+    probes_detach_too_frequent(engine);
     for_each_probe (engine)
         detach(engine, probe);
 }
 
-void probes_limit_rates(struct engine *engine, uint64_t now_ns)
+void probes_detach_too_frequent(struct engine *engine)
 {
     for_each_probe (engine) {
-        uint64_t fired = __atomic_load_n(&engine->shared->probes[probe->index].fired, __ATOMIC_RELAXED);
-        if (!probe->is_detached && fired - probe->fired_before > engine->options.max_rate) {
-            detach(engine, probe);
-            log_warning("'%s' fired more than %" G_GUINT64_FORMAT " times in a second, and is detached (--max-rate)",
-                        probe->breakpoint.text, engine->options.max_rate);
-            tally_trouble(engine, "probes detached for firing too often", 1);
-        }
-        if (now_ns - probe->second_began_ns >= NS_PER_SECOND) {
-            probe->second_began_ns = now_ns;
-            probe->fired_before = fired;
-        }
+        if (probe->is_detached || !engine->shared->probes[probe->index].is_too_frequent)
+            continue;
+        detach(engine, probe);
+        log_warning("'%s' fired more than %" G_GUINT64_FORMAT " times in a second, and is detached (--max-rate)",
+                    probe->breakpoint.text, engine->options.max_rate);
+        tally_trouble(engine, "probes detached for firing too often", 1);
     }
 }

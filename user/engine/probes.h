@@ -15,14 +15,12 @@ struct probe {
     GError *refusal;           /* why something that matched has no sites; not reported yet */
     bool is_detached;          /* for firing too often, or at the end */
     bool is_hopeless;          /* and has been reported as such */
-    uint64_t second_began_ns, fired_before;
 };
 
 struct probes {
     GPtrArray *all; /* struct probe, oldest first */
     uint32_t next_index;
     uint64_t last_number; /* people type the ids of their probes, so those count from 1 */
-    bool forbid_uretprobes;
 };
 
 struct probes *probes_create(void);
@@ -38,18 +36,16 @@ void probe_resolve(struct probe *probe, struct context *context, struct module *
 
 void probes_begin_process(struct engine *engine, struct context *context);
 void probes_module_mapped(struct engine *engine, struct context *context, struct module *module, uint64_t time_ns);
-void probes_lose_thread(struct engine *engine, struct context *context, const struct record *record);
-void probes_follow_threads(struct engine *engine, struct context *context);
 void probes_end_context(struct engine *engine, struct context *context);
 void probes_detach_process(struct engine *engine, pid_t pid);
-void probes_free_children(struct engine *engine, struct context *context);
 
-/* Whether a module that is loaded later could match a probe. */
-bool probes_await_modules(const struct engine *engine);
+/* Whether a module that is loaded later could match a probe; and whether that is worth holding this context for. */
+bool probes_may_await_modules(const struct engine *engine);
+bool probes_await_modules(const struct engine *engine, const struct context *context);
 
 /* Reports what has been refused since the last call. A probe that is left with no hope fails the run. */
 void probes_settle(struct engine *engine);
 
-/* Detaches the probes that have fired too often in the present second. */
-void probes_limit_rates(struct engine *engine, uint64_t now_ns);
+/* Detaches, and tells of, the probes that the watchdog has lifted for firing too often. */
+void probes_detach_too_frequent(struct engine *engine);
 void probes_detach_all(struct engine *engine);

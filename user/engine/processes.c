@@ -4,14 +4,17 @@
 
 #include "base/clock.h"
 #include "engine/calls.h"
-#include "engine/gate.h"
+#include "engine/copy_guard.h"
+#include "engine/debuggers.h"
 #include "engine/jit_watch.h"
 #include "engine/jobs.h"
+#include "engine/loader_gates.h"
 #include "engine/mappings.h"
 #include "engine/probes.h"
 #include "engine/sleepers.h"
 #include "engine/tallies.h"
 #include "engine/targets.h"
+#include "engine/watchdog.h"
 
 static bool has_main_thread(const struct context *context)
 {
@@ -32,7 +35,7 @@ pid_t processes_live_thread(const struct context *context)
 static struct process *process_create(void)
 {
     struct process *process = g_new(struct process, 1);
-    *process = (struct process){.root_fd = -1, .mapped = g_ptr_array_new(), .gated_since_ns = UINT64_MAX};
+    *process = (struct process){.root_fd = -1, .mapped = g_ptr_array_new()};
     return process;
 }
 
@@ -58,13 +61,28 @@ static struct process *end_context(struct engine *engine, struct context *contex
     return process;
 }
 
+static void detach_uprobes(struct engine *engine, pid_t pid)
+{
+    if (!engine->programs)
+        return;
+    probes_detach_process(engine, pid);
+    loader_gates_detach(engine->gates, pid);
+    copy_guard_forget_process(engine->copy_guard, pid);
+    debuggers_forget(watchdog_debuggers(engine->watchdog), pid);
+}
+
+static void follow_threads(struct engine *engine, const struct context *context)
+{
+    if (!has_main_thread(context) && !uprobe_set_follow_threads(engine->uprobes, context->pid))
+        tally_trouble(engine, "threads that could not be probed after their main thread exited", 1);
+}
+
 void processes_remove(struct engine *engine, struct context *context, bool has_ended)
 {
     pid_t pid = context->pid;
     struct process *process = end_context(engine, context, has_ended);
-    probes_detach_process(engine, pid);
+    detach_uprobes(engine, pid);
     targets_forget(engine, pid);
-    gate_close(process);
     fd_clear(&process->root_fd);
     g_ptr_array_unref(process->mapped);
     g_free(process);
@@ -80,17 +98,14 @@ static void refresh_root(struct process *process, pid_t tid)
     process->root_fd = root_fd;
 }
 
-static void scan_threads(struct engine *engine, struct context *context, const GArray *tids)
+static void scan_threads(struct engine *engine, struct context *context, const GArray *threads)
 {
     g_autoptr(GHashTable) live = g_hash_table_new(NULL, NULL);
-    for (size_t i = 0; i < tids->len; i++) {
-        pid_t tid = g_array_index(tids, pid_t, i);
-        struct proc_status status;
-        g_hash_table_add(live, GINT_TO_POINTER(tid));
-        if (!registry_find_thread(engine->registry, tid))
-            registry_add_invocation(
-                engine->registry, context, tid,
-                tid != context->pid && proc_read_status(tid, &status, NULL) ? status.comm : context->comm, NULL);
+    for (size_t i = 0; i < threads->len; i++) {
+        const struct proc_thread *thread = &g_array_index(threads, struct proc_thread, i);
+        g_hash_table_add(live, GINT_TO_POINTER(thread->tid));
+        if (!registry_find_thread(engine->registry, thread->tid))
+            registry_add_invocation(engine->registry, context, thread->tid, thread->comm, NULL);
     }
     g_autoptr(GList) known = g_hash_table_get_values(context->invocations);
     for (GList *link = known; link; link = link->next) {
@@ -104,12 +119,12 @@ static bool scan(struct engine *engine, struct context *context, uint64_t time_n
 {
     struct process *process = context->state;
     process->scanned_ns = clock_now_ns();
-    g_autoptr(GArray) tids = proc_list_threads(context->pid, error);
-    if (!tids)
+    g_autoptr(GArray) threads = proc_list_named_threads(context->pid, error);
+    if (!threads)
         return false;
-    if (!tids->len)
+    if (!threads->len)
         return fail(error, STATUS_NOT_FOUND, "process %d has exited", context->pid);
-    scan_threads(engine, context, tids);
+    scan_threads(engine, context, threads);
     refresh_root(process, processes_live_thread(context));
     jobs_place(engine, context);
     return mappings_scan(engine, context, time_ns, error);
@@ -125,6 +140,7 @@ struct context *processes_adopt(struct engine *engine, pid_t pid, GError **error
         return NULL;
     }
     struct context *context = add_context(engine, process_create(), pid, clock_now_ns(), status.comm, NULL);
+    ((struct process *)context->state)->has_shadow_stack = status.has_shadow_stack;
     if (!scan(engine, context, 0, error)) {
         processes_remove(engine, context, true);
         return NULL;
@@ -168,6 +184,7 @@ static void fork_process(struct engine *engine, struct context *parent, const st
     const char *comm = name_of_thread(engine, change->parent_tid, parent);
     struct process *process = process_create();
     process->root_fd = fcntl(parent_state->root_fd, F_DUPFD_CLOEXEC, 0);
+    process->was_seen_starting = parent_state->was_seen_starting;
     g_ptr_array_extend(process->mapped, parent_state->mapped, NULL, NULL);
     struct context *child = add_context(engine, process, change->pid, change->time_ns, comm, parent->job);
     registry_add_invocation(engine->registry, child, change->tid, comm, NULL);
@@ -183,10 +200,9 @@ static void exec_process(struct engine *engine, struct context *before, const st
     bool has_new_main_thread = !has_main_thread(before);
     struct process *process = end_context(engine, before, true);
     /* A link's pid filter holds on to the old main thread, so the probes are attached anew as their files come. */
-    if (has_new_main_thread) {
-        probes_detach_process(engine, change->pid);
-        gate_close(process);
-    }
+    if (has_new_main_thread)
+        detach_uprobes(engine, change->pid);
+    process->was_seen_starting = true;
     struct context *context = add_context(engine, process, change->pid, change->time_ns, change->name, job);
     registry_add_invocation(engine->registry, context, change->tid, change->name, NULL);
     refresh_root(process, change->tid);
@@ -201,8 +217,8 @@ static void exit_thread(struct engine *engine, struct context *context, pid_t ti
     registry_remove_invocation(engine->registry, invocation);
     if (!g_hash_table_size(context->invocations))
         processes_remove(engine, context, true);
-    else if (!has_main_thread(context))
-        probes_follow_threads(engine, context);
+    else
+        follow_threads(engine, context);
 }
 
 static void rename_thread(struct context *context, const struct change *change)
@@ -230,10 +246,8 @@ static void reconnect(struct engine *engine, struct context *context, uint64_t t
     if (engine->options.wide)
         return;
     tally_trouble(engine, "gaps in watching, from the exec of a setuid or unreadable program until snag noticed", 1);
-    if (!programs_have_multi(engine->programs)) {
-        probes_detach_process(engine, context->pid);
-        gate_close(context->state);
-    }
+    if (!programs_have_multi(engine->programs))
+        detach_uprobes(engine, context->pid);
     if (targets_watch_again(engine, context->pid) && refresh(engine, context, time_ns))
         probes_begin_process(engine, context);
     else
@@ -264,8 +278,7 @@ void processes_apply(struct engine *engine, const struct change *change)
     } else if (change->kind == CHANGE_FORK) {
         registry_add_invocation(engine->registry, context, change->tid,
                                 name_of_thread(engine, change->parent_tid, context), NULL);
-        if (!has_main_thread(context))
-            probes_follow_threads(engine, context);
+        follow_threads(engine, context);
     } else if (change->kind == CHANGE_EXEC) {
         exec_process(engine, context, change);
     } else if (change->kind == CHANGE_RENAME) {

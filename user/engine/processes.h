@@ -9,9 +9,9 @@ struct process {
     int root_fd;
     uint64_t scanned_ns; /* /proc showed all changes before this */
     GPtrArray *mapped;   /* the modules of `mappings`, borrowed from the context */
-    struct uprobes *gate;
-    struct binary *gate_loader;
-    uint64_t gated_since_ns; /* UINT64_MAX while libraries can load unseen */
+    uint64_t next_prune_ns;
+    bool has_shadow_stack;   /* when it became a target */
+    bool was_seen_starting;  /* its program began while it was a target, so its libraries may be yet to come */
     bool is_in_exec;         /* its latest change was an exec */
     bool has_stray_children; /* forked lately, not followed, and still carrying our traps */
 };

@@ -21,6 +21,9 @@ static const struct {
     [PROGRAM_TIME_CALL] = {.name = "time_call", .is_uprobe = true},
     [PROGRAM_PROBE] = {.name = "probe", .is_uprobe = true},
     [PROGRAM_GATE] = {.name = "gate", .is_uprobe = true},
+    [PROGRAM_COPY_GUARD] = {.name = "copy_guard", .is_uprobe = true},
+    [PROGRAM_LOOK] = {.name = "look"},
+    [PROGRAM_INTERRUPT] = {.name = "interrupt"},
     [PROGRAM_BREAKPOINT] = {.name = "breakpoint"},
     [PROGRAM_TIMER] = {.name = "timer"},
     [PROGRAM_TASK_SWITCH] = {.name = "task_switch", .tracepoint = "sched_switch"},
@@ -32,7 +35,9 @@ struct programs {
     struct programs_request request;
     uint32_t pid_namespace_inode;
     bool has_multi;
-    GPtrArray *objects; /* struct snag_bpf. The first made the maps, and the later ones borrow them. */
+    const struct snag_bpf *first; /* it made the maps, and the later objects borrow them */
+    GRecMutex lock;               /* of the next three */
+    GPtrArray *objects;           /* struct snag_bpf */
     int fds[PROGRAM_IDS][2];
     int tracepoint_links[PROGRAM_IDS];
     struct shared_state *state;
@@ -45,8 +50,7 @@ static G_GNUC_PRINTF(2, 0) int print_if_debugging(enum libbpf_print_level level,
 
 static struct bpf_map *find_map(const struct programs *programs, const char *name)
 {
-    const struct snag_bpf *first = programs->objects->pdata[0];
-    return bpf_object__find_map_by_name(first->obj, name);
+    return bpf_object__find_map_by_name(programs->first->obj, name);
 }
 
 static bool refuse_load(GError **error)
@@ -78,6 +82,7 @@ static bool load_object(struct programs *programs, unsigned wanted, bool for_mul
     if (!object)
         return refuse_load(error);
     g_ptr_array_add(programs->objects, object);
+    programs->first = programs->objects->pdata[0];
     object->rodata->pid_namespace_inode = programs->pid_namespace_inode;
     object->rodata->own_pid = getpid();
     object->rodata->wake_level = programs->request.event_ring_size / WAKE_FRACTION;
@@ -109,6 +114,7 @@ struct programs *programs_load(const struct programs_request *request, GError **
     }
     libbpf_set_print(print_if_debugging);
     auto_ptr(programs) programs = g_new0(struct programs, 1);
+    g_rec_mutex_init(&programs->lock);
     programs->request = *request;
     programs->pid_namespace_inode = namespace.st_ino;
     programs->has_multi = !g_getenv("SNAG_NO_UPROBE_MULTI") && uprobe_multi_works();
@@ -127,6 +133,7 @@ struct programs *programs_load(const struct programs_request *request, GError **
         return NULL;
     }
     programs->state = state;
+    programs->state->holds.wait_deadline_ns = HOLD_WAIT_DEADLINE_NS;
     return g_steal_pointer(&programs);
 }
 
@@ -136,6 +143,7 @@ void programs_destroy(struct programs *programs)
     if (programs->state)
         munmap(programs->state, sizeof(*programs->state));
     g_ptr_array_unref(programs->objects);
+    g_rec_mutex_clear(&programs->lock);
     g_free(programs);
 }
 
@@ -146,6 +154,7 @@ bool programs_have_multi(const struct programs *programs)
 
 int programs_fd(struct programs *programs, enum program_id program, bool for_multi, GError **error)
 {
+    g_autoptr(GRecMutexLocker) locker G_GNUC_UNUSED = g_rec_mutex_locker_new(&programs->lock);
     if (programs->fds[program][for_multi] < 0)
         load_object(programs, 1U << program, for_multi, error);
     return programs->fds[program][for_multi];
@@ -153,6 +162,7 @@ int programs_fd(struct programs *programs, enum program_id program, bool for_mul
 
 bool programs_attach_tracepoint(struct programs *programs, enum program_id program, GError **error)
 {
+    g_autoptr(GRecMutexLocker) locker G_GNUC_UNUSED = g_rec_mutex_locker_new(&programs->lock);
     int *link = &programs->tracepoint_links[program];
     if (*link >= 0)
         return true;
@@ -165,6 +175,7 @@ bool programs_attach_tracepoint(struct programs *programs, enum program_id progr
 
 void programs_detach_tracepoints(struct programs *programs)
 {
+    g_autoptr(GRecMutexLocker) locker G_GNUC_UNUSED = g_rec_mutex_locker_new(&programs->lock);
     for (int id = 0; id < PROGRAM_IDS; id++)
         fd_clear(&programs->tracepoint_links[id]);
 }

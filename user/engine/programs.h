@@ -1,5 +1,7 @@
-/* The BPF programs and the maps that they share. Destroying this leaves nothing of them in the kernel. */
+/* The BPF programs and their maps, for any thread. Destroying this leaves nothing of them in the kernel. */
 #pragma once
+
+#include <stdint.h>
 
 #include "base/cleanup.h"
 #include "base/error.h"
@@ -10,6 +12,9 @@ enum program_id {
     PROGRAM_TIME_CALL,
     PROGRAM_PROBE,
     PROGRAM_GATE,
+    PROGRAM_COPY_GUARD,
+    PROGRAM_LOOK,
+    PROGRAM_INTERRUPT,
     PROGRAM_BREAKPOINT,
     PROGRAM_TIMER,
     PROGRAM_TASK_SWITCH,

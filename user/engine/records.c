@@ -8,6 +8,8 @@
 #include "engine/processes.h"
 #include "engine/sleepers.h"
 #include "engine/stacks.h"
+#include "engine/tallies.h"
+#include "engine/uprobes.h"
 #include "expr/values.h"
 
 struct event records_event(struct engine *engine, struct context *context, const struct record *record,
@@ -67,8 +69,10 @@ void records_handle(struct engine *engine, const struct record *record)
     } else if (record->kind == RECORD_SWITCH_OUT || record->kind == RECORD_SWITCH_IN) {
         sleepers_handle(engine, context, record);
     } else if (record->kind == RECORD_THREAD_EXIT) {
-        if (context)
-            probes_lose_thread(engine, context, record);
+        bool leaves_gap =
+            uprobe_set_lose_thread(engine->uprobes, record->thread.pid, record->thread.tid, record->time_ns);
+        tally_trouble(engine, "gaps in probing, from the exit of a thread that held the probes until snag noticed",
+                      leaves_gap);
     } else {
         calls_handle(engine, context, record);
     }

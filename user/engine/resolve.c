@@ -1,7 +1,12 @@
 #include "engine/resolve.h"
 
 #include "base/log.h"
+#include "engine/debuggers.h"
+#include "engine/launch.h"
 #include "engine/processes.h"
+#include "engine/shadow_stacks.h"
+#include "engine/support.h"
+#include "engine/watchdog.h"
 
 enum {
     MAX_SEARCHED = 256,
@@ -38,10 +43,22 @@ static void show_lines(const GPtrArray *lines, void (*show)(const char *format, 
         show("and %u more like that", lines->len - MAX_LINES_SHOWN);
 }
 
+static bool has_shadow_stack_in_a_target(struct engine *engine)
+{
+    g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
+    for (size_t i = 0; i < contexts->len; i++) {
+        if (((const struct process *)((struct context *)contexts->pdata[i])->state)->has_shadow_stack)
+            return true;
+    }
+    return false;
+}
+
 static struct placement *place(struct engine *engine, struct probe *probe, struct binary *binary, GError **error)
 {
     struct plan_options options = probe->request.plan;
-    options.forbid_uretprobes |= engine->probes->forbid_uretprobes;
+    options.call_sites = shadow_stacks_judge(binary, has_shadow_stack_in_a_target(engine),
+                                             engine_probes_everyone(engine) || engine->launch);
+    options.fast_returns &= support_uretprobes(NULL) && options.call_sites != CALL_SITES_FORBIDDEN;
     auto_ptr(plan) plan = plan_probe(probe->spec, binary, &options, error);
     if (!plan)
         return NULL;
@@ -106,8 +123,10 @@ bool resolve_in_module(struct engine *engine, struct probe *probe, struct contex
     bool is_new = false;
     struct placement *placement =
         covers(probe, module) ? attach_in(engine, probe, module->backing, context->pid, &is_new) : NULL;
-    if (placement)
+    if (placement) {
+        debuggers_watch(watchdog_debuggers(engine->watchdog), context->pid);
         probe_resolve(probe, context, module, placement->plan);
+    }
     return placement && is_new;
 }
 

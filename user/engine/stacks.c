@@ -220,17 +220,16 @@ static bool is_tracing_machinery(const char *function)
     return false;
 }
 
-static const struct stack *push_kernel_frames(struct stacks *stacks, const struct stack *stack,
-                                              const struct record *record, const uint64_t *pcs)
+const struct stack *stacks_of_kernel(struct engine *engine, const struct stack *caller, const uint64_t *pcs,
+                                     size_t count)
 {
-    for (size_t i = record->kernel_depth; i-- > 0;) {
+    struct stacks *stacks = engine->stacks;
+    const struct stack *stack = caller;
+    for (size_t i = count; i-- > 0;) {
         struct place key = {0, pcs[i], i > 0, 0};
         const struct place *place = g_hash_table_lookup(stacks->places, &key) ?: name_kernel_place(stacks, &key);
         stack = stack_table_push(stacks->table, stack, place->frames[0]);
     }
-    while (record->kind == RECORD_SWITCH_OUT && stack && stack->frame->kind == FRAME_KERNEL &&
-           is_tracing_machinery(stack->frame->function))
-        stack = stack->caller;
     return stack;
 }
 
@@ -272,17 +271,25 @@ static const struct stack *user_stack(struct code_search search, const struct re
     return engine_name_stack(search.engine, frames, before + count, end);
 }
 
+const struct stack *stacks_user_part(struct engine *engine, struct context *context, const struct record *record,
+                                     uint64_t returned_from)
+{
+    if (record->flags & RECORD_HAS_USER_STACK)
+        return user_stack((struct code_search){engine, context, record->time_ns}, record,
+                          (const uint8_t *)(record_kernel_frames(record) + record->kernel_depth), returned_from);
+    if (record->kernel_depth)
+        tally_stack(engine, NULL);
+    return NULL;
+}
+
 const struct stack *stacks_of_record(struct engine *engine, struct context *context, const struct record *record,
                                      uint64_t returned_from)
 {
-    const uint64_t *kernel_pcs = (const uint64_t *)(record + 1) + record->fetched_size / sizeof(uint64_t);
-    const struct stack *stack = NULL;
-    if (record->flags & RECORD_HAS_USER_STACK)
-        stack = user_stack((struct code_search){engine, context, record->time_ns}, record,
-                           (const uint8_t *)(kernel_pcs + record->kernel_depth), returned_from);
-    else if (record->kernel_depth)
-        tally_stack(engine, NULL);
-    return push_kernel_frames(engine->stacks, stack, record, kernel_pcs);
+    const struct stack *user = stacks_user_part(engine, context, record, returned_from);
+    const struct stack *stack = stacks_of_kernel(engine, user, record_kernel_frames(record), record->kernel_depth);
+    while (record->kind == RECORD_SWITCH_OUT && stack != user && is_tracing_machinery(stack->frame->function))
+        stack = stack->caller;
+    return stack;
 }
 
 const struct stack *stacks_push(struct engine *engine, const struct stack *caller, const struct frame *frame)

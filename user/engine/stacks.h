@@ -10,6 +10,17 @@ void stacks_destroy(struct stacks *stacks);
 const struct stack *stacks_of_record(struct engine *engine, struct context *context, const struct record *record,
                                      uint64_t returned_from);
 
+/* The two halves of that. Kernel frames are innermost first, and go on top of `caller`. */
+const struct stack *stacks_user_part(struct engine *engine, struct context *context, const struct record *record,
+                                     uint64_t returned_from);
+const struct stack *stacks_of_kernel(struct engine *engine, const struct stack *caller, const uint64_t *pcs,
+                                     size_t count);
+
+static inline const uint64_t *record_kernel_frames(const struct record *record)
+{
+    return (const uint64_t *)(record + 1) + record->fetched_size / sizeof(uint64_t);
+}
+
 /* Starts the table afresh when it has grown large or old, so that a long run's memory stays flat. */
 void stacks_bound_memory(struct engine *engine, uint64_t now_ns);
 

@@ -303,7 +303,8 @@ struct step *step_create(struct thread_stop *stop, const struct step_request *re
     struct step *step = g_new0(struct step, 1);
     step->kind = request->kind;
     step->goals = g_array_new(false, false, sizeof(uint64_t));
-    step_probes_init(&step->probes, stop, request->on_stop, request->user);
+    step_probes_init(&step->probes, stop->engine, stop->context,
+                     (struct probe_request){.only_tid = stop->tid, .on_stop = request->on_stop, .user = request->user});
     if (!begin(step, stop, request, error))
         g_clear_pointer(&step, step_destroy);
     return step;
@@ -344,7 +345,7 @@ static bool run_one_instruction(struct step *step, struct thread_stop *stop, GEr
         return false;
     if (!stop->actual.in_system_call && (instruction.refusal || instruction.flow == FLOW_TRAP))
         return watch_successor(step, stop, &instruction, error);
-    return step_probes_watch(&step->probes, instruction.address, error);
+    return step_probes_watch_known(&step->probes, instruction.address, error);
 }
 
 /* The step's first stop is then always where it began, so a later hit there is not taken for that one. */

@@ -9,27 +9,50 @@ enum {
     MAX_UNPROBED_RUN = 1024, /* instructions */
 };
 
-void step_probes_init(struct step_probes *probes, const struct thread_stop *stop,
-                      void (*on_stop)(void *user, const struct engine_stop *stop), void *user)
+void step_probes_init(struct step_probes *probes, struct engine *engine, struct context *context,
+                      struct probe_request request)
 {
+    request.text = "step";
+    request.action = BREAKPOINT_STOP;
     *probes = (struct step_probes){
-        .engine = stop->engine,
-        .context = stop->context,
-        .request = {.text = "step", .action = BREAKPOINT_STOP, .only_tid = stop->tid, .on_stop = on_stop, .user = user},
+        .engine = engine,
+        .context = context,
+        .request = request,
         .probes = g_hash_table_new(NULL, NULL),
         .origins = g_hash_table_new(NULL, NULL),
     };
 }
 
+void step_probes_clear(struct step_probes *probes)
+{
+    g_autoptr(GList) all = g_hash_table_get_values(probes->probes);
+    for (GList *link = all; link; link = link->next)
+        engine_remove_probe(probes->engine, link->data);
+    g_hash_table_remove_all(probes->probes);
+    g_hash_table_remove_all(probes->origins);
+}
+
 void step_probes_deinit(struct step_probes *probes)
 {
-    GHashTableIter iter;
-    gpointer probe;
-    g_hash_table_iter_init(&iter, probes->probes);
-    while (g_hash_table_iter_next(&iter, NULL, &probe))
-        engine_remove_probe(probes->engine, probe);
+    step_probes_clear(probes);
     g_hash_table_unref(probes->probes);
     g_hash_table_unref(probes->origins);
+}
+
+bool step_probes_are_full(const struct step_probes *probes)
+{
+    return g_hash_table_size(probes->probes) >= MAX_STEP_PROBES;
+}
+
+GHashTable *step_probes_covered(const struct step_probes *probes)
+{
+    GHashTable *covered = g_hash_table_new(NULL, NULL);
+    g_autoptr(GList) probed = g_hash_table_get_keys(probes->probes);
+    for (GList *link = probed; link; link = link->next) {
+        g_hash_table_add(covered, link->data);
+        g_hash_table_add(covered, GSIZE_TO_POINTER(step_probes_origin(probes, GPOINTER_TO_SIZE(link->data))));
+    }
+    return covered;
 }
 
 bool step_probes_decode(const struct step_probes *probes, uint64_t address, struct instruction *instruction,
@@ -70,7 +93,7 @@ static bool add_probe(struct step_probes *probes, uint64_t address, GError **err
 {
     if (step_probes_have(probes, address))
         return true;
-    if (g_hash_table_size(probes->probes) >= MAX_STEP_PROBES)
+    if (step_probes_are_full(probes))
         return fail(error, STATUS_RESOURCE_EXHAUSTED, "the step needs more than %d probes; use a breakpoint",
                     MAX_STEP_PROBES);
     struct breakpoint *probe = engine_add_probe_at(probes->engine, probes->context, address, &probes->request, error);
@@ -93,6 +116,12 @@ bool step_probes_watch(struct step_probes *probes, uint64_t address, GError **er
     if (!step_probes_have(probes, address) && !starts_instruction(probes, address))
         return fail(error, STATUS_INVALID_ARGUMENT, "0x%" PRIx64 " is not the start of an instruction in any function",
                     address);
+    return step_probes_watch_known(probes, address, error);
+}
+
+bool step_probes_watch_known(struct step_probes *probes, uint64_t address, GError **error)
+{
+    struct instruction instruction;
     uint64_t at = address;
     for (unsigned count = 0;; count++, at += instruction.length) {
         if (!step_probes_decode(probes, at, &instruction, error))

@@ -1,4 +1,4 @@
-/* The probes of one step, which stop only its thread. */
+/* The probes of one step or suspend, which stop only the threads that it is for. */
 #pragma once
 
 #include "engine/thread_stop.h"
@@ -11,9 +11,15 @@ struct step_probes {
     GHashTable *origins; /* the address of a probe -> the earlier one that it stands in for */
 };
 
-void step_probes_init(struct step_probes *probes, const struct thread_stop *stop,
-                      void (*on_stop)(void *user, const struct engine_stop *stop), void *user);
+/* The request says which threads, and whom to tell. The context is borrowed for as long as probes are added. */
+void step_probes_init(struct step_probes *probes, struct engine *engine, struct context *context,
+                      struct probe_request request);
 void step_probes_deinit(struct step_probes *probes);
+void step_probes_clear(struct step_probes *probes);
+bool step_probes_are_full(const struct step_probes *probes);
+
+/* A new set of the addresses that are watched. */
+GHashTable *step_probes_covered(const struct step_probes *probes);
 
 /* The instruction at an address. Fails where no uprobe can work: in generated code and the vDSO. */
 bool step_probes_decode(const struct step_probes *probes, uint64_t address, struct instruction *instruction,
@@ -21,6 +27,9 @@ bool step_probes_decode(const struct step_probes *probes, uint64_t address, stru
 
 /* Stops the thread at an address; or, if no probe may sit there, at the first instruction after it that allows one. */
 bool step_probes_watch(struct step_probes *probes, uint64_t address, GError **error);
+
+/* The same for an address at which a thread stands, so that an instruction is known to start there. */
+bool step_probes_watch_known(struct step_probes *probes, uint64_t address, GError **error);
 
 bool step_probes_have(const struct step_probes *probes, uint64_t address);
 void step_probes_remove(struct step_probes *probes, uint64_t address);

@@ -8,7 +8,7 @@
 
 #include "engine/perf_group.h"
 #include "engine/programs.h"
-#include "engine/uprobes.h"
+#include "engine/uprobe_links.h"
 #include "proc/cgroup.h"
 #include "symbols/kernel.h"
 
@@ -114,7 +114,7 @@ GArray *support_check(void)
         {"uprobes", try_uprobes, NULL},
         {"uretprobes", support_uretprobes, "--fast-returns has no effect"},
         {"perf_events", try_timer, NULL},
-        {"ptrace", try_ptrace, "no stops, and libraries are attached late"},
+        {"ptrace", try_ptrace, "no stops, and a launched command is probed late"},
         {"hardware_breakpoints", try_hardware_breakpoint, "no jit: probes"},
         {"cgroup_v2", try_cgroups, "no --cgroup"},
         {"kernel_symbols", try_kernel_symbols, "kernel frames have no names"},

@@ -18,6 +18,10 @@ static const struct {
     [COUNTER_CONDITION_UNAVAILABLE] = {.what = "expressions taken as false or 0: a value was unavailable"},
     [COUNTER_TARGETS_FULL] = {.what = "children not followed: too many processes"},
     [COUNTER_HOLDS_MISSED] = {.what = "times a thread could not be stopped, and ran on"},
+    [COUNTER_JIT_ARMED_LATE] = {.what = "times new JIT code ran on before its probes were armed"},
+    [COUNTER_DEBUGGER_GAPS] = {.what = "gaps in probing, in which calls were missed while a debugger was attached"},
+    [COUNTER_TRAPS_COPIED] = {.what =
+                                  "probed places that a target copied: counts are incomplete, as a copy has no probe"},
 };
 
 struct tallies *tallies_create(void)
@@ -72,9 +76,16 @@ void tally_missed_stop(struct engine *engine, const GError *why)
         __atomic_add_fetch(&engine->shared->counters[COUNTER_HOLDS_MISSED], 1, __ATOMIC_RELAXED);
 }
 
-uint64_t tallies_lost(const struct engine *engine)
+void tally_unread_event(struct engine *engine)
 {
-    return __atomic_load_n(&engine->shared->counters[COUNTER_RING_FULL], __ATOMIC_RELAXED);
+    engine->tallies->summary.lost++;
+    tally_trouble(engine, "events lost because the output was read too slowly", 1);
+}
+
+bool tallies_have_gaps(const struct engine *engine)
+{
+    return __atomic_load_n(&engine->shared->counters[COUNTER_RING_FULL], __ATOMIC_RELAXED) ||
+           __atomic_load_n(&engine->shared->counters[COUNTER_DEBUGGER_GAPS], __ATOMIC_RELAXED);
 }
 
 uint64_t engine_missed_stops(const struct engine *engine)

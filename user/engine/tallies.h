@@ -17,7 +17,10 @@ void tally_stack(struct engine *engine, const char *reason);
 
 void tally_events(struct engine *engine, uint64_t count);
 
+/* An event was dropped, since too many wait for the output's reader. */
+void tally_unread_event(struct engine *engine);
+
 void tally_missed_stop(struct engine *engine, const GError *why);
 
-/* Records that BPF could not deliver. */
-uint64_t tallies_lost(const struct engine *engine);
+/* Whether a record may have failed to come: BPF could not deliver it, or the probes were lifted. */
+bool tallies_have_gaps(const struct engine *engine);

@@ -159,6 +159,11 @@ bool engine_add_thread(struct engine *engine, pid_t tid, GError **error)
     return tell_bpf(engine, tid | TARGET_THREAD_KEY, 0, error);
 }
 
+bool targets_name(const struct engine *engine, const struct context *context)
+{
+    return g_hash_table_contains(engine->targets->pids, GINT_TO_POINTER(context->pid));
+}
+
 bool targets_cover_thread(const struct engine *engine, const struct invocation *invocation)
 {
     void *flags;

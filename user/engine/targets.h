@@ -19,4 +19,7 @@ void targets_upkeep(struct engine *engine);
 bool targets_watch_again(struct engine *engine, pid_t pid);
 
 void targets_forget(struct engine *engine, pid_t pid);
+
+/* Whether the process was given by its id, or launched. */
+bool targets_name(const struct engine *engine, const struct context *context);
 bool targets_cover_thread(const struct engine *engine, const struct invocation *invocation);

@@ -71,10 +71,11 @@ bool thread_write_registers(pid_t tid, const struct thread_registers *registers,
 static bool can_repeat(uint64_t system_call)
 {
     static const uint64_t calls[] = {
-        SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_rt_sigtimedwait, SYS_semop,          SYS_semtimedop,
-        SYS_read,       SYS_readv,       SYS_recvfrom,     SYS_recvmsg,         SYS_recvmmsg,       SYS_accept,
-        SYS_accept4,    SYS_connect,     SYS_write,        SYS_writev,          SYS_sendto,         SYS_sendmsg,
-        SYS_sendmmsg,   SYS_sendfile,    SYS_splice,       SYS_io_getevents,    SYS_io_uring_enter,
+        SYS_epoll_wait, SYS_epoll_pwait,   SYS_epoll_pwait2, SYS_rt_sigtimedwait, SYS_semop,          SYS_semtimedop,
+        SYS_read,       SYS_readv,         SYS_recvfrom,     SYS_recvmsg,         SYS_recvmmsg,       SYS_accept,
+        SYS_accept4,    SYS_connect,       SYS_write,        SYS_writev,          SYS_sendto,         SYS_sendmsg,
+        SYS_sendmmsg,   SYS_sendfile,      SYS_splice,       SYS_io_getevents,    SYS_io_uring_enter, SYS_preadv2,
+        SYS_pwritev2,   SYS_io_pgetevents,
     };
     for (size_t i = 0; i < G_N_ELEMENTS(calls); i++)
         if (calls[i] == system_call)

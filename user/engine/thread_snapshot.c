@@ -1,110 +1,265 @@
 #include "engine/thread_snapshot.h"
 
-#include <string.h>
-
 #include "base/clock.h"
-#include "engine/tracer.h"
+#include "engine/looks.h"
+#include "engine/perf_group.h"
+#include "engine/ring.h"
+#include "engine/stacks.h"
+#include "engine/targets.h"
 #include "proc/process_memory.h"
 
 enum {
-    FIRST_COPY_SIZE = 64 << 10,
-    LARGEST_COPY_SIZE = 16 << 20,
-    COPY_GROWTH = 16,
-    MAX_COPIES = 3, /* the thread's own, and stacks that its frames lead to: under a signal's handler, say */
-    MAX_ATTEMPTS = 6,
+    RING_BYTES = 4 * MAX_STACK_BYTES,
+    WINDOW_BYTES = 2 * CPU_PAGE_SIZE,
+    TIMER_PERIOD_US = 200,
+    ROUNDS_BEFORE_TIMERS = 2,
+    MAX_TIMERS = 64,
 };
-#define STOP_PATIENCE_NS NS_PER_SECOND
+#define PATIENCE_NS (2 * NS_PER_SECOND)
 
-/* The memory to copy, and then what was copied. It notes what the unwinder could not find in it. */
-struct stack_copy {
+struct snapshotter {
+    struct engine *engine;
+    struct programs *programs;
+    struct ring samples;
+    struct unwind_frame frames[UNWIND_MAX_FRAMES];
+};
+
+/* A thread, and what has been found of it. Naming can take seconds, so it waits until all have been seen. */
+struct quarry {
+    struct thread_snapshot snapshot;
+    bool has_ended;
+    int timer_fd;
+    struct record *sample; /* or else the next four */
+    struct thread_look *look;
+    struct unwind_frame *frames;
+    size_t frame_count;
+    enum unwind_end end;
+};
+
+/* A thread's memory, read a few pages at a time. */
+struct window {
     struct memory memory;
-    pid_t tid;
-    struct registers registers;
-    struct memory_piece pieces[MAX_COPIES];
-    size_t capacities[MAX_COPIES];
-    size_t count;
-    uint64_t *missed;
+    struct process_memory live;
+    struct memory_piece *piece;
 };
 
-static size_t read_copy(const struct memory *memory, uint64_t address, void *buffer, size_t size)
+struct snapshotter *snapshotter_create(struct engine *engine, GError **error)
 {
-    const struct stack_copy *copy = (const struct stack_copy *)memory;
-    struct memory_snapshot pieces = memory_snapshot_of(copy->pieces, copy->count);
-    size_t got = pieces.memory.read(&pieces.memory, address, buffer, size);
-    if (got < size)
-        *copy->missed = address + got;
-    return got;
+    auto_ptr(snapshotter) snapshotter = g_new0(struct snapshotter, 1);
+    snapshotter->engine = engine;
+    struct programs *programs = snapshotter->programs =
+        programs_load(&(struct programs_request){.preload = 1U << PROGRAM_LOOK, .event_ring_size = RING_BYTES}, error);
+    if (!programs ||
+        !ring_init(&snapshotter->samples, programs_map_fd(programs, "events"), RING_BYTES, RING_BYTES, error))
+        return NULL;
+    /* A timer belongs to one thread, so its program need not choose. */
+    programs_state(programs)->active = programs_state(programs)->all_processes = true;
+    return g_steal_pointer(&snapshotter);
 }
 
-static void copy_while_frozen(void *user, const struct thread_registers *registers)
+void snapshotter_destroy(struct snapshotter *snapshotter)
 {
-    struct stack_copy *copy = user;
-    struct process_memory live = process_memory_of(copy->tid);
-    memcpy(copy->registers.value, registers->general, sizeof copy->registers.value);
-    copy->pieces[0].address = registers->general[REGISTER_SP] - STACK_RED_ZONE;
-    for (size_t i = 0; i < copy->count; i++) {
-        struct memory_piece *piece = &copy->pieces[i];
-        piece->size = live.memory.read(&live.memory, piece->address, (void *)piece->bytes, copy->capacities[i]);
+    ring_deinit(&snapshotter->samples);
+    g_clear_pointer(&snapshotter->programs, programs_destroy);
+    g_free(snapshotter);
+}
+
+static size_t read_window(const struct memory *memory, uint64_t address, void *buffer, size_t size)
+{
+    const struct window *window = (const struct window *)memory;
+    const struct memory *live = &window->live.memory;
+    struct memory_piece *piece = window->piece;
+    if (address - piece->address >= piece->size) {
+        piece->address = address - address % CPU_PAGE_SIZE;
+        piece->size = live->read(live, piece->address, (void *)piece->bytes, WINDOW_BYTES);
     }
+    uint64_t offset = address - piece->address;
+    if (offset + size > piece->size)
+        return live->read(live, address, buffer, size);
+    memcpy(buffer, piece->bytes + offset, size);
+    return size;
 }
 
-/* Touches the room too, so that no page of it faults while the thread is frozen. */
-static void make_room(struct stack_copy *copy, size_t index, size_t size)
+static bool is_settled(const struct quarry *quarry)
 {
-    copy->pieces[index].bytes = memset(g_realloc((void *)copy->pieces[index].bytes, size), 1, size);
-    copy->capacities[index] = size;
+    return quarry->snapshot.is_taken || quarry->has_ended;
 }
 
-/* False if another copy could not hold the address either. */
-static bool extend_to(struct stack_copy *copy, uint64_t missed)
+static void forget_attempt(struct quarry *quarry)
 {
-    for (size_t i = 0; i < copy->count; i++) {
-        const struct memory_piece *piece = &copy->pieces[i];
-        size_t larger = MIN(copy->capacities[i] * COPY_GROWTH, LARGEST_COPY_SIZE);
-        if (missed - piece->address < copy->capacities[i])
-            return false;
-        if (piece->size == copy->capacities[i] && missed - piece->address < LARGEST_COPY_SIZE) {
-            make_room(copy, i, larger);
-            return true;
-        }
-    }
-    if (copy->count == MAX_COPIES || missed < CPU_PAGE_SIZE)
+    g_clear_pointer(&quarry->look, g_free);
+    g_clear_pointer(&quarry->frames, g_free);
+}
+
+static void begin_attempt(struct snapshotter *snapshotter, struct quarry *quarry, const struct thread_look *look)
+{
+    if (!look || !look->is_still)
+        return;
+    quarry->look = g_memdup2(look, sizeof *look + look->kernel_depth * sizeof(uint64_t));
+    if (!look->has_user_stack)
+        return;
+    const struct invocation *thread = quarry->snapshot.invocation;
+    uint8_t bytes[WINDOW_BYTES];
+    struct window stack = {{read_window}, process_memory_of(thread->tid), &(struct memory_piece){.bytes = bytes}};
+    struct registers registers = {.known = REGISTERS_ALL};
+    memcpy(registers.value, look->registers, sizeof registers.value);
+    quarry->end = engine_unwind(snapshotter->engine, thread->context, &registers, &stack.memory, snapshotter->frames,
+                                NULL, &quarry->frame_count);
+    quarry->frames = g_memdup2(snapshotter->frames, quarry->frame_count * sizeof *quarry->frames);
+}
+
+static void end_attempt(struct quarry *quarry, const struct thread_look *look)
+{
+    quarry->snapshot.is_taken = quarry->look && look_still_holds(quarry->look, look);
+    if (quarry->snapshot.is_taken)
+        fd_clear(&quarry->timer_fd);
+    else
+        forget_attempt(quarry);
+}
+
+/* For all the quarries of a process at once, or for one alone, which leaves it less time to run in between. */
+static bool attempt(struct snapshotter *snapshotter, struct quarry *quarries, size_t count, GError **error)
+{
+    const struct invocation *first = quarries->snapshot.invocation;
+    pid_t pid = first->context->pid, tid = count == 1 ? first->tid : 0;
+    auto_ptr(looks) before = looks_take(snapshotter->programs, pid, tid, error);
+    if (!before)
         return false;
-    copy->pieces[copy->count].address = missed - missed % CPU_PAGE_SIZE;
-    make_room(copy, copy->count++, FIRST_COPY_SIZE);
+    for (size_t i = 0; i < count; i++)
+        begin_attempt(snapshotter, &quarries[i], looks_find(before, quarries[i].snapshot.invocation->tid));
+    auto_ptr(looks) after = looks_take(snapshotter->programs, pid, tid, error);
+    if (!after)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        end_attempt(&quarries[i], looks_find(after, quarries[i].snapshot.invocation->tid));
+    /* A walk of a whole process can break off where a thread exits, so only this shows that one has ended. */
+    quarries->has_ended = tid && !looks_find(after, tid);
     return true;
 }
 
-bool thread_snapshot_take(struct engine *engine, const struct invocation *invocation, struct thread_snapshot *snapshot,
-                          GError **error)
+static bool start_timer(struct snapshotter *snapshotter, struct quarry *quarry, GError **error)
 {
-    uint64_t missed;
-    struct stack_copy copy = {
-        .memory.read = read_copy,
-        .tid = invocation->tid,
-        .registers.known = REGISTERS_ALL,
-        .count = 1,
-        .missed = &missed,
-    };
-    make_room(&copy, 0, FIRST_COPY_SIZE);
-    struct freeze_request freeze = {.copy = copy_while_frozen, .user = &copy, .timeout_ns = STOP_PATIENCE_NS};
-    g_autofree struct unwind_frame *frames = g_new(struct unwind_frame, UNWIND_MAX_FRAMES);
-    size_t count = 0;
-    *snapshot = (struct thread_snapshot){.invocation = invocation};
-    bool was_frozen;
-    for (unsigned attempt = 1;; attempt++) {
-        was_frozen = tracer_freeze(engine_tracer(engine), invocation->context->pid, copy.tid, &freeze, error);
-        if (!was_frozen)
-            break;
-        missed = 0;
-        snapshot->frozen_ns += freeze.frozen_ns;
-        snapshot->end = engine_unwind(engine, invocation->context, &copy.registers, &copy.memory, frames, NULL, &count);
-        if (snapshot->end != UNWIND_UNREADABLE_STACK || attempt == MAX_ATTEMPTS || !extend_to(&copy, missed))
-            break;
+    int program_fd = programs_fd(snapshotter->programs, PROGRAM_TIMER, false, error);
+    if (program_fd < 0)
+        return false;
+    struct perf_event_attr timer = {
+        .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK, .sample_period = TIMER_PERIOD_US * NS_PER_US};
+    quarry->timer_fd = perf_open_with_program(timer, quarry->snapshot.invocation->tid, program_fd);
+    return quarry->timer_fd >= 0 || errno == ESRCH || fail_errno(error, "cannot open a timer for a running thread");
+}
+
+static int compare_tid_with_quarry(const void *tid, const void *quarry)
+{
+    return *(const pid_t *)tid - ((const struct quarry *)quarry)->snapshot.invocation->tid;
+}
+
+static void take_samples(struct snapshotter *snapshotter, GArray *quarries)
+{
+    size_t size;
+    for (const struct record *record; (record = ring_peek(&snapshotter->samples, &size));
+         ring_consume(&snapshotter->samples)) {
+        struct quarry *quarry =
+            bsearch(&record->thread.tid, quarries->data, quarries->len, sizeof *quarry, compare_tid_with_quarry);
+        if (!quarry || is_settled(quarry))
+            continue;
+        fd_clear(&quarry->timer_fd);
+        quarry->sample = g_memdup2(record, size);
+        quarry->snapshot.is_taken = true;
     }
-    for (size_t i = 0; i < copy.count; i++)
-        g_free((void *)copy.pieces[i].bytes);
-    snapshot->frame_count = was_frozen ? count : 0;
-    snapshot->frames = g_memdup2(frames, snapshot->frame_count * sizeof *frames);
-    return was_frozen;
+}
+
+/* `*is_over` tells whether all are settled. */
+static bool pursue(struct snapshotter *snapshotter, GArray *quarries, bool uses_timers, bool *is_over, GError **error)
+{
+    size_t unsettled = 0;
+    for (size_t i = 0; i < quarries->len; i++) {
+        struct quarry *quarry = &g_array_index(quarries, struct quarry, i);
+        if (!is_settled(quarry) && !attempt(snapshotter, quarry, 1, error))
+            return false;
+        if (is_settled(quarry))
+            continue;
+        bool needs_timer = uses_timers && unsettled < MAX_TIMERS && quarry->timer_fd < 0;
+        if (needs_timer && !start_timer(snapshotter, quarry, error))
+            return false;
+        unsettled++;
+    }
+    if (unsettled && uses_timers) {
+        g_usleep(TIMER_PERIOD_US);
+        take_samples(snapshotter, quarries);
+    }
+    *is_over = !unsettled;
+    return true;
+}
+
+static void name_stacks(struct engine *engine, struct quarry *quarry)
+{
+    struct thread_snapshot *snapshot = &quarry->snapshot;
+    const struct record *sample = quarry->sample;
+    if (sample) {
+        snapshot->state = 'R';
+        snapshot->system_call = sample->kernel_depth ? (int64_t)sample->amount : -1;
+        snapshot->user = stacks_user_part(engine, snapshot->invocation->context, sample, 0);
+        snapshot->kernel = stacks_of_kernel(engine, NULL, record_kernel_frames(sample), sample->kernel_depth);
+    } else {
+        const struct thread_look *look = quarry->look;
+        snapshot->state = look->state;
+        snapshot->system_call = look->has_user_stack ? look->system_call : -1;
+        if (look->has_user_stack)
+            snapshot->user = engine_name_stack(engine, quarry->frames, quarry->frame_count, quarry->end);
+        snapshot->kernel = stacks_of_kernel(engine, NULL, look_kernel_frames(look), look->kernel_depth);
+    }
+    snapshot->is_whole = !stack_is_incomplete(snapshot->user);
+}
+
+static void quarry_deinit(void *pointer)
+{
+    struct quarry *quarry = pointer;
+    forget_attempt(quarry);
+    fd_clear(&quarry->timer_fd);
+    g_free(quarry->sample);
+}
+
+static int compare_quarries(const void *first, const void *second)
+{
+    return compare_tid_with_quarry(&((const struct quarry *)first)->snapshot.invocation->tid, second);
+}
+
+static GArray *list_quarries(const struct engine *engine, const struct context *context)
+{
+    GArray *quarries = g_array_new(false, false, sizeof(struct quarry));
+    g_array_set_clear_func(quarries, quarry_deinit);
+    g_autoptr(GPtrArray) threads = context_invocations(context);
+    for (size_t i = 0; i < threads->len; i++) {
+        struct quarry quarry = {.snapshot.invocation = threads->pdata[i], .timer_fd = -1};
+        if (targets_cover_thread(engine, threads->pdata[i]))
+            g_array_append_val(quarries, quarry);
+    }
+    g_array_sort(quarries, compare_quarries);
+    return quarries;
+}
+
+GArray *snapshotter_take(struct snapshotter *snapshotter, struct context *context, GError **error)
+{
+    g_autoptr(GArray) quarries = list_quarries(snapshotter->engine, context);
+    if (quarries->len && !attempt(snapshotter, (struct quarry *)quarries->data, quarries->len, error))
+        return NULL;
+    uint64_t deadline_ns = UINT64_MAX;
+    bool is_over = false;
+    for (unsigned round = 0; !is_over && clock_now_ns() < deadline_ns; round++) {
+        if (!pursue(snapshotter, quarries, round >= ROUNDS_BEFORE_TIMERS, &is_over, error))
+            return NULL;
+        if (round == ROUNDS_BEFORE_TIMERS)
+            deadline_ns = clock_now_ns() + PATIENCE_NS;
+    }
+    for (size_t i = 0; i < quarries->len; i++)
+        fd_clear(&g_array_index(quarries, struct quarry, i).timer_fd);
+    GArray *snapshots = g_array_new(false, false, sizeof(struct thread_snapshot));
+    for (size_t i = 0; i < quarries->len; i++) {
+        struct quarry *quarry = &g_array_index(quarries, struct quarry, i);
+        if (quarry->snapshot.is_taken)
+            name_stacks(snapshotter->engine, quarry);
+        if (!quarry->has_ended)
+            g_array_append_val(snapshots, quarry->snapshot);
+    }
+    return snapshots;
 }

@@ -1,15 +1,25 @@
-/* The stack of a running thread, which is frozen only while its registers and stack memory are copied. */
+/*
+ * The stacks of threads that are never stopped. One that is off the CPU is unwound between two looks, which show
+ * whether it has run meanwhile. One that keeps running is caught by a timer, on whose tick BPF copies its stack.
+ */
 #pragma once
 
 #include "engine/engine.h"
 
 struct thread_snapshot {
     const struct invocation *invocation;
-    struct unwind_frame *frames; /* the caller frees them; their modules last until the main context runs again */
-    size_t frame_count;
-    enum unwind_end end;
-    uint64_t frozen_ns; /* in all: a deep stack takes a second, larger copy */
+    bool is_taken;       /* otherwise the thread was never still, and never ran long enough for the timer */
+    char state;          /* as in /proc */
+    int64_t system_call; /* that it is in; negative if none */
+    bool is_whole;
+    /* Named, and valid until the main context runs again. Either can be empty. */
+    const struct stack *user, *kernel;
 };
 
-bool thread_snapshot_take(struct engine *engine, const struct invocation *invocation, struct thread_snapshot *snapshot,
-                          GError **error);
+/* Loads BPF programs of its own. Borrows the engine. */
+struct snapshotter *snapshotter_create(struct engine *engine, GError **error);
+void snapshotter_destroy(struct snapshotter *snapshotter);
+DEFINE_AUTO(snapshotter, snapshotter_destroy)
+
+/* A new array of struct thread_snapshot, by tid, for the context's threads that are targets and have not ended. */
+GArray *snapshotter_take(struct snapshotter *snapshotter, struct context *context, GError **error);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/records.h"
+#include "engine/shadow_stacks.h"
 #include "proc/process_memory.h"
 
 enum {
@@ -24,9 +25,12 @@ bool code_instruction_at(struct context *context, uint64_t address, struct instr
 {
     struct code_place place;
     uint8_t bytes[INSTRUCTION_MAX_LENGTH];
-    return code_place_at(context, address, &place) &&
-           instruction_decode(bytes, binary_read(place.binary, place.address, bytes, sizeof bytes), address,
-                              instruction);
+    if (!code_place_at(context, address, &place) ||
+        !instruction_decode(bytes, binary_read(place.binary, place.address, bytes, sizeof bytes), address, instruction))
+        return false;
+    if (instruction->flow == FLOW_CALL && shadow_stack_is_on(context->pid))
+        instruction->refusal = CALL_SITE_REFUSAL;
+    return true;
 }
 
 static bool overlap(uint64_t first, size_t first_size, uint64_t second, size_t second_size)
@@ -44,7 +48,7 @@ static void lay_over(uint64_t address, uint8_t *buffer, size_t size, const struc
 static size_t read_shown(const struct memory *memory, uint64_t address, void *buffer, size_t size)
 {
     const struct thread_stop *stop = (const struct thread_stop *)memory;
-    struct process_memory live = process_memory_of(stop->tid);
+    struct process_memory live = process_memory_while_stopped(stop->tid);
     size = live.memory.read(&live.memory, address, buffer, size);
     struct memory_piece before = {stop->overwritten.address, stop->overwritten.size, stop->overwritten.bytes};
     if (!overlap(address, size, before.address, before.size))
@@ -90,24 +94,42 @@ static void forget_frames(struct thread_stop *stop)
 
 static void show_actual(struct thread_stop *stop)
 {
-    stop->shown = (struct registers){.known = REGISTERS_ALL, .vectors = stop->actual.vectors};
+    stop->shown = (struct registers){.known = REGISTERS_ALL, .vectors = stop->is_parked ? NULL : stop->actual.vectors};
     memcpy(stop->shown.value, stop->actual.general, sizeof stop->shown.value);
     stop->is_ahead = false;
     stop->overwritten.size = 0;
     forget_frames(stop);
 }
 
-struct thread_stop *thread_stop_create(struct engine *engine, const struct invocation *invocation,
-                                       const struct record *hit, GError **error)
+static struct thread_stop *stop_of(struct engine *engine, const struct invocation *invocation)
 {
-    g_autofree struct thread_stop *stop = g_new0(struct thread_stop, 1);
+    struct thread_stop *stop = g_new0(struct thread_stop, 1);
     stop->memory.read = read_shown;
     stop->engine = engine;
     stop->context = invocation->context;
     stop->tid = invocation->tid;
+    stop->probed_function = "";
+    return stop;
+}
+
+struct thread_stop *thread_stop_create_parked(struct engine *engine, const struct invocation *invocation,
+                                              const struct thread_registers *registers)
+{
+    struct thread_stop *stop = stop_of(engine, invocation);
+    stop->is_parked = true;
+    stop->actual = *registers;
+    show_actual(stop);
+    return stop;
+}
+
+struct thread_stop *thread_stop_create(struct engine *engine, const struct invocation *invocation,
+                                       const struct record *hit, GError **error)
+{
+    g_autofree struct thread_stop *stop = stop_of(engine, invocation);
     struct placement *placement;
     const struct site *site = hit ? site_table_find(engine->sites, hit->site, &placement) : NULL;
-    stop->probed_function = site ? g_intern_string(site->function->name) : "";
+    if (site)
+        stop->probed_function = g_intern_string(site->function->name);
     if (!tracer_read_registers(engine_tracer(engine), stop->tid, &stop->actual, error))
         return NULL;
     show_actual(stop);
@@ -189,6 +211,8 @@ static bool can_repeat(struct thread_stop *stop)
 {
     const struct instruction *instruction = &stop->instruction;
     if (instruction->writes_vector || (instruction->writes_operand && instruction->reads_operand))
+        return false;
+    if (instruction->flow == FLOW_RETURN && shadow_stack_is_on(stop->tid))
         return false;
     if (!instruction->writes_memory)
         return true;
@@ -292,8 +316,17 @@ static bool relocate_register(struct thread_stop *stop, size_t frame, struct val
 
 static bool write_one(struct thread_stop *stop, const struct value_write *write, GError **error)
 {
+    uint8_t before[sizeof write->bytes];
+    if (write->kind == WRITE_MEMORY &&
+        !memory_read(&stop->memory, write->where, before, MIN(write->size, sizeof before)))
+        return fail(error, STATUS_OUT_OF_RANGE, "cannot write at 0x%" PRIx64 ": the memory is not writable",
+                    write->where);
     if (write->kind == WRITE_MEMORY)
         return tracer_write_memory(stop->tid, write->where, write->bytes, write->size, error);
+    if (stop->is_parked)
+        return fail(
+            error, STATUS_FAILED_PRECONDITION,
+            "the value is in a register, which cannot be set while the thread sleeps in the kernel; step first");
     struct thread_registers changed = stop->actual;
     if (write->kind == WRITE_REGISTER && write->where < REGISTER_COUNT && write->size <= sizeof(uint64_t))
         memcpy(&changed.general[write->where], write->bytes, write->size);

@@ -32,6 +32,7 @@ struct thread_stop {
     struct thread_registers actual;
     struct registers shown;
     const char *probed_function; /* whose probe stopped it; else empty */
+    bool is_parked;              /* it sleeps in the kernel, and is not seized: see suspender.h */
     bool is_ahead;
     struct instruction instruction; /* that it is ahead by */
     struct {
@@ -50,6 +51,8 @@ struct thread_stop {
 /* `hit` is the record of the probe that stopped it, or NULL. */
 struct thread_stop *thread_stop_create(struct engine *engine, const struct invocation *invocation,
                                        const struct record *hit, GError **error);
+struct thread_stop *thread_stop_create_parked(struct engine *engine, const struct invocation *invocation,
+                                              const struct thread_registers *registers);
 void thread_stop_destroy(struct thread_stop *stop);
 
 static inline uint64_t thread_stop_pc(const struct thread_stop *stop)

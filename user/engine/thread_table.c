@@ -17,12 +17,14 @@ static void poll_thread(struct thread_table *table, struct seized_thread *thread
 void thread_table_init(struct thread_table *table)
 {
     table->threads = g_hash_table_new_full(NULL, NULL, NULL, g_atomic_rc_box_release);
+    table->unstopped = g_hash_table_new(NULL, NULL);
     table->watches = g_hash_table_new(NULL, NULL);
 }
 
 void thread_table_deinit(struct thread_table *table)
 {
     g_hash_table_unref(table->threads);
+    g_hash_table_unref(table->unstopped);
     g_hash_table_unref(table->watches);
 }
 
@@ -36,15 +38,24 @@ static unsigned watch_count(const struct thread_table *table, pid_t pid)
     return GPOINTER_TO_UINT(g_hash_table_lookup(table->watches, GINT_TO_POINTER(pid)));
 }
 
-/* Visiting a thread can remove it, or others. */
-static void visit_threads(struct thread_table *table, pid_t only_pid,
+static void set_state(struct thread_table *table, struct seized_thread *thread, enum seized_state state)
+{
+    thread->state = state;
+    if (state == SEIZED_STOPPED)
+        g_hash_table_remove(table->unstopped, GINT_TO_POINTER(thread->tid));
+    else
+        g_hash_table_add(table->unstopped, GINT_TO_POINTER(thread->tid));
+}
+
+/* `chosen` has tids for keys. Visiting a thread can remove it, or others. */
+static void visit_threads(struct thread_table *table, GHashTable *chosen,
                           void (*visit)(struct thread_table *table, struct seized_thread *thread))
 {
     guint count;
-    g_autofree gpointer *tids = g_hash_table_get_keys_as_array(table->threads, &count);
+    g_autofree gpointer *tids = g_hash_table_get_keys_as_array(chosen, &count);
     for (guint i = 0; i < count; i++) {
         struct seized_thread *thread = g_hash_table_lookup(table->threads, tids[i]);
-        if (thread && (!only_pid || thread->pid == only_pid))
+        if (thread)
             visit(table, thread);
     }
 }
@@ -67,7 +78,7 @@ static void mark_gone(struct thread_table *table, struct seized_thread *thread)
     miss_all(table, &thread->records, STATUS_NOT_FOUND, "it has ended");
     miss_all(table, &thread->signalled_records, STATUS_NOT_FOUND, "it has ended");
     bool was_wanted = thread->holds > 0 || thread->awaits_exec;
-    thread->state = SEIZED_GONE;
+    set_state(table, thread, SEIZED_GONE);
     thread->holds = 0;
     thread->awaits_exec = false;
     if (was_wanted)
@@ -77,6 +88,7 @@ static void mark_gone(struct thread_table *table, struct seized_thread *thread)
 static void forget(struct thread_table *table, struct seized_thread *thread)
 {
     mark_gone(table, thread);
+    g_hash_table_remove(table->unstopped, GINT_TO_POINTER(thread->tid));
     g_hash_table_remove(table->threads, GINT_TO_POINTER(thread->tid));
 }
 
@@ -86,15 +98,16 @@ static struct seized_thread *remember(struct thread_table *table, pid_t pid, pid
     if (earlier)
         forget(table, earlier);
     struct seized_thread *thread = g_atomic_rc_box_new0(struct seized_thread);
-    *thread = (struct seized_thread){.pid = pid, .tid = tid, .state = state};
+    *thread = (struct seized_thread){.pid = pid, .tid = tid};
+    set_state(table, thread, state);
     g_hash_table_insert(table->threads, GINT_TO_POINTER(tid), thread);
     return thread;
 }
 
-static void explain_refusal(pid_t tid, GError **error)
+void thread_explain_refusal(pid_t tid, GError **error)
 {
     struct proc_status status, other;
-    if (errno == ESRCH || !proc_read_status(tid, &status, NULL) || status.state == 'Z' || status.state == 'X')
+    if (!proc_read_status(tid, &status, NULL) || status.state == 'Z' || status.state == 'X')
         error_set(error, STATUS_NOT_FOUND, "cannot stop thread %d: it has ended", tid);
     else if (status.tracer && proc_read_status(status.tracer, &other, NULL))
         error_set(error, STATUS_UNAVAILABLE, "cannot stop thread %d: %s (pid %d) is tracing it; detach that first", tid,
@@ -104,23 +117,18 @@ static void explain_refusal(pid_t tid, GError **error)
                   "cannot stop thread %d: ptrace is not permitted; run as root, or see `snag check`", tid);
 }
 
-static long options_for(const struct thread_table *table, pid_t pid)
-{
-    return PTRACE_O_TRACEEXEC | (watch_count(table, pid) ? PTRACE_O_TRACECLONE : 0);
-}
-
 struct seized_thread *thread_table_seize(struct thread_table *table, pid_t pid, pid_t tid, GError **error)
 {
     /* After an exec, the tid may belong to another thread than the one that is remembered. */
     struct seized_thread *thread = thread_table_find(table, tid);
     if (thread && thread->state == SEIZED_STOPPED)
         poll_thread(table, thread);
-    if (ptrace(PTRACE_SEIZE, tid, NULL, options_for(table, pid)) == 0)
+    if (ptrace(PTRACE_SEIZE, tid, NULL, PTRACE_O_TRACEEXEC | PTRACE_O_TRACECLONE) == 0)
         return remember(table, pid, tid, SEIZED_RUNNING);
     thread = thread_table_find(table, tid);
     if (thread && thread->state != SEIZED_GONE)
         return thread;
-    explain_refusal(tid, error);
+    thread_explain_refusal(tid, error);
     return NULL;
 }
 
@@ -132,12 +140,14 @@ static void interrupt(struct seized_thread *thread)
     thread->state = SEIZED_STOPPING;
 }
 
-struct seized_thread *thread_table_hold(struct thread_table *table, pid_t pid, pid_t tid, GError **error)
+struct seized_thread *thread_table_hold(struct thread_table *table, pid_t pid, pid_t tid, bool interrupts,
+                                        GError **error)
 {
     struct seized_thread *thread = thread_table_seize(table, pid, tid, error);
     if (!thread)
         return NULL;
-    interrupt(thread);
+    if (interrupts)
+        interrupt(thread);
     thread->holds++;
     return thread;
 }
@@ -145,10 +155,10 @@ struct seized_thread *thread_table_hold(struct thread_table *table, pid_t pid, p
 /* Detaching puts a thread back into its process's group stop, if there is one. LISTEN does so for a watched one. */
 static void let_go(struct thread_table *table, struct seized_thread *thread)
 {
+    thread->is_unborn = false;
     if (watch_count(table, thread->pid) || thread->awaits_exec) {
-        ptrace(PTRACE_SETOPTIONS, thread->tid, NULL, options_for(table, thread->pid));
         ptrace(thread->in_group_stop ? PTRACE_LISTEN : PTRACE_CONT, thread->tid, NULL, NULL);
-        thread->state = SEIZED_RUNNING;
+        set_state(table, thread, SEIZED_RUNNING);
     } else if (ptrace(PTRACE_DETACH, thread->tid, NULL, NULL) == 0) {
         forget(table, thread);
     } else {
@@ -170,21 +180,13 @@ static void announce_records(struct thread_table *table, struct seized_thread *t
 
 static void take_stop(struct thread_table *table, struct seized_thread *thread)
 {
-    thread->state = SEIZED_STOPPED;
+    set_state(table, thread, SEIZED_STOPPED);
     if (thread->holds == 0) {
         let_go(table, thread);
         return;
     }
     announce_records(table, thread);
     table->on_stopped(table->user, thread);
-}
-
-/* Ends a wait in BPF. False if BPF has already given up. */
-static bool acknowledge(struct thread_table *table, uint64_t ticket)
-{
-    __u64 expected = ticket;
-    return __atomic_compare_exchange_n(&table->holds->slots[ticket % HOLD_SLOTS], &expected, 0, false, __ATOMIC_SEQ_CST,
-                                       __ATOMIC_SEQ_CST);
 }
 
 static void take_signalled_record(struct thread_table *table, struct record *record)
@@ -199,21 +201,20 @@ static void take_signalled_record(struct thread_table *table, struct record *rec
 
 static void take_record(struct thread_table *table, struct record *record)
 {
-    bool waits_in_bpf = record->kind == RECORD_HOLD;
-    if (waits_in_bpf && record->amount == 0) {
+    uint64_t ticket = record->amount;
+    if (!ticket) {
         take_signalled_record(table, record);
         return;
     }
     const char *too_late = "snag did not reach it in time";
-    if (waits_in_bpf &&
-        __atomic_load_n(&table->holds->slots[record->amount % HOLD_SLOTS], __ATOMIC_ACQUIRE) != record->amount) {
+    if (!hold_swap(table->holds, ticket, ticket | HOLD_CLAIMED)) {
         miss(table, record, STATUS_DEADLINE_EXCEEDED, too_late);
         return;
     }
     GError *why = NULL;
-    struct seized_thread *thread = thread_table_hold(table, (pid_t)record->thread.pid, (pid_t)record->thread.tid, &why);
-    bool in_time = !waits_in_bpf || acknowledge(table, record->amount);
-    if (!in_time) {
+    struct seized_thread *thread =
+        thread_table_hold(table, (pid_t)record->thread.pid, (pid_t)record->thread.tid, true, &why);
+    if (!hold_swap(table->holds, ticket | HOLD_CLAIMED, 0)) {
         g_clear_error(&why);
         if (thread)
             thread_table_release(table, thread);
@@ -252,7 +253,10 @@ static bool take_breakpoint_signal(struct thread_table *table, struct seized_thr
     /* Using the report up drops the signal even if snag dies now. */
     waitid(P_PID, thread->tid, &info, WSTOPPED | WNOHANG | __WALL);
     for (struct record *record; (record = g_queue_pop_head(&thread->signalled_records));) {
-        if (record->thread.registers[REGISTER_PC] == now.general[REGISTER_PC]) {
+        /* The timer's, for a hold that is there already. */
+        if (!record->site) {
+            g_free(record);
+        } else if (record->thread.registers[REGISTER_PC] == now.general[REGISTER_PC]) {
             g_queue_push_tail(&thread->records, record);
             thread->holds++;
         } else {
@@ -262,11 +266,13 @@ static bool take_breakpoint_signal(struct thread_table *table, struct seized_thr
     return true;
 }
 
-/* Any stop uses up an interruption that was pending, so one that is still wanted is made again. */
+/* Any stop uses up an interruption that was pending. One that is made here takes effect before any system call. */
 static void pass_on(struct seized_thread *thread, long signal)
 {
-    if (thread->state == SEIZED_STOPPING)
+    if (thread->state == SEIZED_STOPPING || thread->holds) {
         ptrace(PTRACE_INTERRUPT, thread->tid, NULL, NULL);
+        thread->state = SEIZED_STOPPING;
+    }
     ptrace(PTRACE_CONT, thread->tid, NULL, signal);
 }
 
@@ -286,6 +292,7 @@ static void take_exec(struct thread_table *table, struct seized_thread *thread)
     unsigned long former_tid;
     if (ptrace(PTRACE_GETEVENTMSG, thread->tid, NULL, &former_tid) == 0 && (pid_t)former_tid != thread->tid)
         thread = remember(table, thread->pid, thread->tid, SEIZED_STOPPING);
+    thread->is_unborn = thread->awaits_exec;
     if (thread->awaits_exec)
         thread->holds++;
     thread->awaits_exec = false;
@@ -331,7 +338,8 @@ static void follow_renamed(struct thread_table *table, struct seized_thread *thr
     bool was_leader = thread->tid == pid;
     forget(table, thread);
     struct seized_thread *leader = thread_table_find(table, pid);
-    if (!was_leader && !leader && ptrace(PTRACE_INTERRUPT, pid, NULL, NULL) == 0)
+    siginfo_t info;
+    if (!was_leader && !leader && waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL | __WNOTHREAD) == 0)
         remember(table, pid, pid, SEIZED_STOPPING);
 }
 
@@ -361,16 +369,10 @@ static void poll_thread(struct thread_table *table, struct seized_thread *thread
     }
 }
 
-void thread_table_poll(struct thread_table *table)
+void thread_table_poll(struct thread_table *table, bool includes_stopped)
 {
     drain_ring(table);
-    visit_threads(table, 0, poll_thread);
-}
-
-/* Options change, and a thread detaches, only in a stop. */
-static void revisit(struct thread_table *table G_GNUC_UNUSED, struct seized_thread *thread)
-{
-    interrupt(thread);
+    visit_threads(table, includes_stopped ? table->threads : table->unstopped, poll_thread);
 }
 
 static bool seize_unknown_threads(struct thread_table *table, pid_t pid, bool *found_any, GError **error)
@@ -413,12 +415,10 @@ bool thread_table_watch(struct thread_table *table, pid_t pid, GError **error)
 void thread_table_unwatch(struct thread_table *table, pid_t pid)
 {
     unsigned count = watch_count(table, pid);
-    if (count > 1) {
+    if (count > 1)
         g_hash_table_insert(table->watches, GINT_TO_POINTER(pid), GUINT_TO_POINTER(count - 1));
-    } else if (count == 1) {
+    else
         g_hash_table_remove(table->watches, GINT_TO_POINTER(pid));
-        visit_threads(table, pid, revisit);
-    }
 }
 
 static void drop_holds(struct thread_table *table, struct seized_thread *thread)
@@ -429,23 +429,40 @@ static void drop_holds(struct thread_table *table, struct seized_thread *thread)
     thread->awaits_exec = false;
     if (thread->state == SEIZED_STOPPED)
         let_go(table, thread);
-    else
-        interrupt(thread);
 }
 
-void thread_table_release_all(struct thread_table *table)
+static void drop_holds_of_born(struct thread_table *table, struct seized_thread *thread)
+{
+    if (!thread->is_unborn && !thread->awaits_exec)
+        drop_holds(table, thread);
+}
+
+void thread_table_release_all(struct thread_table *table, bool spares_unborn)
 {
     g_hash_table_remove_all(table->watches);
-    visit_threads(table, 0, drop_holds);
+    visit_threads(table, table->threads, spares_unborn ? drop_holds_of_born : drop_holds);
 }
 
-bool thread_table_is_settled(const struct thread_table *table)
+bool thread_table_is_idle(const struct thread_table *table)
 {
-    GHashTableIter iter;
-    gpointer value;
-    g_hash_table_iter_init(&iter, table->threads);
-    while (g_hash_table_iter_next(&iter, NULL, &value))
-        if (((struct seized_thread *)value)->state != SEIZED_GONE)
+    if (g_hash_table_size(table->watches) || g_hash_table_size(table->unstopped) < g_hash_table_size(table->threads))
+        return false;
+    GHashTableIter threads;
+    g_hash_table_iter_init(&threads, table->threads);
+    for (void *value; g_hash_table_iter_next(&threads, NULL, &value);) {
+        const struct seized_thread *thread = value;
+        if (thread->state == SEIZED_STOPPING || thread->holds || thread->awaits_exec)
             return false;
+    }
     return true;
+}
+
+bool thread_table_has_running(const struct thread_table *table)
+{
+    return g_hash_table_size(table->unstopped) > 0;
+}
+
+void thread_table_forget_all(struct thread_table *table)
+{
+    visit_threads(table, table->threads, forget);
 }

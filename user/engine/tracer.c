@@ -4,13 +4,16 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/urgent_thread.h"
 #include "engine/thread_registers.h"
 #include "engine/thread_table.h"
+#include "proc/proc.h"
 
 enum {
     HEARTBEAT_MS = 100,
@@ -37,10 +40,7 @@ struct call {
     void *data;
     GError **error;
     bool result;
-    /* If `run` sets this, the call ends only when that thread stops or ends, or at the deadline. */
-    struct seized_thread *awaited;
-    bool (*when_stopped)(struct tracer *tracer, struct call *call);
-    uint64_t started_ns, deadline_ns;
+    struct seized_thread *awaited; /* if `run` sets this, the call ends only when that thread stops or ends */
 };
 
 struct tracer {
@@ -51,7 +51,10 @@ struct tracer {
     int wake_fd, notice_fd;
     guint notice_source;
     struct sigaction earlier_action;
+    _Atomic bool is_abandoned;
     /* The rest belongs to the tracer's thread. */
+    pid_t worker_tid;
+    uint64_t swept_ns;
     struct thread_table table;
     struct call *waiting;
     GQueue outbox;
@@ -60,9 +63,13 @@ struct tracer {
 
 static volatile sig_atomic_t child_signal_fd = -1;
 
-static void on_child_signal(int signal G_GNUC_UNUSED)
+static _Atomic bool has_heard_of_death;
+
+static void on_child_signal(int signal G_GNUC_UNUSED, siginfo_t *info, void *context G_GNUC_UNUSED)
 {
     int saved = errno;
+    if (info->si_code == CLD_EXITED || info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED)
+        has_heard_of_death = true;
     eventfd_write(child_signal_fd, 1);
     errno = saved;
 }
@@ -119,8 +126,10 @@ static void on_stopped(void *user, struct seized_thread *thread)
         post(tracer, (struct notice){.kind = NOTICE_SUSPENDED, .thread = thread});
     thread->announces_stop = false;
     struct call *call = tracer->waiting;
-    if (call && call->awaited == thread)
-        answer(tracer, call, call->when_stopped(tracer, call));
+    if (call && call->awaited == thread) {
+        thread->claimed++;
+        answer(tracer, call, true);
+    }
 }
 
 static void on_gone(void *user, struct seized_thread *thread)
@@ -140,21 +149,8 @@ static void take_call(struct tracer *tracer)
     bool result = call->run(tracer, call);
     if (!result || !call->awaited)
         answer(tracer, call, result);
-    else if (call->awaited->state == SEIZED_STOPPED)
-        answer(tracer, call, call->when_stopped(tracer, call));
     else
         tracer->waiting = call;
-}
-
-static void expire_call(struct tracer *tracer)
-{
-    struct call *call = tracer->waiting;
-    if (!call || !call->deadline_ns || clock_now_ns() < call->deadline_ns)
-        return;
-    thread_table_release(&tracer->table, call->awaited);
-    answer(tracer, call,
-           fail(call->error, STATUS_DEADLINE_EXCEEDED, "thread %d did not stop; it may be in uninterruptible sleep",
-                call->tid));
 }
 
 static void wait_for_work(struct tracer *tracer)
@@ -174,36 +170,72 @@ static void set_heartbeat(struct tracer *tracer, uint64_t time_ns)
         __atomic_store_n(&tracer->setup.holds->heartbeat_ns, time_ns, __ATOMIC_RELEASE);
 }
 
-/* The kernel detaches what is left when this thread ends, but only a proper stop can undo an EINTR. */
+/* A stopped thread can only die, so those are looked at when one has, and now and then as signals can merge. */
+static void poll_threads(struct tracer *tracer)
+{
+    uint64_t now_ns = clock_now_ns();
+    bool sweeps = atomic_exchange(&has_heard_of_death, false) || now_ns - tracer->swept_ns >= HEARTBEAT_MS * NS_PER_MS;
+    if (sweeps)
+        tracer->swept_ns = now_ns;
+    thread_table_poll(&tracer->table, sweeps);
+}
+
+/* A thread that has been interrupted is waited for, so that it is let go from a proper stop. */
 static void leave(struct tracer *tracer)
 {
     set_heartbeat(tracer, 0);
     uint64_t deadline_ns = clock_now_ns() + LEAVING_PATIENCE_MS * NS_PER_MS;
     for (;; wait_for_work(tracer)) {
-        thread_table_poll(&tracer->table);
-        thread_table_release_all(&tracer->table);
-        if (thread_table_is_settled(&tracer->table) || clock_now_ns() > deadline_ns)
+        thread_table_poll(&tracer->table, true);
+        thread_table_release_all(&tracer->table, false);
+        if (thread_table_is_idle(&tracer->table) || clock_now_ns() > deadline_ns)
             break;
     }
     send_notices(tracer);
 }
 
-static void *run_tracer(void *user)
+static bool has_only_strays(const struct tracer *tracer)
+{
+    return !tracer->waiting && thread_table_has_running(&tracer->table) && thread_table_is_idle(&tracer->table);
+}
+
+static void *work(void *user)
 {
     struct tracer *tracer = user;
     sigset_t child;
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);
     pthread_sigmask(SIG_UNBLOCK, &child, NULL);
-    while (!tracer->leaving) {
+    thread_make_urgent();
+    tracer->worker_tid = gettid();
+    while (!tracer->leaving && !has_only_strays(tracer)) {
         wait_for_work(tracer);
-        set_heartbeat(tracer, clock_now_ns());
-        thread_table_poll(&tracer->table);
-        expire_call(tracer);
+        set_heartbeat(tracer, tracer->is_abandoned ? 0 : clock_now_ns());
+        poll_threads(tracer);
         take_call(tracer);
+        if (tracer->is_abandoned)
+            thread_table_release_all(&tracer->table, true);
         send_notices(tracer);
     }
-    leave(tracer);
+    if (tracer->leaving)
+        leave(tracer);
+    return NULL;
+}
+
+/*
+ * PTRACE_DETACH needs a stop, and so an interruption. But the kernel detaches every thread, untouched, when the thread
+ * that seized it ends. So the work is done on a thread that is replaced whenever it has only running threads to let go.
+ */
+static void *run_tracer(void *user)
+{
+    struct tracer *tracer = user;
+    while (!tracer->leaving) {
+        g_thread_join(g_thread_new("snag-tracer", work, tracer));
+        /* A join returns before the kernel has come to that part of the exit. */
+        while (tgkill(getpid(), tracer->worker_tid, 0) == 0)
+            g_usleep(20);
+        thread_table_forget_all(&tracer->table);
+    }
     return NULL;
 }
 
@@ -284,7 +316,7 @@ struct tracer *tracer_create(const struct tracer_setup *setup, GError **error)
     };
     thread_table_init(&tracer->table);
     child_signal_fd = tracer->wake_fd;
-    struct sigaction action = {.sa_handler = on_child_signal, .sa_flags = SA_RESTART};
+    struct sigaction action = {.sa_sigaction = on_child_signal, .sa_flags = SA_RESTART | SA_SIGINFO};
     sigaction(SIGCHLD, &action, &tracer->earlier_action);
     set_heartbeat(tracer, clock_now_ns());
     tracer->notice_source = g_unix_fd_add(tracer->notice_fd, G_IO_IN, on_notices, tracer);
@@ -313,15 +345,16 @@ void tracer_destroy(struct tracer *tracer)
     g_free(tracer);
 }
 
+void tracer_abandon(struct tracer *tracer)
+{
+    tracer->is_abandoned = true;
+    set_heartbeat(tracer, 0);
+    eventfd_write(tracer->wake_fd, 1);
+}
+
 void tracer_observe(struct tracer *tracer, const struct tracer_observer *observer)
 {
     tracer->observer = observer ? *observer : (struct tracer_observer){0};
-}
-
-static bool claim_awaited(struct tracer *tracer G_GNUC_UNUSED, struct call *call)
-{
-    call->awaited->claimed++;
-    return true;
 }
 
 static bool run_hold_at_exec(struct tracer *tracer, struct call *call)
@@ -339,10 +372,7 @@ static bool run_hold_at_exec(struct tracer *tracer, struct call *call)
 
 bool tracer_hold_at_exec(struct tracer *tracer, pid_t pid, int go_fd, GError **error)
 {
-    return perform(
-        tracer,
-        (struct call){
-            .run = run_hold_at_exec, .when_stopped = claim_awaited, .pid = pid, .data = &go_fd, .error = error});
+    return perform(tracer, (struct call){.run = run_hold_at_exec, .pid = pid, .data = &go_fd, .error = error});
 }
 
 static bool run_release(struct tracer *tracer, struct call *call)
@@ -360,9 +390,29 @@ void tracer_release(struct tracer *tracer, pid_t tid)
     perform(tracer, (struct call){.run = run_release, .tid = tid});
 }
 
+bool tracer_check_stoppable(pid_t tid, bool *may_be_held, GError **error)
+{
+    struct proc_status tracer;
+    pid_t tracer_tid = proc_tracer_of(tid);
+    bool is_traced = tracer_tid && proc_read_status(tracer_tid, &tracer, NULL);
+    *may_be_held = is_traced && tracer.pid == getpid();
+    /* This asks for the same permission as seizing does, and only then finds that there is nothing at the address. */
+    char byte;
+    bool is_refused = process_vm_readv(tid, &(struct iovec){&byte, 1}, 1, &(struct iovec){NULL, 1}, 1, 0) < 0 &&
+                      (errno == EPERM || errno == ESRCH);
+    if (!is_refused && (!is_traced || *may_be_held))
+        return true;
+    thread_explain_refusal(tid, error);
+    return false;
+}
+
 static bool run_suspend(struct tracer *tracer, struct call *call)
 {
-    struct seized_thread *thread = thread_table_hold(&tracer->table, call->pid, call->tid, call->error);
+    enum suspend_way way = *(enum suspend_way *)call->data;
+    struct seized_thread *thread = thread_table_find(&tracer->table, call->tid);
+    if (way == SUSPEND_IF_HELD && !(thread && (thread->state == SEIZED_STOPPED || thread->in_group_stop)))
+        return fail(call->error, STATUS_FAILED_PRECONDITION, "thread %d is running", call->tid);
+    thread = thread_table_hold(&tracer->table, call->pid, call->tid, way != SUSPEND_AT_SIGNAL, call->error);
     if (!thread)
         return false;
     thread->claimed++;
@@ -372,9 +422,9 @@ static bool run_suspend(struct tracer *tracer, struct call *call)
     return true;
 }
 
-bool tracer_suspend(struct tracer *tracer, pid_t pid, pid_t tid, GError **error)
+bool tracer_suspend(struct tracer *tracer, pid_t pid, pid_t tid, enum suspend_way way, GError **error)
 {
-    return perform(tracer, (struct call){.run = run_suspend, .pid = pid, .tid = tid, .error = error});
+    return perform(tracer, (struct call){.run = run_suspend, .pid = pid, .tid = tid, .data = &way, .error = error});
 }
 
 static bool run_is_stopped(struct tracer *tracer, struct call *call)
@@ -416,37 +466,6 @@ bool tracer_write_memory(pid_t tid, uint64_t address, const void *bytes, size_t 
         return fail(error, STATUS_OUT_OF_RANGE, "cannot write %zu bytes at 0x%" PRIx64 ": the memory is not writable",
                     size, address);
     return true;
-}
-
-static bool copy_and_release(struct tracer *tracer, struct call *call)
-{
-    struct freeze_request *request = call->data;
-    struct thread_registers registers;
-    bool has_registers = thread_read_registers(call->tid, &registers, call->error);
-    if (has_registers)
-        request->copy(request->user, &registers);
-    thread_table_release(&tracer->table, call->awaited);
-    request->frozen_ns = clock_now_ns() - call->started_ns;
-    return has_registers;
-}
-
-static bool run_freeze(struct tracer *tracer, struct call *call)
-{
-    const struct freeze_request *request = call->data;
-    call->started_ns = clock_now_ns();
-    call->deadline_ns = call->started_ns + request->timeout_ns;
-    call->awaited = thread_table_hold(&tracer->table, call->pid, call->tid, call->error);
-    return call->awaited != NULL;
-}
-
-bool tracer_freeze(struct tracer *tracer, pid_t pid, pid_t tid, struct freeze_request *request, GError **error)
-{
-    return perform(tracer, (struct call){.run = run_freeze,
-                                         .when_stopped = copy_and_release,
-                                         .pid = pid,
-                                         .tid = tid,
-                                         .data = request,
-                                         .error = error});
 }
 
 static bool run_watch(struct tracer *tracer, struct call *call)

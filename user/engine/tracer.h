@@ -1,7 +1,7 @@
 /*
  * The thread that owns the control ring and every ptrace call, so that a thread waiting in BPF is seized at once
- * whatever the main thread is doing. Nothing stays seized while it runs, and no signal is sent, so the kernel undoes
- * all of it if snag dies. These functions are for the main thread, and the callbacks come on its main context.
+ * whatever the main thread is doing. It interrupts a thread only where that is known to be in no system call. The
+ * kernel undoes all of it if snag dies. These functions are for the main thread, and the callbacks come on its context.
  *
  * The tracer owns SIGCHLD. A wait for snag's own child also reports, and uses up, that child's ptrace stops: wait for
  * it only once its pidfd is readable.
@@ -18,7 +18,7 @@
 struct tracer_setup {
     struct ring *control;     /* borrowed; NULL if there is no BPF */
     struct hold_table *holds; /* shared with BPF */
-    /* The thread of a RECORD_HOLD or RECORD_FORK has stopped, and stays so until tracer_release(). */
+    /* The thread of a RECORD_HOLD has stopped, and stays so until tracer_release(). */
     void (*on_held)(void *user, const struct record *record);
     /* It could not be stopped, and runs on. `why` names the cause, such as another tracer. */
     void (*on_missed)(void *user, const struct record *record, const GError *why);
@@ -29,6 +29,9 @@ struct tracer *tracer_create(const struct tracer_setup *setup, GError **error);
 
 /* Lets every thread go. */
 void tracer_destroy(struct tracer *tracer);
+
+/* Lets go of every thread but a command's that has not begun, and stops none from now on. Any thread may call this. */
+void tracer_abandon(struct tracer *tracer);
 
 /* Makes the callbacks that are due now, without waiting for the main context. */
 void tracer_dispatch(struct tracer *tracer);
@@ -56,8 +59,17 @@ struct tracer_observer {
 /* There is one observer at most; NULL removes it. */
 void tracer_observe(struct tracer *tracer, const struct tracer_observer *observer);
 
-/* Takes one hold on a thread, which stops when it can. Releasing the hold before then cancels it. */
-bool tracer_suspend(struct tracer *tracer, pid_t pid, pid_t tid, GError **error);
+/* Fails, with the cause, for a thread that snag could not seize. `*may_be_held` tells whether it has seized it. */
+bool tracer_check_stoppable(pid_t tid, bool *may_be_held, GError **error);
+
+enum suspend_way {
+    SUSPEND_IF_HELD,   /* only if the tracer has it stopped already, or keeps it in a group stop */
+    SUSPEND_NOW,       /* the caller has just seen it where an interruption does no harm */
+    SUSPEND_AT_SIGNAL, /* when the `interrupt` program sends its signal */
+};
+
+/* Takes one hold on a thread. Releasing the hold before the thread has stopped cancels it. */
+bool tracer_suspend(struct tracer *tracer, pid_t pid, pid_t tid, enum suspend_way way, GError **error);
 bool tracer_is_stopped(struct tracer *tracer, pid_t tid);
 
 struct thread_registers {
@@ -72,17 +84,6 @@ bool tracer_write_registers(struct tracer *tracer, pid_t tid, const struct threa
 
 /* Writes only what the process itself could write. */
 bool tracer_write_memory(pid_t tid, uint64_t address, const void *bytes, size_t size, GError **error);
-
-struct freeze_request {
-    /* Runs on the tracer's thread while the target's is stopped and the caller waits. It must only copy. */
-    void (*copy)(void *user, const struct thread_registers *registers);
-    void *user;
-    uint64_t timeout_ns;
-    uint64_t frozen_ns; /* a result: from asking the thread to stop until it was let go */
-};
-
-/* Stops a thread, copies and lets it go. STATUS_DEADLINE_EXCEEDED: it is in uninterruptible sleep. */
-bool tracer_freeze(struct tracer *tracer, pid_t pid, pid_t tid, struct freeze_request *request, GError **error);
 
 /*
  * Keeps all threads of a process seized while they run, for hardware breakpoints: their program sends a RECORD_HOLD

@@ -1,42 +1,35 @@
-/* Uprobes on one file for one process or for all: one uprobe_multi link where that works, else a perf event each. */
+/*
+ * All the uprobes of a run. Their owners attach and detach them, but whether they are in the kernel at a given time is
+ * a rule's to say: the rule can lift them and put them back, from any thread. Every function here takes the set's lock.
+ */
 #pragma once
 
-#include "engine/programs.h"
-#include "symbols/binary.h"
+#include "engine/uprobe_links.h"
 
-/* Without uprobe_multi the kernel detaches one probe at a time, and each takes a tenth of a second. */
-enum {
-    MAX_PERF_UPROBES = 256
-};
+/* Runs under the set's lock. */
+typedef bool uprobe_rule(void *user, const struct uprobes_request *request);
 
-struct uprobe_point {
-    uint64_t offset, semaphore_offset;
-    uint32_t cookie; /* never 0 */
-};
+/* Borrows the programs. */
+struct uprobe_set *uprobe_set_create(struct programs *programs);
 
-struct uprobes_request {
-    struct binary *binary;
-    const struct uprobe_point *points; /* those that share an address run in this order */
-    size_t count;
-    enum program_id program;
-    bool at_return;
-    pid_t pid;              /* 0: every process that maps the file */
-    const int *own_program; /* in place of `program`: descriptors built for perf events, then for uprobe_multi */
-};
+/* Its uprobes must all have been detached. */
+void uprobe_set_destroy(struct uprobe_set *set);
 
-/* Fails with STATUS_NOT_FOUND if the process is gone. */
-struct uprobes *uprobes_attach(struct programs *programs, const struct uprobes_request *request, GError **error);
+/* `rule` may be NULL, which allows all. */
+void uprobe_set_follow_rule(struct uprobe_set *set, uprobe_rule *rule, void *user);
 
-/* The kernel takes its time over this, so it finishes on another thread. */
+/* Lifts what the rule now forbids, and puts back what it allows again. */
+void uprobe_set_review(struct uprobe_set *set);
+
+/* These three do for all the uprobes of a process what uprobe_links.h does for one request's. */
+bool uprobe_set_lose_thread(struct uprobe_set *set, pid_t pid, pid_t tid, uint64_t time_ns);
+bool uprobe_set_follow_threads(struct uprobe_set *set, pid_t pid);
+void uprobe_set_free_children(struct uprobe_set *set, pid_t pid);
+
+/* Copies the request. Fails with STATUS_NOT_FOUND if the process is gone. */
+struct uprobes *uprobes_attach(struct uprobe_set *set, const struct uprobes_request *request, GError **error);
+
+/* The same uprobes for another process; or NULL. */
+struct uprobes *uprobes_attach_like(const struct uprobes *model, pid_t pid);
+
 void uprobes_detach(struct uprobes *uprobes);
-bool uprobes_are_detaching(void);
-void uprobes_wait_until_detached(void);
-
-/* For a RECORD_THREAD_EXIT. Returns whether that thread's perf events were the last, so that calls then went unseen. */
-bool uprobes_lose_thread(struct uprobes *uprobes, pid_t tid, uint64_t time_ns);
-
-/* Perf events belong to threads: call this when a process that has no main thread gains or loses one. */
-bool uprobes_follow_threads(struct uprobes *uprobes, GError **error);
-
-/* A forked child inherits the traps but gets no hits. This has the kernel take the traps out of such children. */
-void uprobes_free_children(struct uprobes *uprobes);

@@ -155,7 +155,14 @@ struct event_sink {
     /* All events before `time_ns` have been written: a streaming sink hands them on now. May be NULL. */
     bool (*flush)(struct event_sink *sink, uint64_t time_ns, GError **error);
     void (*destroy)(struct event_sink *sink);
+    /* How many bytes it holds that its reader has yet to take. May be NULL. */
+    size_t (*backlog)(const struct event_sink *sink);
 };
+
+static inline size_t sink_backlog(const struct event_sink *sink)
+{
+    return sink->backlog ? sink->backlog(sink) : 0;
+}
 
 static inline void sink_destroy(struct event_sink *sink)
 {

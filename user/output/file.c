@@ -1,11 +1,11 @@
 #include "output/file.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/spool.h"
 #include "output/path.h"
 
 enum {
@@ -107,30 +107,62 @@ bool output_file_begin(struct output_file *file, GError **error)
     return true;
 }
 
-static bool write_buffer(struct output_file *file, GError **error)
+static void note_write_failure(struct output_file *file, int number)
 {
-    for (size_t done = 0; done < file->buffer->len;) {
-        ssize_t written = write(file->fd, file->buffer->str + done, file->buffer->len - done);
-        if (written >= 0)
-            done += written;
-        else if (errno == EAGAIN) /* A target that shares stdout may have made it non-blocking. */
-            poll(&(struct pollfd){.fd = file->fd, .events = POLLOUT}, 1, -1);
-        else if (errno == EPIPE)
-            return fail(error, STATUS_CLOSED_PIPE, "the reader of %s has gone", file->path);
-        else if (errno != EINTR)
-            return fail_errno(error, "cannot write %s", file->path);
-    }
-    return true;
+    if (file->failure || !number)
+        return;
+    errno = number;
+    if (number == EPIPE)
+        error_set(&file->failure, STATUS_CLOSED_PIPE, "the reader of %s has gone", file->path);
+    else
+        error_set_errno(&file->failure, "cannot write %s", file->path);
+}
+
+static void write_buffer(struct output_file *file)
+{
+    if (!(file->flags & OUTPUT_SPOOLED))
+        note_write_failure(file, write_whole(file->fd, file->buffer->str, file->buffer->len));
+    else if (file->spool || (file->spool = spool_create(file->fd)))
+        spool_add(file->spool, file->buffer->str, file->buffer->len);
+    else
+        note_write_failure(file, errno);
+}
+
+static bool check(struct output_file *file, GError **error)
+{
+    if (file->spool)
+        note_write_failure(file, spool_failure(file->spool));
+    if (file->failure)
+        g_propagate_error(error, g_error_copy(file->failure));
+    return !file->failure;
 }
 
 bool output_file_flush(struct output_file *file, GError **error)
 {
     if (!file->failure && output_file_begin(file, &file->failure))
-        write_buffer(file, &file->failure);
+        write_buffer(file);
     g_string_truncate(file->buffer, 0);
-    if (file->failure)
-        g_propagate_error(error, g_error_copy(file->failure));
-    return !file->failure;
+    return check(file, error);
+}
+
+bool output_file_flush_in_order(struct output_file *file, GError **error)
+{
+    if (output_file_flush(file, NULL) && file->spool)
+        spool_wait_briefly(file->spool);
+    return check(file, error);
+}
+
+bool output_file_drain(struct output_file *file, GError **error)
+{
+    if (output_file_flush(file, NULL) && file->spool && !spool_drain(file->spool))
+        error_set(&file->failure, STATUS_DATA_LOSS, "%s is not being read, so up to %zu bytes at its end are dropped",
+                  file->path, spool_backlog(file->spool));
+    return check(file, error);
+}
+
+size_t output_file_backlog(const struct output_file *file)
+{
+    return file->spool ? spool_backlog(file->spool) : 0;
 }
 
 void output_file_spill(struct output_file *file)
@@ -143,6 +175,7 @@ void output_file_close(struct output_file *file)
 {
     if (file->is_new && !file->has_begun)
         unlinkat(file->folder_fd, output_path_name(file->path), 0);
+    g_clear_pointer(&file->spool, spool_destroy);
     fd_clear(&file->fd);
     fd_clear(&file->folder_fd);
     g_clear_error(&file->failure);

@@ -12,6 +12,7 @@ enum output_file_flags {
     OUTPUT_PRIVATE = 1 << 1,  /* mode 0600 */
     OUTPUT_KEEP_OLD = 1 << 2, /* an existing file becomes FILE.old */
     OUTPUT_REGULAR = 1 << 3,  /* must be a named, regular file */
+    OUTPUT_SPOOLED = 1 << 4,  /* a flush hands the bytes to another thread, and a failure shows at a later one */
 };
 
 struct output_file {
@@ -23,6 +24,7 @@ struct output_file {
     GError *failure;
 
     /* The rest is file.c's own. */
+    struct spool *spool;
     unsigned flags;
     bool is_regular, is_new, has_begun;
 };
@@ -35,6 +37,13 @@ bool output_file_begin(struct output_file *file, GError **error);
 
 /* Writes the buffer out. A closed pipe is STATUS_CLOSED_PIPE. */
 bool output_file_flush(struct output_file *file, GError **error);
+
+/* The same, but a spooled file is then waited for: briefly, to keep it in order with stderr; or until it is done. */
+bool output_file_flush_in_order(struct output_file *file, GError **error);
+bool output_file_drain(struct output_file *file, GError **error);
+
+/* The bytes that have been flushed and not written yet. */
+size_t output_file_backlog(const struct output_file *file);
 
 /* Writes the buffer out if it has grown large. */
 void output_file_spill(struct output_file *file);

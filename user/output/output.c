@@ -62,8 +62,14 @@ static bool output_write(struct event_sink *sink, const struct event *event, GEr
     else
         output->writer->write(output->writer, event);
     output_file_spill(file);
-    bool must_flush = file->failure || event->kind == EVENT_START || event->kind == EVENT_SUMMARY;
-    return !must_flush || output_file_flush(file, error);
+    if (event->kind == EVENT_SUMMARY)
+        return output_file_drain(file, error);
+    return !(file->failure || event->kind == EVENT_START) || output_file_flush_in_order(file, error);
+}
+
+static size_t output_backlog(const struct event_sink *sink)
+{
+    return output_file_backlog(((const struct output *)sink)->writer->file);
 }
 
 static bool output_flush(struct event_sink *sink, uint64_t time_ns, GError **error)
@@ -94,12 +100,13 @@ struct event_sink *output_open(const struct output_options *options, GError **er
     }
     if (options->rotate_ns)
         return rotation_open(options, error);
-    struct output_file *file = output_file_open(options->path, format->file_flags, error);
+    unsigned flags = format->file_flags | (options->is_live ? OUTPUT_SPOOLED : 0);
+    struct output_file *file = output_file_open(options->path, flags, error);
     if (!file)
         return NULL;
     struct output *output = g_new(struct output, 1);
     *output = (struct output){
-        .sink = {output_write, output_flush, output_destroy},
+        .sink = {output_write, output_flush, output_destroy, output_backlog},
         .format = format,
         .writer = format->create(options),
     };

@@ -20,6 +20,7 @@ struct output_options {
     enum output_format format;
     const char *path; /* NULL or "-": stdout */
     bool by_thread;
+    bool is_live;       /* the source cannot wait, so only EVENT_SUMMARY waits for a slow reader */
     bool is_diff;       /* two whole streams will be written, the old one first: top, folded and svg compare them */
     uint64_t rotate_ns; /* start a new self-contained file this often; 0: never */
     unsigned keep;      /* how many of those files to keep; 0: all */

@@ -225,7 +225,7 @@ static void finish(struct perf_writer *perf, const struct summary_event *summary
         write_record(perf, PERF_RECORD_LOST_SAMPLES, 0);
     }
     write_event_names(perf);
-    if (!output_file_flush(file, NULL))
+    if (!output_file_drain(file, NULL))
         return;
     if (pwrite(file->fd, &perf->start, sizeof perf->start, 0) < 0)
         error_set_errno(&file->failure, "cannot write %s", file->path);

@@ -146,6 +146,11 @@ static bool rotation_flush(struct event_sink *sink, uint64_t time_ns, GError **e
     return rotation->current->flush(rotation->current, time_ns, error);
 }
 
+static size_t rotation_backlog(const struct event_sink *sink)
+{
+    return sink_backlog(((const struct rotation *)sink)->current);
+}
+
 static void rotation_destroy(struct event_sink *sink)
 {
     struct rotation *rotation = (struct rotation *)sink;
@@ -172,7 +177,7 @@ struct event_sink *rotation_open(const struct output_options *options, GError **
     g_autofree char *time = g_date_time_format(now, "%Y%m%dT%H%M%SZ");
     struct rotation *rotation = g_new(struct rotation, 1);
     *rotation = (struct rotation){
-        .sink = {rotation_write, rotation_flush, rotation_destroy},
+        .sink = {rotation_write, rotation_flush, rotation_destroy, rotation_backlog},
         .options = *options,
         .stem = g_strdup_printf("%.*s.%s", (int)(ending - options->path), options->path, time),
         .ending = g_strdup(ending),

@@ -22,6 +22,12 @@ static bool tee_flush(struct event_sink *sink, uint64_t time_ns, GError **error)
     return flush_one(tee->first, time_ns, error) && flush_one(tee->second, time_ns, error);
 }
 
+static size_t tee_backlog(const struct event_sink *sink)
+{
+    const struct tee *tee = (const struct tee *)sink;
+    return MAX(sink_backlog(tee->first), sink_backlog(tee->second));
+}
+
 static void tee_destroy(struct event_sink *sink)
 {
     struct tee *tee = (struct tee *)sink;
@@ -33,6 +39,6 @@ static void tee_destroy(struct event_sink *sink)
 struct event_sink *output_tee(struct event_sink *first, struct event_sink *second)
 {
     struct tee *tee = g_new(struct tee, 1);
-    *tee = (struct tee){{tee_write, tee_flush, tee_destroy}, first, second};
+    *tee = (struct tee){{tee_write, tee_flush, tee_destroy, tee_backlog}, first, second};
     return &tee->sink;
 }

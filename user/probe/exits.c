@@ -81,16 +81,12 @@ static bool walk_direct_jump(struct walk *walk, const struct instruction *jump, 
     uint64_t target = jump->target;
     if (depth == 0 && spans_hold(walk->entry->family, target))
         return walk_part(walk, target, depth);
-    if (g_hash_table_contains(walk->namesakes, GSIZE_TO_POINTER(target)) || code_slot_of_stub(walk->binary, target)) {
-        walk->exits->is_leaf = false;
+    if (g_hash_table_contains(walk->namesakes, GSIZE_TO_POINTER(target)) || code_slot_of_stub(walk->binary, target))
         return add_exit(walk, jump, SITE_TAIL_CALL, depth);
-    }
     if (binary_is_cold_at(walk->binary, target) || code_has_frame(walk->binary, target))
         return walk_part(walk, target, depth);
-    if (!follow(walk, target, depth)) {
-        walk->exits->is_leaf = false;
+    if (!follow(walk, target, depth))
         return add_exit(walk, jump, SITE_TAIL_CALL, depth);
-    }
     return depth > 0 || add_exit(walk, jump, SITE_TAIL_FOLLOW, depth);
 }
 
@@ -98,7 +94,6 @@ static bool walk_indirect_jump(struct walk *walk, const struct instruction *jump
 {
     if (jump->is_table_jump || code_has_frame(walk->binary, jump->address))
         return true;
-    walk->exits->is_leaf = false;
     return add_exit(walk, jump, SITE_TAIL_CALL, depth);
 }
 
@@ -169,8 +164,6 @@ static bool walk_span(struct walk *walk, struct span span, unsigned depth)
         bool may_leave = outline->flow == FLOW_RETURN || (is_jump && !span_holds(span, outline->target));
         if (may_leave && !walk_edge(walk, outline->address, depth))
             return false;
-        if (outline->flow == FLOW_CALL || outline->flow == FLOW_SYSTEM_CALL)
-            walk->exits->is_leaf = false;
         last = outline->is_nop ? last : outline->flow;
     }
     bool runs_on = (last == FLOW_NEXT || last == FLOW_BRANCH) && !code_has_frame(walk->binary, span.end - 1);
@@ -212,7 +205,6 @@ struct exits *exits_find(struct binary *binary, const struct entry *entry, GHash
     struct exits *exits = g_new0(struct exits, 1);
     exits->items = g_array_new(false, false, sizeof(struct exit));
     exits->spans = g_array_new(false, false, sizeof(struct span));
-    exits->is_leaf = true;
     struct walk walk = {binary, entry, namesakes, arena, exits};
     if (entry->body.start == entry->body.end)
         refuse(&walk, entry->body.start, "code whose end is unknown");

@@ -13,7 +13,6 @@ struct exit {
 struct exits {
     GArray *items;       /* struct exit */
     GArray *spans;       /* struct span: all the code that was searched */
-    bool is_leaf;        /* nothing else runs on top of its frame, or in its place */
     const char *refusal; /* NULL, or why its exits cannot all be probed */
     uint64_t refused_at;
 };

@@ -103,7 +103,7 @@ static bool find_emulated(struct binary *binary, const struct placement_request 
         if (request->reach == REACH_ALLOWED || skipped == MAX_SKIPPED || !advance(binary, request, place, false))
             return false;
     }
-    return true;
+    return place->instruction.flow != FLOW_CALL || request->call_sites == CALL_SITES_ALLOWED;
 }
 
 const char *placement_find(struct binary *binary, const struct placement_request *request, struct placement *out)
@@ -116,6 +116,8 @@ const char *placement_find(struct binary *binary, const struct placement_request
         if (skipped == MAX_SKIPPED || !advance(binary, request, &place, true))
             return refusal;
     }
+    if (place.instruction.flow == FLOW_CALL && request->call_sites == CALL_SITES_FORBIDDEN)
+        return refusal ?: CALL_SITE_REFUSAL;
     *out = place;
     if (find_emulated(binary, request, &place) && is_reached_only_from_origin(binary, request, &place)) {
         *out = place;

@@ -6,6 +6,7 @@
 
 #include "expr/program.h"
 #include "probe/code.h"
+#include "probe/plan.h"
 
 enum placement_reach {
     REACH_ALLOWED,     /* it moves only off an instruction that the gate refuses */
@@ -18,6 +19,7 @@ struct placement_request {
     uint64_t origin;
     enum placement_reach reach;
     struct program_inputs inputs;
+    enum call_sites call_sites;
     bool is_entry;            /* so nothing below the stack pointer is in use */
     bool keeps_stack_pointer; /* a uretprobe finds the return address by it */
     bool keeps_vectors;       /* a stopped thread may show arguments that are in them */

@@ -7,15 +7,24 @@
 #include "bpf/shared.h"
 #include "probe/spec.h"
 
+/* The kernel runs a probed call without pushing to a shadow stack, and a thread that has one dies at the return. */
+enum call_sites {
+    CALL_SITES_ALLOWED,
+    CALL_SITES_AVOIDED, /* no probe moves onto a call for speed */
+    CALL_SITES_FORBIDDEN,
+};
+
+#define CALL_SITE_REFUSAL "a call, under a shadow stack"
+
 struct plan_options {
     bool values;  /* arguments and results are shown, so they must be intact at the site */
     bool returns; /* plan exits too; a condition that needs the return turns this on by itself */
     bool stops;   /* the thread stops here: the site may move only past an endbr64 */
     bool no_inlines;
     bool no_placement;
-    bool fast_returns;      /* uretprobes wherever they are possible at all */
-    bool forbid_uretprobes; /* the kernel's trampoline could kill this target */
-    bool hardware;          /* generated code: sites are hardware breakpoints, on any instruction, at entries only */
+    bool fast_returns; /* uretprobes wherever they are possible at all */
+    bool hardware;     /* generated code: sites are hardware breakpoints, on any instruction, at entries only */
+    enum call_sites call_sites;
     const struct expr *weight;
 };
 
@@ -37,6 +46,7 @@ struct site {
     uint64_t semaphore_offset; /* of a USDT probe, or 0 */
     int32_t frame_distance;    /* see site_entry; needed only with returns */
     bool is_inlined;
+    bool is_call;         /* the probed instruction is one */
     bool is_cheap;        /* the kernel emulates the instruction instead of single-stepping it */
     struct program guard; /* zero: this pass is no entry or exit at all, such as a branch not taken */
     struct program condition;

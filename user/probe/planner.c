@@ -157,6 +157,7 @@ static bool find_place(struct planner *planner, const struct draft *draft, struc
     if (planner->options.hardware)
         return true;
     request.inputs = inputs_of(planner, draft);
+    request.call_sites = planner->options.call_sites;
     request.keeps_vectors = planner->options.stops && draft->variables.count && draft->variables.items->type;
     const char *refusal = placement_find(planner->plan->binary, &request, place);
     if (refusal)
@@ -176,6 +177,7 @@ static bool settle(struct planner *planner, struct draft *draft, const struct pl
     uint64_t distance = place->instruction.address - site->address;
     site->address = place->instruction.address;
     site->is_cheap = place->instruction.is_emulated;
+    site->is_call = place->instruction.flow == FLOW_CALL;
     site->frame_distance = CALL_FRAME_DISTANCE - place->stack_change;
     if (distance && planner_needs_variables(planner)) {
         draft->variables = variables_moved(draft->variables, distance, place->stack_change, arena);
@@ -223,6 +225,7 @@ static struct site site_at(const struct draft *draft, const struct instruction *
         .origin = instruction->address,
         .frame_distance = CALL_FRAME_DISTANCE,
         .is_cheap = instruction->is_emulated,
+        .is_call = instruction->flow == FLOW_CALL,
     };
 }
 
@@ -258,8 +261,7 @@ static void add_uretprobe(struct planner *planner, const struct draft *draft, co
     site.origin = draft->site.origin;
     site.frame_distance = 0;
     add_site(planner, draft->name, site);
-    if (planner->options.fast_returns)
-        plan_notice(planner->plan, "with --fast-returns, calls nested more than 64 deep lose their returns");
+    plan_notice(planner->plan, "with --fast-returns, calls nested more than 64 deep lose their returns");
 }
 
 static void add_reentries(struct planner *planner, const struct draft *draft, const GArray *reentries)
@@ -292,10 +294,20 @@ static struct draft draft_entry(struct planner *planner, const struct entry *ent
     return draft;
 }
 
+/* No function is safe for one by its own code: a signal's handler can throw from it, or run it on another stack. */
 static bool wants_uretprobe(const struct planner *planner, const struct entry *entry, const struct exits *exits)
 {
-    return (planner->options.fast_returns || exits->is_leaf) && !planner->options.forbid_uretprobes &&
-           !binary_is_go(planner->plan->binary) && exits_allow_uretprobe(planner->plan->binary, entry, exits);
+    return planner->options.fast_returns && !binary_is_go(planner->plan->binary) &&
+           exits_allow_uretprobe(planner->plan->binary, entry, exits);
+}
+
+static bool has_call(const GArray *reentries)
+{
+    for (unsigned i = 0; i < reentries->len; i++) {
+        if (g_array_index(reentries, struct reentry, i).instruction.flow == FLOW_CALL)
+            return true;
+    }
+    return false;
 }
 
 static enum placement_reach reach_of(const struct plan_options *options)
@@ -322,6 +334,10 @@ void planner_add_entry(struct planner *planner, const struct entry *entry, GHash
     if (!planner->options.hardware && !reentries_find(plan->binary, entry, request.origin, reentries, &plan->arena)) {
         plan_refuse(plan, entry->name, request.origin,
                     "it loops back to its start, and its turns cannot be told from its calls");
+        return;
+    }
+    if (planner->options.call_sites == CALL_SITES_FORBIDDEN && has_call(reentries)) {
+        plan_refuse(plan, entry->name, request.origin, "another form of it reaches it by " CALL_SITE_REFUSAL);
         return;
     }
     auto_ptr(exits) exits = planner->options.returns ? exits_find(plan->binary, entry, namesakes, &plan->arena) : NULL;

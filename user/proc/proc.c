@@ -73,6 +73,18 @@ static uint64_t status_number(const char *text, const char *label, unsigned colu
     return number;
 }
 
+static bool status_has_word(const char *text, const char *label, const char *word)
+{
+    const char *line = strstr(text, label);
+    return line && g_strstr_len(line, (gssize)strcspn(line + 1, "\n") + 1, word);
+}
+
+pid_t proc_tracer_of(pid_t tid)
+{
+    g_autofree char *text = read_thread_file(tid, "status", NULL);
+    return text ? (pid_t)status_number(text, "\nTracerPid:", 0, 10) : 0;
+}
+
 bool proc_read_status(pid_t tid, struct proc_status *status, GError **error)
 {
     g_autofree char *text = read_thread_file(tid, "status", error);
@@ -83,6 +95,7 @@ bool proc_read_status(pid_t tid, struct proc_status *status, GError **error)
                                    .tracer = status_number(text, "\nTracerPid:", 0, 10),
                                    .inner_pid = status_number(text, "\nNStgid:", UINT_MAX, 10),
                                    .uid = status_number(text, "\nUid:", 1, 10),
+                                   .has_shadow_stack = status_has_word(text, "\nx86_Thread_features:", "shstk"),
                                    .blocked_signals = status_number(text, "\nSigBlk:", 0, 16),
                                    .caught_signals = status_number(text, "\nSigCgt:", 0, 16)};
     if (!status->pid)
@@ -128,7 +141,7 @@ GArray *proc_list_processes(GError **error)
     return pids;
 }
 
-GArray *proc_list_threads(pid_t pid, GError **error)
+GArray *proc_list_named_threads(pid_t pid, GError **error)
 {
     char path[PATH_SIZE];
     g_snprintf(path, sizeof path, "/proc/%d/task", pid);
@@ -137,17 +150,31 @@ GArray *proc_list_threads(pid_t pid, GError **error)
         fail_for_process(pid, path, error);
         return NULL;
     }
-    for (unsigned i = tids->len; i--;) {
-        struct proc_status status;
+    g_autoptr(GArray) threads = g_array_new(false, false, sizeof(struct proc_thread));
+    for (unsigned i = 0; i < tids->len; i++) {
+        struct proc_thread thread = {.tid = g_array_index(tids, pid_t, i)};
+        struct proc_status status = {0};
         g_autoptr(GError) failure = NULL;
-        if (!read_stat(g_array_index(tids, pid_t, i), &status, &failure) && failure->code != STATUS_NOT_FOUND) {
+        if (!read_stat(thread.tid, &status, &failure) && failure->code != STATUS_NOT_FOUND) {
             g_propagate_error(error, g_steal_pointer(&failure));
             return NULL;
         }
-        if (failure || status.state == 'Z' || status.state == 'X')
-            g_array_remove_index(tids, i);
+        g_strlcpy(thread.comm, status.comm, sizeof thread.comm);
+        if (!failure && status.state != 'Z' && status.state != 'X')
+            g_array_append_val(threads, thread);
     }
-    return g_steal_pointer(&tids);
+    return g_steal_pointer(&threads);
+}
+
+GArray *proc_list_threads(pid_t pid, GError **error)
+{
+    g_autoptr(GArray) threads = proc_list_named_threads(pid, error);
+    if (!threads)
+        return NULL;
+    GArray *tids = g_array_sized_new(false, false, sizeof(pid_t), threads->len);
+    for (unsigned i = 0; i < threads->len; i++)
+        g_array_append_val(tids, g_array_index(threads, struct proc_thread, i).tid);
+    return tids;
 }
 
 static char *mapping_path(const char *text)
@@ -164,6 +191,7 @@ static struct proc_mapping parse_mapping(char *at)
 {
     struct proc_mapping mapping = {.start = strtoull(at, &at, 16)};
     mapping.end = strtoull(at + 1, &at, 16);
+    mapping.is_readable = at[1] == 'r';
     mapping.is_executable = at[3] == 'x';
     mapping.is_shared = at[4] == 's';
     mapping.offset = strtoull(at + 5, &at, 16);
@@ -192,6 +220,19 @@ GArray *proc_read_mappings(pid_t tid, GError **error)
         g_array_append_val(mappings, mapping);
     }
     return mappings;
+}
+
+/* ID PARENT MAJOR:MINOR ROOT POINT OPTIONS... - TYPE SOURCE OPTIONS, where no field holds a space */
+bool proc_is_fuse(pid_t tid, dev_t device)
+{
+    g_autofree char *text = read_thread_file(tid, "mountinfo", NULL);
+    g_autofree char *number = g_strdup_printf("%u:%u", major(device), minor(device));
+    for (char *rest = text, *line; text && (line = strtok_r(rest, "\n", &rest));) {
+        g_auto(GStrv) fields = g_strsplit(line, " ", 4);
+        if (g_strv_length(fields) == 4 && g_str_equal(fields[2], number))
+            return strstr(fields[3], " - fuse");
+    }
+    return false;
 }
 
 int proc_open_root(pid_t tid, GError **error)

@@ -19,11 +19,15 @@ struct proc_status {
     uint64_t started_ns; /* of the thread, on CLOCK_BOOTTIME, to a hundredth of a second */
     char state;          /* R, S, D, T, t, Z */
     bool is_kernel_thread;
+    bool has_shadow_stack;
     uint64_t blocked_signals, caught_signals; /* bit 0 is signal 1 */
     char comm[16];
 };
 
 bool proc_read_status(pid_t tid, struct proc_status *status, GError **error);
+
+/* The id of the thread that traces it; 0 if there is none, or if it has gone. */
+pid_t proc_tracer_of(pid_t tid);
 
 /* Fails, with the remedy, if /proc is not that of snag's own PID namespace. */
 bool proc_check_mount(GError **error);
@@ -32,6 +36,14 @@ bool proc_check_mount(GError **error);
 GArray *proc_list_processes(GError **error);
 GArray *proc_list_threads(pid_t pid, GError **error);
 
+struct proc_thread {
+    pid_t tid;
+    char comm[16];
+};
+
+/* The same list, of struct proc_thread. */
+GArray *proc_list_named_threads(pid_t pid, GError **error);
+
 /* What the kernel appends to the path of a file that has none any more. */
 #define PROC_DELETED_SUFFIX " (deleted)"
 
@@ -39,12 +51,15 @@ struct proc_mapping {
     uint64_t start, end, offset;
     dev_t device;
     uint64_t inode;
-    bool is_executable, is_shared;
+    bool is_readable, is_executable, is_shared;
     char *path; /* without " (deleted)"; empty for anonymous memory */
 };
 
 /* A new array of struct proc_mapping, which frees the paths. */
 GArray *proc_read_mappings(pid_t tid, GError **error);
+
+/* Whether a FUSE server stands behind the files of a device that the process has mounted. */
+bool proc_is_fuse(pid_t tid, dev_t device);
 
 /* A descriptor of the process's root directory, or -1. */
 int proc_open_root(pid_t tid, GError **error);

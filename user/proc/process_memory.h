@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "base/error.h"
 #include "base/memory.h"
 
 struct process_memory {
@@ -11,3 +12,12 @@ struct process_memory {
 };
 
 struct process_memory process_memory_of(pid_t tid);
+
+/*
+ * The same for a process in which a thread is stopped. That thread may be the one that serves a page, through
+ * userfaultfd or FUSE, so a page that would have to be asked for cannot be read.
+ */
+struct process_memory process_memory_while_stopped(pid_t tid);
+
+/* Changes a byte, also of read-only code. False, without an error, if it is not `from`. */
+bool process_memory_swap_code(pid_t tid, uint64_t address, uint8_t from, uint8_t to, GError **error);

@@ -13,7 +13,9 @@ struct service {
     bool has_targets;
     uint64_t missed_stops; /* as many as the sessions were told of */
     guint tick, settle_source;
-    GHashTable *threads;    /* invocation id -> struct debugged_thread */
+    GHashTable *threads; /* invocation id -> struct debugged_thread */
+    GArray *news;        /* the ids of those that have something to settle */
+    struct suspender *suspender;
     GPtrArray *breakpoints; /* struct service_breakpoint, oldest first */
     struct profile *profile;
 };

@@ -9,6 +9,7 @@
 
 enum {
     READ_SIZE = 16 << 10,
+    MAX_BACKLOG_MIB = 64,
 };
 
 struct input {
@@ -60,6 +61,8 @@ static bool initialize(struct adapter *adapter, struct dap_request *request, GEr
     };
     if (!g_strcmp0(dap_string(request->arguments, "pathFormat"), "uri"))
         return fail(error, STATUS_INVALID_ARGUMENT, "snag names sources by path; set pathFormat to \"path\"");
+    /* nvim-dap continues a second thread that stops, by itself, while its user is looking at the first. */
+    adapter->continues_one_thread = !g_strcmp0(dap_string(request->arguments, "clientID"), "neovim");
     adapter->first_line = !json_is_false(json_object_get(request->arguments, "linesStartAt1"));
     adapter->first_column = !json_is_false(json_object_get(request->arguments, "columnsStartAt1"));
     for (size_t i = 0; i < G_N_ELEMENTS(capabilities); i++)
@@ -151,12 +154,6 @@ static gboolean on_input(int fd, GIOCondition condition G_GNUC_UNUSED, void *use
     return input->watch != 0;
 }
 
-static gboolean on_signal(void *user)
-{
-    ((struct adapter *)user)->leaving = true;
-    return G_SOURCE_CONTINUE;
-}
-
 /* Until the editor has set its breakpoints it is not ready for a stop, so events wait in the client's queue. */
 static bool forward_events(struct adapter *adapter, GError **error)
 {
@@ -189,6 +186,9 @@ static bool converse(struct adapter *adapter, struct input *input, GError **erro
             log_warning("%s", fault->message);
         if (!output_file_flush(adapter->out, error))
             return false;
+        if (output_file_backlog(adapter->out) > MAX_BACKLOG_MIB << 20)
+            return fail(error, STATUS_RESOURCE_EXHAUSTED, "the editor has left more than %d MiB unread",
+                        MAX_BACKLOG_MIB);
         if (message || fault)
             continue;
         if (!input->watch)
@@ -200,7 +200,7 @@ static bool converse(struct adapter *adapter, struct input *input, GError **erro
 
 bool dap_serve(GError **error)
 {
-    auto_ptr(output_file) out = output_file_open(NULL, 0, error);
+    auto_ptr(output_file) out = output_file_open(NULL, OUTPUT_SPOOLED, error);
     if (!out)
         return false;
     struct adapter adapter = {
@@ -213,14 +213,12 @@ bool dap_serve(GError **error)
         .step_id = g_random_int(),
     };
     struct input input = {g_string_new(NULL), g_unix_fd_add(STDIN_FILENO, G_IO_IN, on_input, &input)};
-    unsigned interrupt = g_unix_signal_add(SIGINT, on_signal, &adapter);
-    unsigned terminate = g_unix_signal_add(SIGTERM, on_signal, &adapter);
+    auto_ptr(endings) endings = adapter.endings = endings_create(&adapter.leaving, &adapter.leaving);
 
     bool succeeded = converse(&adapter, &input, error);
 
     dap_close_target(&adapter);
-    g_source_remove(interrupt);
-    g_source_remove(terminate);
+    succeeded &= output_file_drain(out, succeeded ? error : NULL);
     g_clear_handle_id(&input.watch, g_source_remove);
     g_string_free(input.bytes, TRUE);
     g_hash_table_unref(adapter.breakpoints);

@@ -28,6 +28,8 @@ struct adapter {
     json_t *source_map; /* a folder in the debug information -> the same in the editor; or NULL */
     uint64_t entry_breakpoint;
     bool is_configured, leaving;
+    bool continues_one_thread; /* the editor means one thread where it does not say so */
+    struct endings *endings;
 
     GHashTable *breakpoints; /* a source's path, or "" for functions -> GPtrArray of struct dap_breakpoint */
     GHashTable *stopped;     /* invocation id -> struct stopped_thread */

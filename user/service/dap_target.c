@@ -10,6 +10,8 @@
 enum {
     READ_SIZE = 16 << 10,
     LONGEST_CHARACTER = 4,
+    PAUSE_BACKLOG_BYTES = 1 << 20,
+    PAUSE_MS = 10,
 };
 
 /* How many bytes at the end are only the start of a character. */
@@ -38,9 +40,23 @@ static ssize_t relay_once(struct relay *relay)
     return size;
 }
 
+static gboolean on_output(int fd, GIOCondition condition, void *user);
+
+static gboolean resume_relay(void *user)
+{
+    struct relay *relay = user;
+    relay->watch = g_unix_fd_add(relay->fd, G_IO_IN, on_output, relay);
+    return G_SOURCE_REMOVE;
+}
+
+/* The command's own output is never dropped: it waits for a slow editor, as it would for a slow terminal. */
 static gboolean on_output(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *user)
 {
     struct relay *relay = user;
+    if (output_file_backlog(relay->adapter->out) > PAUSE_BACKLOG_BYTES) {
+        relay->watch = g_timeout_add(PAUSE_MS, resume_relay, relay);
+        return G_SOURCE_REMOVE;
+    }
     if (relay_once(relay) <= 0)
         relay->watch = 0;
     return relay->watch != 0;
@@ -81,6 +97,7 @@ void dap_drain_output(struct adapter *adapter)
 
 void dap_close_target(struct adapter *adapter)
 {
+    endings_set_actions(adapter->endings, (struct ending_actions){0});
     if (adapter->launched)
         engine_end_launched(adapter->engine, SIGKILL);
     adapter->launched = false;
@@ -105,6 +122,8 @@ static bool open_engine(struct adapter *adapter, const struct dap_request *reque
         .follow = json_is_true(json_object_get(request->arguments, "follow")),
     };
     adapter->engine = engine_create(&options, error);
+    if (adapter->engine)
+        endings_set_actions(adapter->endings, engine_ending_actions(adapter->engine));
     return adapter->engine;
 }
 

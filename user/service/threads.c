@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "capture/wire_value.h"
+#include "engine/suspender.h"
 #include "service/breakpoints.h"
 #include "service/describe.h"
 #include "service/frames.h"
@@ -53,13 +55,29 @@ static struct debugged_thread *adopt(struct service *service, struct invocation 
 
 static void forget_news(struct debugged_thread *thread)
 {
-    thread->has_news = false;
+    thread->has_news = thread->was_chased = false;
     g_clear_pointer(&thread->hit, g_free);
     g_array_set_size(thread->hit_breakpoints, 0);
 }
 
+static void note_news(struct debugged_thread *thread)
+{
+    if (!thread->has_news)
+        g_array_append_val(thread->service->news, thread->invocation->id);
+    thread->has_news = true;
+    service_settle_soon(thread->service);
+}
+
+static void end_pursuit(struct debugged_thread *thread)
+{
+    if (thread->is_pursued)
+        suspender_cancel(thread->service->suspender, thread->invocation->tid);
+    thread->is_pursued = false;
+}
+
 static void release(struct debugged_thread *thread)
 {
+    end_pursuit(thread);
     forget_news(thread);
     g_clear_pointer(&thread->stop, thread_stop_destroy);
     if (thread->has_hold)
@@ -69,10 +87,9 @@ static void release(struct debugged_thread *thread)
 
 static bool take_hold(struct debugged_thread *thread, GError **error)
 {
-    const struct invocation *invocation = thread->invocation;
-    if (!thread->has_hold)
-        thread->has_hold = tracer_suspend(tracer_of(thread), invocation->context->pid, invocation->tid, error);
-    return thread->has_hold;
+    if (!thread->has_hold && !thread->is_pursued)
+        thread->is_pursued = suspender_pursue(thread->service->suspender, thread->invocation, error);
+    return thread->has_hold || thread->is_pursued;
 }
 
 /* Ends the step, and tells of that if it was a session's. */
@@ -130,12 +147,13 @@ void threads_note_hit(struct service *service, const struct engine_stop *stop, u
     struct debugged_thread *thread = adopt(service, stop->invocation);
     if (thread->has_hold)
         tracer_release(tracer_of(thread), thread->invocation->tid);
-    thread->has_hold = thread->has_news = true;
+    thread->has_hold = true;
+    end_pursuit(thread);
     if (!thread->hit)
         thread->hit = g_memdup2(stop->record, sizeof *stop->record + stop->record->fetched_size);
     if (breakpoint_id)
         g_array_append_val(thread->hit_breakpoints, breakpoint_id);
-    service_settle_soon(service);
+    note_news(thread);
 }
 
 static void on_step_stop(void *user, const struct engine_stop *stop)
@@ -241,15 +259,35 @@ static bool take_hits(struct debugged_thread *thread)
     return true;
 }
 
+/* A parked thread stays in the kernel, where it meets neither a breakpoint nor the end of a step. */
+static void settle_parking(struct debugged_thread *thread)
+{
+    const struct thread_registers *registers =
+        suspender_parked_registers(thread->service->suspender, thread->invocation->tid);
+    forget_news(thread);
+    if (!registers)
+        return;
+    thread->stop = thread_stop_create_parked(thread->service->engine, thread->invocation, registers);
+    thread->seen_pc = 0;
+    complete_step(thread, 0);
+    finish_waiters(thread, SUSPEND_STOPPED);
+}
+
 static void settle_thread(struct debugged_thread *thread)
 {
     g_clear_pointer(&thread->stop, thread_stop_destroy);
+    thread->is_at_usdt = false;
+    if (!thread->has_hold) {
+        settle_parking(thread);
+        return;
+    }
     thread->stop = thread_stop_create(thread->service->engine, thread->invocation, thread->hit, NULL);
     if (!thread->stop) {
         drop(thread);
         return;
     }
-    thread->is_at_usdt = false;
+    if (thread->was_chased && thread->stop->is_ahead && !thread->hit_breakpoints->len)
+        thread_stop_advance(thread->stop);
     bool is_passing = thread->stop->is_ahead && thread_stop_pc(thread->stop) == thread->seen_pc;
     if (thread->hit || thread_stop_pc(thread->stop) != thread->seen_pc)
         thread->seen_pc = 0;
@@ -272,10 +310,13 @@ static GList *all_threads(struct service *service)
 
 void threads_settle(struct service *service)
 {
-    g_autoptr(GList) threads = all_threads(service);
-    for (GList *link = threads; link; link = link->next)
-        if (((struct debugged_thread *)link->data)->has_news)
-            settle_thread(link->data);
+    g_autoptr(GArray) ids = service->news;
+    service->news = g_array_new(false, false, sizeof(uint64_t));
+    for (guint i = 0; i < ids->len; i++) {
+        struct debugged_thread *thread = g_hash_table_lookup(service->threads, &g_array_index(ids, uint64_t, i));
+        if (thread && thread->has_news)
+            settle_thread(thread);
+    }
 }
 
 bool threads_suspend(struct service *service, struct invocation *invocation, const struct session *session,
@@ -384,10 +425,30 @@ static struct debugged_thread *find_by_tid(struct service *service, pid_t tid)
 static void on_suspended(void *user, pid_t tid)
 {
     struct debugged_thread *thread = find_by_tid(user, tid);
-    if (!thread || !thread->has_hold || thread->stop || !tracer_is_stopped(tracer_of(thread), tid))
+    if (!thread || !suspender_take_over(thread->service->suspender, tid))
         return;
-    thread->has_news = true;
-    service_settle_soon(user);
+    thread->is_pursued = false;
+    thread->has_hold = true;
+    note_news(thread);
+}
+
+static void on_caught(void *user, const struct engine_stop *stop)
+{
+    struct debugged_thread *thread = adopt(user, stop->invocation);
+    thread->was_chased |= thread->is_pursued && !thread->stop;
+    threads_note_hit(user, stop, 0);
+}
+
+static void on_parking_changed(void *user, pid_t tid)
+{
+    note_news(find_by_tid(user, tid));
+}
+
+static void on_given_up(void *user, pid_t tid, const GError *why)
+{
+    if (why->code != STATUS_NOT_FOUND)
+        log_warning("%s", why->message);
+    drop(find_by_tid(user, tid));
 }
 
 static void on_gone(void *user, pid_t tid)
@@ -403,6 +464,11 @@ static void on_gone(void *user, pid_t tid)
 static void on_missed(void *user, const struct record *record, const GError *why)
 {
     struct debugged_thread *thread = find_by_tid(user, (pid_t)record->thread.tid);
+    /* A suspend would go on holding it up at each pass. */
+    if (thread && thread->is_pursued && why->code != STATUS_DEADLINE_EXCEEDED) {
+        drop(thread);
+        return;
+    }
     if (!thread || !thread->step || thread->has_hold)
         return;
     thread->seen_pc = 0;
@@ -413,6 +479,9 @@ static void on_missed(void *user, const struct record *record, const GError *why
 void threads_init(struct service *service)
 {
     service->threads = g_hash_table_new(g_int64_hash, g_int64_equal);
+    service->news = g_array_new(false, false, sizeof(uint64_t));
+    service->suspender = suspender_create(
+        service->engine, &(struct suspender_observer){on_caught, on_parking_changed, on_given_up, service});
     tracer_observe(engine_tracer(service->engine),
                    &(struct tracer_observer){on_suspended, on_gone, on_missed, service});
 }
@@ -421,5 +490,7 @@ void threads_deinit(struct service *service)
 {
     tracer_observe(engine_tracer(service->engine), NULL);
     g_list_free_full(all_threads(service), (GDestroyNotify)drop);
+    suspender_destroy(service->suspender);
+    g_array_unref(service->news);
     g_hash_table_unref(service->threads);
 }

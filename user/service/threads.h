@@ -14,6 +14,8 @@ struct debugged_thread {
     struct invocation *invocation;
     struct suspensions suspensions;
     bool has_hold;
+    bool is_pursued; /* by the suspender, for want of a hold */
+    bool was_chased; /* it has just been caught while it ran, so the uprobe's place means nothing to the user */
     struct thread_stop *stop; /* NULL unless it has stopped */
     bool is_at_usdt;
     uint64_t seen_pc; /* it stands before this instruction, whose breakpoints must let it pass; or 0 */

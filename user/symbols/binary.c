@@ -24,7 +24,7 @@ static struct binary *binary_create(int fd, const char *path)
 {
     elf_version(EV_CURRENT);
     struct binary *binary = g_new0(struct binary, 1);
-    g_ref_count_init(&binary->references);
+    g_atomic_ref_count_init(&binary->references);
     binary->fd = fd;
     binary->path = g_strdup(path);
     binary->segments = g_array_new(false, false, sizeof(GElf_Phdr));
@@ -127,13 +127,13 @@ struct binary *binary_from_memory(const void *bytes, size_t size, const char *na
 
 struct binary *binary_ref(struct binary *binary)
 {
-    g_ref_count_inc(&binary->references);
+    g_atomic_ref_count_inc(&binary->references);
     return binary;
 }
 
 void binary_unref(struct binary *binary)
 {
-    if (!binary || !g_ref_count_dec(&binary->references))
+    if (!binary || !g_atomic_ref_count_dec(&binary->references))
         return;
     /* The newest first, since a cache is attached after those that it was made from. */
     for (size_t i = binary->attachments->len; i--;) {
@@ -154,8 +154,8 @@ void binary_unref(struct binary *binary)
 
 bool binary_is_unshared(const struct binary *binary)
 {
-    grefcount references = binary->references;
-    return g_ref_count_compare(&references, 1);
+    gatomicrefcount references = g_atomic_int_get(&binary->references);
+    return g_atomic_ref_count_compare(&references, 1);
 }
 
 int binary_fd(const struct binary *binary)

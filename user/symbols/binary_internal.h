@@ -6,7 +6,7 @@
 #include "symbols/binary.h"
 
 struct binary {
-    grefcount references;
+    gatomicrefcount references; /* uprobes take one from any thread */
     int fd;
     void *image; /* our own copy of an object from memory */
     Elf *elf;    /* reads with pread, so what it has handed out outlives any change to the file */

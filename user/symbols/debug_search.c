@@ -4,7 +4,9 @@
 #include <elfutils/libdwelf.h>
 #include <zlib.h>
 
+#include "base/clock.h"
 #include "base/log.h"
+#include "base/patience.h"
 #include "symbols/binary_internal.h"
 #include "symbols/root.h"
 #include "symbols/sections.h"
@@ -59,6 +61,21 @@ static void try_build_id(struct search *search)
                  g_strdup_printf(DEBUG_FOLDER "/.build-id/%.2s/%s.debug", search->build_id, search->build_id + 2));
 }
 
+static struct {
+    long bytes;
+    uint64_t time_ns;
+} download_progress;
+
+/* The client calls this about once a second, and gives up if it returns true. */
+static int is_download_abandoned(void *client G_GNUC_UNUSED, long bytes, long total G_GNUC_UNUSED)
+{
+    if (bytes > download_progress.bytes)
+        download_progress.time_ns = clock_now_ns();
+    download_progress.bytes = bytes;
+    return patience_now() == PATIENCE_SHORT ||
+           (patience_now() == PATIENCE_ENDING && patience_is_stuck(download_progress.time_ns));
+}
+
 /* The client is loaded only when asked for: it brings libcurl and some thirty libraries more into a root process. */
 static void try_debuginfod(struct search *search)
 {
@@ -73,15 +90,24 @@ static void try_debuginfod(struct search *search)
         void *library = dlopen("libdebuginfod.so.1", RTLD_NOW);
         void *(*begin)(void) = library ? dlsym(library, "debuginfod_begin") : NULL;
         find = library ? dlsym(library, "debuginfod_find_debuginfo") : NULL;
-        client = begin && find ? begin() : NULL;
+        void (*watch)(void *, int (*)(void *, long, long)) =
+            library ? dlsym(library, "debuginfod_set_progressfn") : NULL;
+        client = begin && find && watch ? begin() : NULL;
+        if (client)
+            watch(client, is_download_abandoned);
         if (!client)
             log_warning("DEBUGINFOD_URLS is set, but its client cannot be loaded; install libdebuginfod1");
     }
-    if (!client)
+    static bool has_given_up;
+    if (!client || has_given_up)
         return;
+    download_progress.bytes = 0;
+    download_progress.time_ns = clock_now_ns();
     log_progress("asking debuginfod for %s", search->build_id);
     char *path = NULL;
     int fd = find(client, search->build_id, 0, &path);
+    if (fd < 0 && is_download_abandoned(client, 0, 0))
+        log_warning_once(&has_given_up, "the run has ended, so debuginfod is asked no more; names may be missing");
     consider(search, fd, path);
 }
 

@@ -4,12 +4,14 @@
 #include "symbols/sections.h"
 #include "symbols/symbol_table.h"
 
+static const char *const stub_sections[] = {".plt", ".plt.sec", ".plt.got", ".iplt"};
+static const char *const relocation_sections[] = {".rela.plt", ".rela.dyn"};
+
 static bool find_slot(struct binary *binary, uint64_t address, uint64_t *slot)
 {
-    static const char *const names[] = {".plt", ".plt.sec", ".plt.got", ".iplt"};
-    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(stub_sections); i++) {
         GElf_Shdr header;
-        if (!section_named(binary_elf(binary), names[i], &header) || address - header.sh_addr >= header.sh_size)
+        if (!section_named(binary_elf(binary), stub_sections[i], &header) || address - header.sh_addr >= header.sh_size)
             continue;
         /* Stubs come in two sizes, and not every linker says which. A long one has no jump in its second half. */
         for (size_t size = MACHINE_STUB_SIZE / 2; size <= MACHINE_STUB_SIZE; size *= 2) {
@@ -40,17 +42,47 @@ static const char *target_of(struct binary *binary, const GElf_Rela *relocation,
 
 const char *plt_target_at(struct binary *binary, uint64_t address)
 {
-    static const char *const names[] = {".rela.plt", ".rela.dyn"};
     uint64_t slot;
     if (!find_slot(binary, address, &slot))
         return NULL;
-    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(relocation_sections); i++) {
         GElf_Shdr header;
-        Elf_Data *data = elf_getdata(section_named(binary_elf(binary), names[i], &header), NULL);
+        Elf_Data *data = elf_getdata(section_named(binary_elf(binary), relocation_sections[i], &header), NULL);
         GElf_Rela relocation;
         for (int n = 0; gelf_getrela(data, n, &relocation); n++)
             if (relocation.r_offset == slot)
                 return target_of(binary, &relocation, header.sh_link);
     }
     return NULL;
+}
+
+static bool find_stub_of_slot(struct binary *binary, uint64_t wanted, uint64_t *address)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(stub_sections); i++) {
+        GElf_Shdr header;
+        struct cursor stubs = section_bytes(section_named(binary_elf(binary), stub_sections[i], &header));
+        for (size_t at = 0; at < stubs.left; at += MACHINE_STUB_SIZE / 2) {
+            uint64_t slot;
+            *address = header.sh_addr + at;
+            if (machine_stub_slot(stubs.at + at, stubs.left - at, *address, &slot) && slot == wanted)
+                return true;
+        }
+    }
+    return false;
+}
+
+bool plt_find_stub(struct binary *binary, const char *name, uint64_t *address)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(relocation_sections); i++) {
+        GElf_Shdr header;
+        Elf_Data *data = elf_getdata(section_named(binary_elf(binary), relocation_sections[i], &header), NULL);
+        GElf_Rela relocation;
+        for (int n = 0; gelf_getrela(data, n, &relocation); n++) {
+            bool is_wanted =
+                GELF_R_SYM(relocation.r_info) && g_strcmp0(target_of(binary, &relocation, header.sh_link), name) == 0;
+            if (is_wanted && find_stub_of_slot(binary, relocation.r_offset, address))
+                return true;
+        }
+    }
+    return false;
 }

@@ -109,20 +109,28 @@ Test(plan, passes_or_refuses_what_the_gate_refuses)
 
 Test(plan, finds_exits)
 {
-    const struct plan_options safest = {.returns = true, .forbid_uretprobes = true};
     expect_sites("after_sub", timing, "entry+9 exit+18");
-    expect_sites("only_returns", safest, "entry+0 exit+0");
-    expect_sites("only_jumps", safest, "entry+0 follow+0 exit:jumped_to+4");
-    expect_sites("jumps_if_odd", safest, "entry+4 follow+4? exit+9 exit:jumped_to+4");
+    expect_sites("only_returns", timing, "entry+0 exit+0");
+    expect_sites("only_jumps", timing, "entry+0 follow+0 exit:jumped_to+4");
+    expect_sites("jumps_if_odd", timing, "entry+4 follow+4? exit+9 exit:jumped_to+4");
     expect_sites("jumps_to_pointer", timing, "entry+0 tail+7?");
-    expect_sites("runs_on", safest, "entry+0 exit:jumped_to+4");
+    expect_sites("runs_on", timing, "entry+0 exit:jumped_to+4");
     expect_sites("holds_data", timing, "refused");
 }
 
-Test(plan, uses_a_uretprobe_where_the_return_address_is_unseen)
+Test(plan, keeps_off_calls_under_a_shadow_stack)
+{
+    expect_sites("after_sub", (struct plan_options){.call_sites = CALL_SITES_AVOIDED}, "entry+0");
+    expect_sites("after_sub", (struct plan_options){.call_sites = CALL_SITES_FORBIDDEN}, "entry+0");
+    expect_sites("holds_data", (struct plan_options){.call_sites = CALL_SITES_AVOIDED}, "entry+0");
+    expect_sites("holds_data", (struct plan_options){.call_sites = CALL_SITES_FORBIDDEN}, "refused");
+}
+
+Test(plan, uses_a_uretprobe_only_on_request_and_where_the_return_address_is_unseen)
 {
     const struct plan_options fast = {.returns = true, .fast_returns = true};
-    expect_sites("after_landing_pad", timing, "entry+4 uretprobe+4");
+    expect_sites("only_returns", timing, "entry+0 exit+0");
+    expect_sites("after_landing_pad", fast, "entry+4 uretprobe+4");
     expect_sites("after_sub", fast, "entry+0 uretprobe+0");
     expect_sites("reads_return_address", fast, "entry+0 exit+4");
 }

@@ -1,0 +1,237 @@
+"""The harm suite: every target under every mode must print and exit exactly as it does without snag.
+
+A target is a file of tests/fixtures/harm, and a line of TARGETS. A mode is a line of MODES: a function that works on a
+Target through its first two phases, and shows that it did its work. The third phase comes when snag has gone.
+"""
+
+import contextlib
+import functools
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import threads
+from harness import SNAG, Process, events, snag, wait_until
+from puppets import paused
+from service_client import ServiceError, serve
+from stop_client import Debugger
+
+TARGETS = {
+    "signal_stack": ["signal_stack.c"],
+    "fault_throws": ["fault_throws.cc", "-fnon-call-exceptions"],
+    "null_check": ["null_check.c"],
+    "blocked_calls": ["blocked_calls.c"],
+    "large_transfers": ["large_transfers.c"],
+    "lazy_pages": ["lazy_pages.c"],
+    "own_file_system": ["own_file_system.c"],
+    "code_remapped": ["copied_code.c", "-DHOW=REMAPPED"],
+    "code_rewritten": ["copied_code.c", "-DHOW=REWRITTEN"],
+    "code_from_file": ["copied_code.c", "-DHOW=FROM_FILE"],
+    "code_elsewhere": ["copied_code.c", "-DHOW=ELSEWHERE"],
+    "checksum": ["checksum.c"],
+    "preempted_coroutines": ["preempted_coroutines.c"],
+    "cancellation": ["cancellation.c", "-fexceptions"],
+    "children": ["children.c"],
+    "libraries": ["libraries.c"],
+    "sandboxed": ["sandboxed.c"],
+    "generated_loop": ["generated_loop.c"],
+}
+PHASES = 3
+
+
+class Target:
+    def __init__(self, start, *command):
+        self.start, self.process = start, start(*command)
+        self.pid = self.process.pid
+        self.output = [self.process.read_line()]
+
+    def attach(self, *arguments, **options):
+        return self.start(SNAG, *arguments, "-p", self.pid, **options).wait_for_error_text("attached")
+
+    def begin_phase(self):
+        self.process.send()
+
+    def end_phase(self):
+        self.output.append(self.process.read_line())
+        assert self.output[-1].startswith("phase"), f"{self.output}, status {self.process.popen.wait(5)}"
+
+    def phase(self):
+        self.begin_phase()
+        self.end_phase()
+
+    def finish(self):
+        while len(self.output) <= PHASES:
+            self.phase()
+        result = self.process.finish(status=None)
+        return result.returncode, self.output + result.stdout.splitlines()
+
+
+def observing(*arguments, saw):
+    """A run of snag that writes to the file `out`, and whose closing line must match."""
+
+    def mode(target):
+        observer = target.attach(*arguments, "-o", "out")
+        target.phase()
+        target.phase()
+        assert saw(observer.interrupt().stderr.splitlines()[-1])
+
+    return mode
+
+
+def anything(closing_line):
+    return " lost" in closing_line
+
+
+def something(closing_line):
+    return anything(closing_line) and not closing_line.startswith("snag: 0 ")
+
+
+def tracing(*options, probe="probed"):
+    return observing("trace", *options, probe, saw=something)
+
+
+def looking(*arguments, saw):
+    def mode(target):
+        for _ in range(2):
+            target.begin_phase()
+            assert saw(snag(*arguments, "-p", target.pid))
+            target.end_phase()
+
+    return mode
+
+
+@contextlib.contextmanager
+def debugging(target):
+    server = serve(target.start, "-p", target.pid)
+    with Debugger("snag.sock") as debugger:
+        yield debugger
+    server.interrupt()
+
+
+def stopping(*steps):
+    """The breakpoint that remains ends a step whose frame is left, and is there while the target goes on."""
+
+    def mode(target):
+        with debugging(target) as debugger:
+            debugger.add("probed")
+            for _ in range(3):
+                assert debugger.hit().invocation.frames[0].function == "probed"
+                debugger.on_thread("ListInvocationLocals")
+                for step in steps:
+                    with contextlib.suppress(ServiceError):
+                        debugger.step(step)
+                with contextlib.suppress(ServiceError):
+                    debugger.resume()
+            debugger.add("probed if arg1 == -1")
+            debugger.call("RemoveBreakpoint", breakpointId=1)
+            debugger.call("ResumeInvocations", fully=True)
+            target.phase()
+
+    return mode
+
+
+def suspending(target):
+    with debugging(target) as debugger:
+        for _ in range(2):
+            target.begin_phase()
+            for _ in range(4):
+                suspended = debugger.call("SuspendInvocations").invocations
+                assert target.pid in [thread.tid for thread in suspended]
+                assert all(thread.frames for thread in suspended)
+                debugger.call("ResumeInvocations")
+            target.end_phase()
+
+
+def with_paused_snag(target):
+    tracer = target.attach("trace", "-r", "-o", "out", "prob*d")
+    target.phase()
+    with paused(tracer):
+        target.phase()
+    assert something(tracer.interrupt().stderr.splitlines()[-1])
+
+
+def with_killed_snag(target):
+    tracer = target.attach("trace", "-r", "-o", "out", "probed")
+    target.phase()
+    target.begin_phase()
+    tracer.finish(-signal.SIGKILL, signal.SIGKILL)
+    target.end_phase()
+
+
+def with_full_pipe(target):
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    with contextlib.suppress(BlockingIOError):
+        while os.write(writer, bytes(4096)):
+            pass
+    os.set_blocking(writer, True)
+    tracer = target.attach("trace", "prob*d", stdout=writer)
+    target.phase()
+    target.phase()
+    assert "is not being read" in tracer.finish(1, signal.SIGTERM).stderr
+    os.close(reader)
+    os.close(writer)
+
+
+MODES = {
+    "count": tracing("--count"),
+    "log": tracing(),
+    "condition": observing("trace", 'probed if (char*)arg0 != "rare"', saw=anything),
+    "returns": tracing("-r"),
+    "hist": tracing("--hist"),
+    "stacks": tracing("--stack"),
+    "follow": tracing("-f", probe="target:probed"),
+    "record": observing("record", "-F", "5000", saw=anything),
+    "record_calls": observing("record", "-e", "probed", saw=something),
+    "record_off_cpu": observing("record", "--off-cpu", saw=something),
+    "stack": looking("stack", "--json", "--no-lines", saw=lambda result: len(events(result.stdout, "stack")) >= 2),
+    "jit": looking("jit", saw=lambda result: "0 symbols" in result.stderr),
+    "jit_watch": observing("jit", "--watch", saw=anything),
+    "breakpoint": stopping(),
+    "steps": stopping("Instruction", "Over", "Out"),
+    "suspend": suspending,
+    "paused_snag": with_paused_snag,
+    "killed_snag": with_killed_snag,
+    "full_pipe": with_full_pipe,
+}
+
+
+@functools.cache
+def outcome_without_snag(program):
+    started = []
+
+    def start(*command):
+        started.append(Process(*command))
+        return started[0]
+
+    try:
+        outcome = Target(start, program).finish()
+    finally:
+        started[0].kill()
+    assert outcome == (0, ["ready", *(f"phase {n + 1}" for n in range(PHASES)), "unharmed"])
+    return outcome
+
+
+@pytest.fixture(params=TARGETS)
+def program(request, build, bpf):
+    """A copy of its own, since probes for everyone would reach other tests' processes."""
+    source, *flags = TARGETS[request.param]
+    built = build(f"harm/{source}", "-O2", "-g", *flags)
+    return Path(shutil.copy(built, "target")).resolve(), outcome_without_snag(built)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_attached(start, program, mode):
+    path, expected = program
+    target = Target(start, path)
+    MODES[mode](target)
+    wait_until(lambda: target.process.popen.poll() is not None or threads.is_untouched(target.pid), "the release")
+    assert target.finish() == expected
+
+
+@pytest.mark.parametrize("follow", [[], ["-f"]], ids=["alone", "followed"])
+def test_launched(start, program, follow):
+    path, expected = program
+    assert Target(start, SNAG, "trace", "-r", *follow, "-o", "out", "target:probed", "--", path).finish() == expected
+    assert "<- probed" in Path("out").read_text()

@@ -1,0 +1,12 @@
+/* Where the CPU keeps a second copy of each return address, which a probed call or a uretprobe would contradict. */
+#pragma once
+
+#include "probe/plan.h"
+
+bool shadow_stack_is_on(pid_t pid);
+
+/*
+ * Which probes may sit on a call in a binary. `is_on`: a target has a shadow stack now. `may_come`: the probes also
+ * reach programs that have yet to start, and whose loader may give them one.
+ */
+enum call_sites shadow_stacks_judge(struct binary *binary, bool is_on, bool may_come);
