@@ -82,12 +82,12 @@ static int run_stack(int argc, char **argv, GError **error)
     if (!target_check(&target, &operands, error))
         return EXIT_FAILURE;
     auto_ptr(output_file) file = output_file_open(NULL, 0, error);
+    auto_ptr(snapshotter) snapshotter = snapshotter_create();
     auto_ptr(engine) engine =
         file ? target_open(&target, (struct engine_options){.features = ENGINE_JIT_ONCE, .source_lines = !no_lines},
                            error)
              : NULL;
-    auto_ptr(snapshotter) snapshotter = engine ? snapshotter_create(engine, error) : NULL;
-    if (!snapshotter || !engine_start(engine, error))
+    if (!engine || !snapshotter_start(snapshotter, engine, error) || !engine_start(engine, error))
         return EXIT_FAILURE;
     struct stack_run run = {.snapshotter = snapshotter, .file = file, .json = json};
     bool succeeded = show_all(&run, engine_registry(engine), error) && conclude(&run, error);

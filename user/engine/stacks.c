@@ -28,7 +28,9 @@ struct stacks {
     struct stack_table *table;
     GHashTable *places; /* a set of struct place */
     uint64_t table_began_ns;
+    GThread *kernel_reader; /* sets one of the next two */
     struct kernel_symbols *kernel;
+    GError *kernel_failure;
     bool has_tried_kernel;
     struct unwind_frame frames[UNWIND_MAX_FRAMES + 1];
 };
@@ -64,7 +66,9 @@ void stacks_destroy(struct stacks *stacks)
 {
     stack_table_destroy(stacks->table);
     g_hash_table_unref(stacks->places);
+    g_clear_pointer(&stacks->kernel_reader, g_thread_join);
     g_clear_pointer(&stacks->kernel, kernel_symbols_destroy);
+    g_clear_error(&stacks->kernel_failure);
     g_free(stacks);
 }
 
@@ -180,12 +184,32 @@ static const struct place *name_user_place(struct engine *engine, const struct p
     return add_place(engine->stacks, key, frame, sources ? sources : &nameless, sources ? count : 1);
 }
 
+static void *read_kernel_symbols(void *user)
+{
+    struct stacks *stacks = user;
+    stacks->kernel = kernel_symbols_load("/proc/kallsyms", &stacks->kernel_failure);
+    return NULL;
+}
+
+static void begin_kernel_symbols(struct stacks *stacks)
+{
+    if (!stacks->has_tried_kernel)
+        stacks->kernel_reader = g_thread_new("snag-kallsyms", read_kernel_symbols, stacks);
+    stacks->has_tried_kernel = true;
+}
+
+void stacks_expect_kernel_frames(struct engine *engine)
+{
+    begin_kernel_symbols(engine->stacks);
+}
+
 static const struct place *name_kernel_place(struct stacks *stacks, const struct place *key)
 {
-    g_autoptr(GError) error = NULL;
-    if (!stacks->has_tried_kernel && !(stacks->kernel = kernel_symbols_load("/proc/kallsyms", &error)))
-        log_warning("kernel frames have no names: %s", error->message);
-    stacks->has_tried_kernel = true;
+    begin_kernel_symbols(stacks);
+    g_clear_pointer(&stacks->kernel_reader, g_thread_join);
+    if (stacks->kernel_failure)
+        log_warning("kernel frames have no names: %s", stacks->kernel_failure->message);
+    g_clear_error(&stacks->kernel_failure);
     const char *module = "[kernel]";
     const char *name = stacks->kernel ? kernel_symbols_find(stacks->kernel, key->pc - key->is_return, &module) : NULL;
     struct frame frame = {.kind = FRAME_KERNEL, .address = key->pc, .module_address = key->pc};

@@ -16,6 +16,9 @@ const struct stack *stacks_user_part(struct engine *engine, struct context *cont
 const struct stack *stacks_of_kernel(struct engine *engine, const struct stack *caller, const uint64_t *pcs,
                                      size_t count);
 
+/* Begins to read the kernel's names, which takes a while, ahead of need. */
+void stacks_expect_kernel_frames(struct engine *engine);
+
 static inline const uint64_t *record_kernel_frames(const struct record *record)
 {
     return (const uint64_t *)(record + 1) + record->fetched_size / sizeof(uint64_t);

@@ -19,7 +19,9 @@ enum {
 
 struct snapshotter {
     struct engine *engine;
+    GThread *loader; /* sets one of the next two */
     struct programs *programs;
+    GError *load_failure;
     struct ring samples;
     struct unwind_frame frames[UNWIND_MAX_FRAMES];
 };
@@ -43,22 +45,40 @@ struct window {
     struct memory_piece *piece;
 };
 
-struct snapshotter *snapshotter_create(struct engine *engine, GError **error)
+static void *load_programs(void *user)
 {
-    auto_ptr(snapshotter) snapshotter = g_new0(struct snapshotter, 1);
+    struct snapshotter *snapshotter = user;
+    struct programs_request request = {.preload = 1U << PROGRAM_LOOK, .event_ring_size = RING_BYTES};
+    snapshotter->programs = programs_load(&request, &snapshotter->load_failure);
+    return NULL;
+}
+
+struct snapshotter *snapshotter_create(void)
+{
+    struct snapshotter *snapshotter = g_new0(struct snapshotter, 1);
+    snapshotter->loader = g_thread_new("snag-loader", load_programs, snapshotter);
+    return snapshotter;
+}
+
+bool snapshotter_start(struct snapshotter *snapshotter, struct engine *engine, GError **error)
+{
     snapshotter->engine = engine;
-    struct programs *programs = snapshotter->programs =
-        programs_load(&(struct programs_request){.preload = 1U << PROGRAM_LOOK, .event_ring_size = RING_BYTES}, error);
-    if (!programs ||
-        !ring_init(&snapshotter->samples, programs_map_fd(programs, "events"), RING_BYTES, RING_BYTES, error))
-        return NULL;
+    stacks_expect_kernel_frames(engine);
+    g_clear_pointer(&snapshotter->loader, g_thread_join);
+    struct programs *programs = snapshotter->programs;
+    if (!programs) {
+        g_propagate_error(error, g_steal_pointer(&snapshotter->load_failure));
+        return false;
+    }
     /* A timer belongs to one thread, so its program need not choose. */
     programs_state(programs)->active = programs_state(programs)->all_processes = true;
-    return g_steal_pointer(&snapshotter);
+    return ring_init(&snapshotter->samples, programs_map_fd(programs, "events"), RING_BYTES, RING_BYTES, error);
 }
 
 void snapshotter_destroy(struct snapshotter *snapshotter)
 {
+    g_clear_pointer(&snapshotter->loader, g_thread_join);
+    g_clear_error(&snapshotter->load_failure);
     ring_deinit(&snapshotter->samples);
     g_clear_pointer(&snapshotter->programs, programs_destroy);
     g_free(snapshotter);

@@ -16,8 +16,10 @@ struct thread_snapshot {
     const struct stack *user, *kernel;
 };
 
-/* Loads BPF programs of its own. Borrows the engine. */
-struct snapshotter *snapshotter_create(struct engine *engine, GError **error);
+/* Begins to load BPF programs of its own, which goes on while the caller finds its targets. */
+struct snapshotter *snapshotter_create(void);
+/* Waits for the programs. Borrows the engine. */
+bool snapshotter_start(struct snapshotter *snapshotter, struct engine *engine, GError **error);
 void snapshotter_destroy(struct snapshotter *snapshotter);
 DEFINE_AUTO(snapshotter, snapshotter_destroy)
 

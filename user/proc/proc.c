@@ -25,21 +25,26 @@ static bool fail_for_process(pid_t tid, const char *path, GError **error)
     return fail_errno(error, "cannot read %s", path);
 }
 
-/* Through task/, since the files of a whole process visit every one of its threads. */
-static char *read_thread_file(pid_t tid, const char *name, GError **error)
+/* Through task/, since the files of a whole process visit every one of its threads. Any thread can stand for `pid`. */
+static char *read_task_file(pid_t pid, pid_t tid, const char *name, GError **error)
 {
     char path[PATH_SIZE];
-    g_snprintf(path, sizeof path, "/proc/%d/task/%d/%s", tid, tid, name);
+    g_snprintf(path, sizeof path, "/proc/%d/task/%d/%s", pid, tid, name);
     char *text = kernel_text_read(AT_FDCWD, path);
     if (!text)
         fail_for_process(tid, path, error);
     return text;
 }
 
-/* The name is raw here, and may hold anything: it ends at the last parenthesis. */
-static bool read_stat(pid_t tid, struct proc_status *status, GError **error)
+static char *read_thread_file(pid_t tid, const char *name, GError **error)
 {
-    g_autofree char *text = read_thread_file(tid, "stat", error);
+    return read_task_file(tid, tid, name, error);
+}
+
+/* The name is raw here, and may hold anything: it ends at the last parenthesis. */
+static bool read_stat(pid_t pid, pid_t tid, struct proc_status *status, GError **error)
+{
+    g_autofree char *text = read_task_file(pid, tid, "stat", error);
     if (!text)
         return false;
     char *opening = strchr(text, '('), *closing = strrchr(text, ')');
@@ -100,7 +105,7 @@ bool proc_read_status(pid_t tid, struct proc_status *status, GError **error)
                                    .caught_signals = status_number(text, "\nSigCgt:", 0, 16)};
     if (!status->pid)
         return fail(error, STATUS_NOT_FOUND, "process %d has ended", tid);
-    return read_stat(tid, status, error);
+    return read_stat(tid, tid, status, error);
 }
 
 bool proc_check_mount(GError **error)
@@ -155,7 +160,7 @@ GArray *proc_list_named_threads(pid_t pid, GError **error)
         struct proc_thread thread = {.tid = g_array_index(tids, pid_t, i)};
         struct proc_status status = {0};
         g_autoptr(GError) failure = NULL;
-        if (!read_stat(thread.tid, &status, &failure) && failure->code != STATUS_NOT_FOUND) {
+        if (!read_stat(pid, thread.tid, &status, &failure) && failure->code != STATUS_NOT_FOUND) {
             g_propagate_error(error, g_steal_pointer(&failure));
             return NULL;
         }
