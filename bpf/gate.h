@@ -63,12 +63,13 @@ GLOBAL int look_at_file(struct loader_walk *walk, __u64 dynamic_section)
         return 0;
     }
     walk->file.address = dynamic_section;
-    if (bpf_map_lookup_elem(&settled_files, &walk->file))
+    struct settled_file file = walk->file; /* Linux 6.1 takes no key from behind a global function's pointer */
+    if (bpf_map_lookup_elem(&settled_files, &file))
         return 0;
     walk->has_unsettled = true;
     __u32 nothing = 0;
     if (walk->settles)
-        bpf_map_update_elem(&settled_files, &walk->file, &nothing, BPF_ANY);
+        bpf_map_update_elem(&settled_files, &file, &nothing, BPF_ANY);
     return 0;
 }
 
@@ -126,10 +127,34 @@ INLINE struct gate_passage *passage_of(__u32 pid)
     return bpf_map_lookup_elem(&gate_passages, &pid);
 }
 
+static long read_flags(struct task_struct *task __attribute__((unused)), struct vm_area_struct *mapping, __u64 *flags)
+{
+    *flags = mapping->vm_flags;
+    return 0;
+}
+
+GLOBAL int is_code(__u64 address)
+{
+    __u64 flags = 0;
+    FIND_MAPPING(address, read_flags, &flags);
+    return (flags & VM_EXEC) != 0;
+}
+
+/* The loader's lock is held, so no other library can have taken the place of one that has just gone. */
+INLINE bool has_all_anchors(const struct gate_anchors *anchors)
+{
+    for (__u32 i = 0; i < MAX_GATE_ANCHORS && i < anchors->count; i++) {
+        if (!is_code(anchors->addresses[i]))
+            return false;
+    }
+    return anchors->count <= MAX_GATE_ANCHORS;
+}
+
 INLINE bool is_idle(const struct gate_setting *setting, const struct gate_passage *passage)
 {
     struct task_struct *task = bpf_get_current_task_btf();
-    return setting->is_idle && setting->exec_count == task->self_exec_id && passage->unloaded_ns < setting->scanned_ns;
+    return setting->is_idle && setting->exec_count == task->self_exec_id &&
+           passage->anchor_lost_ns < setting->scanned_ns;
 }
 
 INLINE void pass_loader_gate(struct shared_state *shared, struct ids ids)
@@ -148,8 +173,11 @@ INLINE void pass_loader_gate(struct shared_state *shared, struct ids ids)
     __u32 states = walk->states;
     bool unloads = passage->is_deleting || (states & LOADER_DELETING);
     passage->is_deleting = (states & LOADER_DELETING) != 0;
-    if (unloads || !list)
+    if (unloads || !list) {
         passage->unloaded_ns = bpf_ktime_get_ns();
+        if (!has_all_anchors(&setting->anchors))
+            passage->anchor_lost_ns = passage->unloaded_ns;
+    }
     if (unloads)
         return;
 

@@ -182,19 +182,30 @@ enum gate_kind {
     GATE_IN_JIT,
 };
 
+enum {
+    MAX_GATE_ANCHORS = 16
+};
+
+/* An address in the code of each file that a probe has been found in. With too many, any unload may have taken one. */
+struct gate_anchors {
+    __u64 count;
+    __u64 addresses[MAX_GATE_ANCHORS];
+};
+
 /* By pid in the `gate_settings` map, which snag writes. */
 struct gate_setting {
     __s64 list_distance;    /* from the gate to the loader's list of files; 0 if unknown, and every pass then waits */
     __u64 list_is_indirect; /* a pointer to the list is there */
     __u64 generation;       /* a new one makes every file worth a wait again */
-    /* No probe awaits a library while the process has this count, and has unloaded nothing since that time. */
+    /* No probe awaits a library while the process has this count, and has lost no anchor since that time. */
     __u64 is_idle, exec_count, scanned_ns;
+    struct gate_anchors anchors;
 };
 
 /* By pid in the `gate_passages` map, which BPF writes. */
 struct gate_passage {
     __u64 unheld_ns; /* when libraries were last let run without a wait */
-    __u64 unloaded_ns;
+    __u64 unloaded_ns, anchor_lost_ns;
     __u64 is_deleting;
 };
 

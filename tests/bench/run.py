@@ -7,6 +7,7 @@ import sys
 import machine_rows
 import probe_rows
 import profile_rows
+import thread_rows
 from table import Table
 
 USUAL = [
@@ -16,6 +17,8 @@ USUAL = [
     probe_rows.histograms,
     probe_rows.breakpoints,
     probe_rows.whole_runs,
+    thread_rows.crowds,
+    thread_rows.library_loads,
     profile_rows.sampling,
     profile_rows.scaling,
     machine_rows.machine,

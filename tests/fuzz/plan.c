@@ -1,6 +1,8 @@
 /* Plans for every function of an untrusted binary. Whatever it holds, no site may be one that the gate refuses. */
 #include "probe/plan.h"
+#include "engine/shadow_stacks.h"
 #include "probe/code.h"
+#include "probe/copy_hooks.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -16,6 +18,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             g_assert(code_decode(binary, g_array_index(plan->sites, struct site, j).address, &instruction));
             g_assert(!instruction.refusal);
         }
+    }
+    if (binary) {
+        g_array_unref(copy_hooks_find(binary, true));
+        shadow_stacks_suit(binary);
     }
     return 0;
 }

@@ -90,3 +90,26 @@ class Cgroup:
         wait_until(lambda: "populated 0" in (self.folder / "cgroup.events").read_text(), "an empty cgroup")
         for folder in [*(child for child in self.folder.iterdir() if child.is_dir()), self.folder]:
             folder.rmdir()
+
+
+def code_of(pid):
+    """The bytes of the program's own code, as they are in memory now."""
+    line = next(line for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if " r-xp " in line)
+    start, end = (int(address, 16) for address in line.split()[0].split("-"))
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), end - start, start)
+
+
+@contextmanager
+def full_pipe():
+    """The writing end of a pipe that has no room, and that nobody reads."""
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    with suppress(BlockingIOError):
+        while os.write(writer, bytes(4096)):
+            pass
+    os.set_blocking(writer, True)
+    try:
+        yield writer
+    finally:
+        os.close(reader)
+        os.close(writer)

@@ -6,7 +6,6 @@ Target through its first two phases, and shows that it did its work. The third p
 
 import contextlib
 import functools
-import os
 import shutil
 import signal
 from pathlib import Path
@@ -14,7 +13,7 @@ from pathlib import Path
 import pytest
 import threads
 from harness import SNAG, Process, events, snag, wait_until
-from puppets import paused
+from puppets import full_pipe, paused
 from service_client import ServiceError, serve
 from stop_client import Debugger
 
@@ -161,17 +160,11 @@ def with_killed_snag(target):
 
 
 def with_full_pipe(target):
-    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    with contextlib.suppress(BlockingIOError):
-        while os.write(writer, bytes(4096)):
-            pass
-    os.set_blocking(writer, True)
-    tracer = target.attach("trace", "prob*d", stdout=writer)
-    target.phase()
-    target.phase()
-    assert "is not being read" in tracer.finish(1, signal.SIGTERM).stderr
-    os.close(reader)
-    os.close(writer)
+    with full_pipe() as writer:
+        tracer = target.attach("trace", "prob*d", stdout=writer)
+        target.phase()
+        target.phase()
+        assert "is not being read" in tracer.finish(1, signal.SIGTERM).stderr
 
 
 MODES = {

@@ -48,3 +48,11 @@ def postgres():
 def test_postgres(postgres, probe):
     trace_count(probe, *postgres, input="select 1;\n" * 1000)
     assert list(counts(counted()).values()) == [1000]
+
+
+def test_node_moves_its_probed_code_to_large_pages(bpf):
+    def trace(*flags):
+        return snag("trace", "--count", "--json", "uv_run", "--", "node", *flags, "-e", "1")
+
+    moved = trace("--use-largepages=on")
+    assert counts(moved.stdout) == counts(trace().stdout) or "counts are incomplete" in moved.stderr

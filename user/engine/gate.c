@@ -52,8 +52,9 @@ void gate_update(struct engine *engine, struct context *context)
     bool guard_waits = launch_is_loading(engine) && engine->probes->all->len;
     if ((probes_may_await_modules(engine) || jit_waits || guard_waits) && !has_gated_loader(engine, context))
         attach_gate(engine, context);
-    bool is_idle = !jit_waits && !probes_await_modules(engine, context);
-    loader_gates_set_idle(engine->gates, context->pid, processes_live_thread(context), is_idle);
+    struct gate_anchors anchors = {0};
+    bool is_idle = !jit_waits && !probes_await_modules(engine, context, &anchors);
+    loader_gates_set_idle(engine->gates, context->pid, processes_live_thread(context), is_idle ? &anchors : NULL);
 }
 
 void gate_upkeep(struct engine *engine, struct context *context)

@@ -170,12 +170,15 @@ bool loader_gates_is_attached(struct loader_gates *gates, pid_t pid)
     return gate && gate->uprobes;
 }
 
-void loader_gates_set_idle(struct loader_gates *gates, pid_t pid, pid_t live_tid, bool is_idle)
+void loader_gates_set_idle(struct loader_gates *gates, pid_t pid, pid_t live_tid, const struct gate_anchors *anchors)
 {
     LOCK_SCOPE(&gates->lock);
     struct gate *gate = find(gates, pid);
-    if (!gate || is_idle == gate->setting.is_idle)
+    bool is_idle = anchors;
+    if (!gate || (is_idle == gate->setting.is_idle &&
+                  (!is_idle || memcmp(anchors, &gate->setting.anchors, sizeof *anchors) == 0)))
         return;
+    gate->setting.anchors = is_idle ? *anchors : (struct gate_anchors){0};
     auto_ptr(looks) looks = is_idle ? looks_take(gates->programs, pid, live_tid, NULL) : NULL;
     const struct thread_look *look = looks ? looks_find(looks, live_tid) : NULL;
     gate->setting.is_idle = look != NULL;

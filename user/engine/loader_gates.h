@@ -25,8 +25,8 @@ void loader_gates_sweep(struct loader_gates *gates, bool (*is_known)(void *user,
 const struct binary *loader_gates_loader(struct loader_gates *gates, pid_t pid);
 bool loader_gates_is_attached(struct loader_gates *gates, pid_t pid);
 
-/* While idle, no thread waits. That lasts until the process runs another program, or unloads a library. */
-void loader_gates_set_idle(struct loader_gates *gates, pid_t pid, pid_t live_tid, bool is_idle);
+/* With anchors it is idle, and no thread waits, until the process runs another program or unmaps one of them. */
+void loader_gates_set_idle(struct loader_gates *gates, pid_t pid, pid_t live_tid, const struct gate_anchors *anchors);
 
 /* Makes the files that the process has had so far worth a wait again. */
 void loader_gates_unsettle(struct loader_gates *gates, pid_t pid);

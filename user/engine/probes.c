@@ -343,13 +343,26 @@ bool probes_may_await_modules(const struct engine *engine)
     return false;
 }
 
-static bool is_placed_in(const struct probe *probe, const struct process *process)
+static void add_anchor(struct gate_anchors *anchors, uint64_t address)
+{
+    if (anchors->count < MAX_GATE_ANCHORS)
+        anchors->addresses[anchors->count] = address;
+    anchors->count++;
+}
+
+/* Adds an anchor in the first module of the process that has the probe, unless `homes` has that module already. */
+static bool is_placed_in(const struct probe *probe, const struct process *process, GHashTable *homes,
+                         struct gate_anchors *anchors)
 {
     for (size_t i = 0; i < probe->placements->len; i++) {
-        const struct placement *placement = probe->placements->pdata[i];
+        const struct plan *plan = ((const struct placement *)probe->placements->pdata[i])->plan;
         for (size_t j = 0; j < process->mapped->len; j++) {
-            if (((const struct module *)process->mapped->pdata[j])->backing == placement->plan->binary)
-                return true;
+            struct module *module = process->mapped->pdata[j];
+            if (module->backing != plan->binary)
+                continue;
+            if (g_hash_table_add(homes, module))
+                add_anchor(anchors, module->bias + g_array_index(plan->sites, struct site, 0).address);
+            return true;
         }
     }
     return false;
@@ -366,12 +379,14 @@ static bool names_one_place(const struct probe_spec *spec)
  * A namesake could come with any library, but that is too rare to hold a running process for: it is attached late,
  * with a warning.
  */
-bool probes_await_modules(const struct engine *engine, const struct context *context)
+bool probes_await_modules(const struct engine *engine, const struct context *context, struct gate_anchors *anchors)
 {
+    g_autoptr(GHashTable) homes = g_hash_table_new(NULL, NULL);
     const struct process *process = context->state;
     bool is_eager = engine->launch || engine->shared->has_breakpoints || process->was_seen_starting;
     for_each_probe (engine) {
-        if (may_await_modules(probe) && (is_eager || !names_one_place(probe->spec) || !is_placed_in(probe, process)))
+        if (may_await_modules(probe) &&
+            (is_eager || !names_one_place(probe->spec) || !is_placed_in(probe, process, homes, anchors)))
             return true;
     }
     return false;

@@ -41,7 +41,8 @@ void probes_detach_process(struct engine *engine, pid_t pid);
 
 /* Whether a module that is loaded later could match a probe; and whether that is worth holding this context for. */
 bool probes_may_await_modules(const struct engine *engine);
-bool probes_await_modules(const struct engine *engine, const struct context *context);
+/* Where they do not, that holds for as long as the anchors that this adds stay mapped. */
+bool probes_await_modules(const struct engine *engine, const struct context *context, struct gate_anchors *anchors);
 
 /* Reports what has been refused since the last call. A probe that is left with no hope fails the run. */
 void probes_settle(struct engine *engine);

@@ -5,6 +5,9 @@
 
 bool shadow_stack_is_on(pid_t pid);
 
+/* A loader turns shadow stacks on only where every file is marked as fit for them. */
+bool shadow_stacks_suit(struct binary *binary);
+
 /*
  * Which probes may sit on a call in a binary. `is_on`: a target has a shadow stack now. `may_come`: the probes also
  * reach programs that have yet to start, and whose loader may give them one.

@@ -47,8 +47,7 @@ static bool properties_allow_them(struct cursor properties)
     return false;
 }
 
-/* A loader turns shadow stacks on only where every file is marked as fit for them. */
-static bool is_marked(struct binary *binary)
+bool shadow_stacks_suit(struct binary *binary)
 {
     GElf_Shdr header;
     Elf_Data *data = elf_getdata(section_named(binary_elf(binary), ".note.gnu.property", &header), NULL);
@@ -64,7 +63,7 @@ enum call_sites shadow_stacks_judge(struct binary *binary, bool is_on, bool may_
 {
     if (is_on)
         return CALL_SITES_FORBIDDEN;
-    if (!machine_has_them() || !is_marked(binary))
+    if (!machine_has_them() || !shadow_stacks_suit(binary))
         return CALL_SITES_ALLOWED;
     return may_come ? CALL_SITES_FORBIDDEN : CALL_SITES_AVOIDED;
 }

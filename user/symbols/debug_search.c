@@ -69,7 +69,8 @@ static struct {
 /* The client calls this about once a second, and gives up if it returns true. */
 static int is_download_abandoned(void *client G_GNUC_UNUSED, long bytes, long total G_GNUC_UNUSED)
 {
-    if (bytes > download_progress.bytes)
+    /* Until a server answers, the client counts its own turns in place of bytes. */
+    if (bytes > download_progress.bytes + 1)
         download_progress.time_ns = clock_now_ns();
     download_progress.bytes = bytes;
     return patience_now() == PATIENCE_SHORT ||
