@@ -12,7 +12,7 @@ install: $(BUILD)/snag install-publish
 	install -D -m 644 user/packaging/completion.bash $(BASH_COMPLETION)
 	install -D -m 644 user/packaging/completion.zsh $(ZSH_COMPLETION)
 	install -D -m 644 -t $(SHARE)/snag/schemas $(SCHEMAS)
-	for page in $(wildcard README.md docs/*.md docs/*.svg docs/*.png); do \
+	for page in $(wildcard README.md CHANGELOG.md docs/*.md docs/*.svg docs/*.png); do \
 		install -D -m 644 $$page $(SHARE)/doc/snag/$$page || exit; \
 	done
 
