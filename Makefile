@@ -14,6 +14,9 @@ VERSION := 0.1.0
 BUILD ?= build
 GENERATED := $(BUILD)/generated
 
+ARCH := $(shell uname -m)
+KERNEL_ARCH_x86_64 := x86
+
 CLANG ?= clang
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 # Debian's own interpreter is the one that sees Debian's Python packages.
@@ -29,10 +32,10 @@ GLIB_API := -DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_74 -DGLIB_VERSION_MAX_ALL
 SNAG_FLAGS := -std=gnu11 -D_GNU_SOURCE -DSNAG_VERSION='"$(VERSION)"' $(GLIB_API) -pthread $(WARNINGS) $(INCLUDES) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 LIBS = -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lZydis -liberty -lm -pthread
-BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_x86 -Wall -Wextra -Werror -iquote . \
-	-idirafter /usr/include/x86_64-linux-gnu
+BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_$(KERNEL_ARCH_$(ARCH)) -Wall -Wextra -Werror \
+	-iquote . -idirafter /usr/include/$(ARCH)-linux-gnu
 
-SOURCES := $(filter-out user/cli/main.c,$(wildcard registry/*.c schemas/*.c user/*/*.c))
+SOURCES := $(filter-out user/cli/main.c,$(wildcard registry/*.c schemas/*.c user/*/*.c user/arch/$(ARCH)/*.c))
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
 GENERATED_HEADERS := $(BPF_SOURCES:bpf/%.bpf.c=$(GENERATED)/%.skel.h) $(GENERATED)/system_call_names.h
 GENERATED_SOURCES :=
@@ -70,7 +73,7 @@ endif
 
 -include schemas/rules.mk registry/publish/rules.mk
 
-$(GENERATED)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h)
+$(GENERATED)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h bpf/arch/*.h bpf/arch/*/*.h vmlinux/*.h)
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -c $< -o $@.dwarf
 	$(BPFTOOL) gen object $@ $@.dwarf

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "bpf/arch/registers.h"
 #include "bpf/bytecode.h"
-#include "bpf/registers_x86_64.h"
 
 #define VM_INLINE static inline __attribute__((always_inline, unused))
 
@@ -25,7 +25,7 @@ struct vm {
     __u64 stack[VM_STACK_DEPTH];
     struct vm_saved saved;
     __u64 duration;
-    __u32 unknown_registers; /* a bit for each */
+    register_set unknown_registers;
     __u32 pc, depth;
     __u32 try_end, try_depth;
     __u32 failure;

@@ -1,7 +1,7 @@
 /* A look at a thread that may be anywhere, which takes nothing from it. */
 #pragma once
 
-#include "bpf/thread_x86_64.h"
+#include "bpf/arch/thread.h"
 
 struct look_buffer {
     struct thread_look look;

@@ -1,7 +1,7 @@
 /* Which part of the current thread's memory is its live stack. */
 #pragma once
 
-#include "bpf/thread_x86_64.h"
+#include "bpf/arch/thread.h"
 
 enum {
     STACK_CHUNK = 256,

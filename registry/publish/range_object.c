@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "machine_x86_64.h"
+#include "arch/machine.h"
 
 enum section {
     SECTION_NULL,

@@ -11,7 +11,7 @@ SOURCES += registry/publish/range_object.c
 all test-system: publish
 publish: $(PUBLISH_LIBRARY)
 
-$(PUBLISH_LIBRARY): $(wildcard registry/publish/*.[ch]) registry/publish/symbols.map
+$(PUBLISH_LIBRARY): $(wildcard registry/publish/*.[ch] registry/publish/arch/*.h) registry/publish/symbols.map
 	@mkdir -p $(@D)
 	@echo "  ld $@"
 	@$(CC) -std=gnu11 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -fPIC -shared -pthread $(LDFLAGS) $(filter %.c,$^) -o $@ \

@@ -2,7 +2,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "service/dap_frame.h"
+#include "dap/frame.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,8 +1,8 @@
 /* Any text as a condition, a value to print and both sides of an assignment. */
 #include <string.h>
 
+#include "arch/abi.h"
 #include "expr/values.h"
-#include "symbols/abi.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

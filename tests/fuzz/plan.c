@@ -1,8 +1,8 @@
 /* Plans for every function of an untrusted binary. Whatever it holds, no site may be one that the gate refuses. */
 #include "probe/plan.h"
-#include "engine/shadow_stacks.h"
+#include "arch/copy_hooks.h"
+#include "arch/shadow_stacks.h"
 #include "probe/code.h"
-#include "probe/copy_hooks.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,7 +1,7 @@
 # Holds each #include of the C files given against the order of the layers, and keeps libbpf and ptrace in the engine.
 
 BEGIN {
-    count = split("cli > service > engine > probe jit capture output > expr unwind > symbols > proc events" \
+    count = split("cli > prompt dap > service > engine > arch probe jit capture output > expr unwind > symbols > proc events" \
                   " > registry > schemas bpf > base", levels, " > ")
     for (level = 1; level <= count; level++)
         for (i = split(levels[level], names, " "); i; i--)
@@ -20,7 +20,7 @@ FNR == 1 {
         complain(layer " is not among the layers")
 }
 
-/^# *include *"[a-z_]+\// {
+/^# *include *"[a-z_]+\// && !/"arch\// {
     split($0, parts, /["\/]/)
     used = parts[2]
     uses[layer, used] = 1
@@ -34,7 +34,7 @@ FNR == 1 {
     }
 }
 
-/^# *include *(<bpf\/|<sys\/ptrace\.h>|".*\.skel\.h")/ && layer != "engine" && layer != "bpf" {
+/^# *include *(<bpf\/|<sys\/ptrace\.h>|".*\.skel\.h")/ && layer != "engine" && layer != "arch" && layer != "bpf" {
     complain("only the engine knows libbpf and ptrace")
 }
 

@@ -4,13 +4,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "bpf/registers_x86_64.h"
-
-#define REGISTERS_ALL ((UINT32_C(1) << REGISTER_COUNT) - 1)
+#include "bpf/arch/registers.h"
 
 struct registers {
     uint64_t value[REGISTER_COUNT];
-    uint32_t known; /* a bit for each value */
+    register_set known;
     /* Only the innermost frame of a stopped thread has these; otherwise NULL. */
     const uint8_t (*vectors)[VECTOR_REGISTER_SIZE];
     uint32_t lost_vectors; /* a bit for each that has been overwritten since */

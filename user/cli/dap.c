@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "cli/command.h"
-#include "service/dap.h"
+#include "dap/dap.h"
 
 extern const struct command dap_command;
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "cli/debug_show.h"
 #include "cli/target.h"
 #include "output/output.h"
+#include "prompt/show.h"
 
 extern const struct command debug_command;
 

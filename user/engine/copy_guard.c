@@ -3,8 +3,8 @@
 #include <bpf/bpf.h>
 #include <sys/stat.h>
 
+#include "arch/copy_hooks.h"
 #include "base/log.h"
-#include "probe/copy_hooks.h"
 
 enum {
     /* Surroundings that are mostly padding would match too much. */

@@ -2,9 +2,9 @@
 
 #include <bpf/bpf.h>
 
+#include "arch/shadow_stacks.h"
 #include "engine/copy_guard.h"
 #include "engine/probes.h"
-#include "engine/shadow_stacks.h"
 #include "engine/uprobes.h"
 
 struct site_table {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "arch/shadow_stacks.h"
 #include "base/clock.h"
 #include "engine/calls.h"
 #include "engine/copy_guard.h"
@@ -140,7 +141,7 @@ struct context *processes_adopt(struct engine *engine, pid_t pid, GError **error
         return NULL;
     }
     struct context *context = add_context(engine, process_create(), pid, clock_now_ns(), status.comm, NULL);
-    ((struct process *)context->state)->has_shadow_stack = status.has_shadow_stack;
+    ((struct process *)context->state)->has_shadow_stack = shadow_stack_is_on(pid);
     if (!scan(engine, context, 0, error)) {
         processes_remove(engine, context, true);
         return NULL;

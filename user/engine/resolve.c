@@ -1,10 +1,10 @@
 #include "engine/resolve.h"
 
+#include "arch/shadow_stacks.h"
 #include "base/log.h"
 #include "engine/debuggers.h"
 #include "engine/launch.h"
 #include "engine/processes.h"
-#include "engine/shadow_stacks.h"
 #include "engine/support.h"
 #include "engine/watchdog.h"
 

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/cleanup.h"
-#include "bpf/registers_x86_64.h"
+#include "base/page.h"
 
 /* Telling the kernel after every record would bounce a cache line between the target's CPU and ours. */
 enum {
@@ -15,14 +15,14 @@ enum {
 bool ring_init(struct ring *ring, int map_fd, size_t size, size_t largest_record, GError **error)
 {
     /* The data repeats after its end, so no record wraps. Mapping less of the repeat keeps our resident size down. */
-    size_t mapped_size = CPU_PAGE_SIZE + size + MIN(size, largest_record);
-    void *consumer = mmap(NULL, CPU_PAGE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, map_fd, 0);
+    size_t mapped_size = page_size() + size + MIN(size, largest_record);
+    void *consumer = mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_SHARED, map_fd, 0);
     if (consumer == MAP_FAILED)
         return fail_errno(error, "cannot map a BPF ring");
-    void *producer = mmap(NULL, mapped_size, PROT_READ, MAP_SHARED, map_fd, CPU_PAGE_SIZE);
+    void *producer = mmap(NULL, mapped_size, PROT_READ, MAP_SHARED, map_fd, page_size());
     if (producer == MAP_FAILED) {
         error_set_errno(error, "cannot map a BPF ring of %zu bytes", size);
-        munmap(consumer, CPU_PAGE_SIZE);
+        munmap(consumer, page_size());
         return false;
     }
     *ring = (struct ring){
@@ -31,7 +31,7 @@ bool ring_init(struct ring *ring, int map_fd, size_t size, size_t largest_record
         .mapped_size = mapped_size,
         .consumer = consumer,
         .producer = producer,
-        .data = (const uint8_t *)producer + CPU_PAGE_SIZE,
+        .data = (const uint8_t *)producer + page_size(),
     };
     return true;
 }
@@ -40,7 +40,7 @@ void ring_deinit(struct ring *ring)
 {
     if (!ring->consumer)
         return;
-    munmap(ring->consumer, CPU_PAGE_SIZE);
+    munmap(ring->consumer, page_size());
     munmap((void *)ring->producer, ring->mapped_size);
     *ring = (struct ring){0};
 }

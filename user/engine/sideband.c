@@ -7,11 +7,10 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/cursor.h"
-#include "bpf/registers_x86_64.h"
+#include "base/page.h"
 
 enum {
     RING_BYTES = 256 << 10,
-    MAPPED_BYTES = CPU_PAGE_SIZE + RING_BYTES,
     LARGEST_RECORD = PATH_MAX + 256,
 };
 
@@ -53,7 +52,7 @@ static bool open_ring(struct sideband *sideband, int cpu, GError **error)
     int fd = sideband->ring_fds[cpu] = perf_open(silent_event, 0, cpu);
     if (fd < 0)
         return errno == ENODEV || fail_errno(error, "cannot open a perf event for process changes");
-    void *page = mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *page = mmap(NULL, page_size() + RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED)
         return fail_errno(error, "cannot map a perf ring for process changes");
     sideband->rings[cpu] = (struct cpu_ring){page, g_unix_fd_add(fd, G_IO_IN, on_filling, sideband)};
@@ -87,7 +86,7 @@ void sideband_destroy(struct sideband *sideband)
     for (int cpu = 0; cpu < perf_cpu_count(); cpu++) {
         if (sideband->rings[cpu].page) {
             g_source_remove(sideband->rings[cpu].watch);
-            munmap(sideband->rings[cpu].page, MAPPED_BYTES);
+            munmap(sideband->rings[cpu].page, page_size() + RING_BYTES);
         }
         fd_clear(&sideband->ring_fds[cpu]);
     }
@@ -159,7 +158,7 @@ static struct change *parse_change(const struct perf_event_header *header, struc
 
 static void copy_out(const struct perf_event_mmap_page *page, uint64_t position, void *to, size_t size)
 {
-    const uint8_t *data = (const uint8_t *)page + CPU_PAGE_SIZE;
+    const uint8_t *data = (const uint8_t *)page + page_size();
     size_t offset = position % RING_BYTES, before_wrap = MIN(size, RING_BYTES - offset);
     memcpy(to, data + offset, before_wrap);
     memcpy((uint8_t *)to + before_wrap, data, size - before_wrap);

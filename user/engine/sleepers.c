@@ -65,7 +65,7 @@ static bool read_blocked_registers(pid_t tid, struct registers *registers)
     unsigned count = g_strv_length(words);
     if (count < 3)
         return false;
-    *registers = (struct registers){.known = 1U << REGISTER_SP | 1U << REGISTER_PC};
+    *registers = (struct registers){.known = REGISTER_BIT(REGISTER_SP) | REGISTER_BIT(REGISTER_PC)};
     registers->value[REGISTER_SP] = g_ascii_strtoull(words[count - 2], NULL, 16);
     registers->value[REGISTER_PC] = g_ascii_strtoull(words[count - 1], NULL, 16);
     return true;

@@ -323,7 +323,7 @@ static bool watch_successor(struct step *step, struct thread_stop *stop, const s
                             GError **error)
 {
     uint64_t target = instruction->address + instruction->length;
-    if (instruction->flow == FLOW_SYSTEM_CALL && stop->shown.value[REGISTER_RAX] == SYS_rt_sigreturn)
+    if (instruction->flow == FLOW_SYSTEM_CALL && stop->shown.value[REGISTER_SYSTEM_CALL] == SYS_rt_sigreturn)
         return watch_return(step, stop, 0, error);
     bool is_known = instruction->flow == FLOW_NEXT || instruction->flow == FLOW_SYSTEM_CALL;
     if (instruction->flow == FLOW_RETURN)

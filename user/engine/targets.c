@@ -57,7 +57,7 @@ static bool check_word_size(pid_t pid, GError **error)
     auto_fd fd = open(path, O_RDONLY | O_CLOEXEC);
     unsigned char identity[EI_NIDENT];
     if (fd >= 0 && read(fd, identity, sizeof(identity)) == sizeof(identity) && identity[EI_CLASS] == ELFCLASS32)
-        return fail(error, STATUS_INVALID_ARGUMENT, "process %d is a 32-bit program; snag handles only x86-64", pid);
+        return fail(error, STATUS_INVALID_ARGUMENT, "process %d is a 32-bit program; snag handles only " CPU_NAME, pid);
     return true;
 }
 

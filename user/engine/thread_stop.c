@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "arch/shadow_stacks.h"
 #include "engine/records.h"
-#include "engine/shadow_stacks.h"
 #include "proc/process_memory.h"
 
 enum {

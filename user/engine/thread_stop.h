@@ -4,10 +4,10 @@
  */
 #pragma once
 
+#include "arch/instruction.h"
 #include "engine/engine.h"
 #include "engine/tracer.h"
 #include "expr/values.h"
-#include "probe/instruction.h"
 
 /* An address of the process, in the terms of the file that is mapped there. */
 struct code_place {

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "arch/thread_registers.h"
 #include "base/clock.h"
-#include "engine/thread_registers.h"
 #include "proc/proc.h"
 
 #define SIGNAL_PATIENCE_NS NS_PER_SECOND

@@ -8,10 +8,10 @@
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
+#include "arch/thread_registers.h"
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/urgent_thread.h"
-#include "engine/thread_registers.h"
 #include "engine/thread_table.h"
 #include "proc/proc.h"
 

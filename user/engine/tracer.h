@@ -10,7 +10,7 @@
 
 #include <sys/types.h>
 
-#include "base/registers.h"
+#include "arch/thread_registers.h"
 #include "bpf/hold_table.h"
 #include "bpf/shared.h"
 #include "engine/ring.h"
@@ -71,12 +71,6 @@ enum suspend_way {
 /* Takes one hold on a thread. Releasing the hold before the thread has stopped cancels it. */
 bool tracer_suspend(struct tracer *tracer, pid_t pid, pid_t tid, enum suspend_way way, GError **error);
 bool tracer_is_stopped(struct tracer *tracer, pid_t tid);
-
-struct thread_registers {
-    uint64_t general[REGISTER_COUNT];
-    uint8_t vectors[VECTOR_REGISTER_COUNT][VECTOR_REGISTER_SIZE];
-    bool in_system_call; /* it was stopped inside one, and the pc is past the instruction; ignored in a write */
-};
 
 /* For a stopped thread. The general registers change all at once. */
 bool tracer_read_registers(struct tracer *tracer, pid_t tid, struct thread_registers *registers, GError **error);

@@ -1,15 +1,5 @@
 #include "expr/compiler.h"
 
-void compiler_error_set(struct compiler *compiler, const struct node *node, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    g_autofree char *message = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    g_clear_error(compiler->error);
-    expr_error_set(compiler->expr, node->token.position, compiler->error, STATUS_INVALID_ARGUMENT, "%s", message);
-}
-
 static bool compile_token(struct compiler *compiler, const struct node *node, struct operand *out)
 {
     const struct token *token = &node->token;
@@ -73,14 +63,6 @@ bool compile_node(struct compiler *compiler, const struct node *node, struct ope
 bool compile_value(struct compiler *compiler, const struct node *node, struct operand *out)
 {
     return compile_node(compiler, node, out) && compile_load(compiler, out);
-}
-
-bool compiler_finish(struct compiler *compiler, const GArray *code, struct program *out)
-{
-    if (!program_fits(code_view(code)))
-        return compiler_fail(compiler, compiler->expr->root, "the expression is too long or too deep; simplify it");
-    *out = code_finish(code, compiler->arena);
-    return !compiler->lacks_value;
 }
 
 bool expr_compile(const struct expr *expr, const struct expr_scope *scope, struct arena *arena, struct program *out,

@@ -67,5 +67,9 @@ bool compile_binary(struct compiler *compiler, const struct node *node, struct o
 bool compile_conditional(struct compiler *compiler, const struct node *node, struct operand *out);
 bool compile_cast(struct compiler *compiler, const struct node *node, struct operand *out);
 
+/* These go from a struct, a pointer to one or an array, whose code has been emitted, to a part of it. */
+bool compile_member_of(struct compiler *compiler, const struct node *node, struct operand *out);
+void compile_fixed_element(struct compiler *compiler, struct operand *array, uint64_t index);
+
 /* Pushes whether an operand is the text of a string literal. */
 bool compile_string_match(struct compiler *compiler, struct operand *operand, const struct token *literal);

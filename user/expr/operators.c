@@ -244,3 +244,32 @@ bool compile_binary(struct compiler *compiler, const struct node *node, struct o
     compiler->expected = NULL;
     return compiled && compile_operation(compiler, node, operation, out, &right);
 }
+
+bool compile_member(struct compiler *compiler, const struct node *node, struct operand *out)
+{
+    return compile_node(compiler, node->operands[0], out) && compile_member_of(compiler, node, out);
+}
+
+bool compile_index(struct compiler *compiler, const struct node *node, struct operand *out)
+{
+    const struct node *subscript = node->operands[1];
+    struct operand index;
+    if (!compile_node(compiler, node->operands[0], out))
+        return false;
+    /* A fixed element needs no address, so the array may be in registers. */
+    if (out->type->kind == TYPE_ARRAY && subscript->token.kind == TOKEN_INTEGER &&
+        subscript->token.integer < out->type->count) {
+        compile_fixed_element(compiler, out, subscript->token.integer);
+        return true;
+    }
+    if (!compile_load(compiler, out) || !compile_dereference(compiler, out) ||
+        !compile_value(compiler, subscript, &index))
+        return false;
+    if (index.type->kind == TYPE_POINTER)
+        return compiler_fail(compiler, subscript, "an index must be an integer");
+    if (!out->type->size)
+        return compiler_fail(compiler, node, "the size of '%s' is not known", out->type->name);
+    code_apply(compiler->code, OP_MULTIPLY, out->type->size);
+    code_op(compiler->code, OP_ADD);
+    return true;
+}

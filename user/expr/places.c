@@ -258,10 +258,8 @@ static bool find_member(const struct type *type, struct member_search *search, s
 }
 
 /* "." and "->" mean the same, as Rust and Go have only the first. */
-bool compile_member(struct compiler *compiler, const struct node *node, struct operand *out)
+bool compile_member_of(struct compiler *compiler, const struct node *node, struct operand *out)
 {
-    if (!compile_node(compiler, node->operands[0], out))
-        return false;
     if ((out->type->kind == TYPE_POINTER || out->type->kind == TYPE_ARRAY) &&
         (!compile_load(compiler, out) || !compile_dereference(compiler, out)))
         return false;
@@ -280,29 +278,10 @@ bool compile_member(struct compiler *compiler, const struct node *node, struct o
     return true;
 }
 
-bool compile_index(struct compiler *compiler, const struct node *node, struct operand *out)
+void compile_fixed_element(struct compiler *compiler, struct operand *array, uint64_t index)
 {
-    const struct node *subscript = node->operands[1];
-    struct operand index;
-    if (!compile_node(compiler, node->operands[0], out))
-        return false;
-    /* A fixed element needs no address, so the array may be in registers. */
-    if (out->type->kind == TYPE_ARRAY && subscript->token.kind == TOKEN_INTEGER &&
-        subscript->token.integer < out->type->count) {
-        const struct type *element = out->type->target;
-        step_into(compiler, out, &(struct member){.type = element, .offset = subscript->token.integer * element->size});
-        return true;
-    }
-    if (!compile_load(compiler, out) || !compile_dereference(compiler, out) ||
-        !compile_value(compiler, subscript, &index))
-        return false;
-    if (index.type->kind == TYPE_POINTER)
-        return compiler_fail(compiler, subscript, "an index must be an integer");
-    if (!out->type->size)
-        return compiler_fail(compiler, node, "the size of '%s' is not known", out->type->name);
-    code_apply(compiler->code, OP_MULTIPLY, out->type->size);
-    code_op(compiler->code, OP_ADD);
-    return true;
+    const struct type *element = array->type->target;
+    step_into(compiler, array, &(struct member){.type = element, .offset = index * element->size});
 }
 
 static uint64_t word_of(const char *bytes, size_t size)

@@ -10,7 +10,7 @@ struct program_inputs program_inputs(struct program program)
     for (size_t i = 0; i < program.length; i++) {
         uint32_t code = program.ops[i].code;
         if (code == OP_REGISTER)
-            inputs.registers |= UINT32_C(1) << program.ops[i].operand;
+            inputs.registers |= REGISTER_BIT(program.ops[i].operand);
         inputs.reads_memory |= code == OP_LOAD || code == OP_MATCH || code == OP_COPY || code == OP_COPY_STRING;
     }
     return inputs;

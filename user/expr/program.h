@@ -7,7 +7,7 @@
 
 /* What a program depends on, which decides how far its probe can move. */
 struct program_inputs {
-    uint32_t registers; /* a bit for each */
+    register_set registers; /* a bit for each */
     bool reads_memory;
 };
 

@@ -8,20 +8,20 @@
 struct call_tree {
     struct call_tree_options options;
     struct call_node root;
-    GPtrArray *nodes; /* all but the root, each after its parent */
+    GPtrArray *nodes; /* all but the root */
     struct arena arena;
     GStringChunk *strings;
     const char *unit, *command_line;
-    uint32_t label_count;
+    GPtrArray *labels_by_id;
     struct pair_map labels;   /* name and traits, module */
-    struct pair_map children; /* parent, label */
+    struct pair_map children; /* parent, the child's first label */
 
     /* These two go by the source's ids, and are forgotten with them. */
-    struct pair_map frame_labels; /* frame */
-    struct pair_map stack_nodes;  /* the node that the stack hangs from, stack */
+    GPtrArray *frame_labels;
+    struct pair_map stack_nodes; /* the node that the stack hangs from, stack */
 
     GString *text;
-    GPtrArray *unseen;
+    GArray *path; /* label ids, outermost first */
 };
 
 struct call_tree *call_tree_create(const struct call_tree_options *options)
@@ -34,14 +34,16 @@ struct call_tree *call_tree_create(const struct call_tree_options *options)
         .unit = "",
         .command_line = "",
         .text = g_string_new(NULL),
-        .unseen = g_ptr_array_new(),
+        .labels_by_id = g_ptr_array_new(),
+        .frame_labels = g_ptr_array_new(),
+        .path = g_array_new(false, false, sizeof(uint32_t)),
     };
     return tree;
 }
 
 static void forget_stacks(struct call_tree *tree)
 {
-    pair_map_clear(&tree->frame_labels);
+    g_ptr_array_set_size(tree->frame_labels, 0);
     pair_map_clear(&tree->stack_nodes);
 }
 
@@ -51,7 +53,9 @@ void call_tree_destroy(struct call_tree *tree)
     pair_map_clear(&tree->labels);
     pair_map_clear(&tree->children);
     g_ptr_array_unref(tree->nodes);
-    g_ptr_array_unref(tree->unseen);
+    g_ptr_array_unref(tree->labels_by_id);
+    g_ptr_array_unref(tree->frame_labels);
+    g_array_unref(tree->path);
     g_string_chunk_free(tree->strings);
     g_string_free(tree->text, TRUE);
     arena_deinit(&tree->arena);
@@ -70,15 +74,18 @@ static const struct call_label *intern_label(struct call_tree *tree, struct call
     unsigned traits = label.kind << 2 | label.inlined << 1 | label.is_thread;
     void **slot = pair_map_slot(&tree->labels, (uintptr_t)label.name << 4 | traits, (uintptr_t)label.module);
     if (!*slot) {
-        label.id = tree->label_count++;
+        label.id = tree->labels_by_id->len;
         *slot = arena_copy(&tree->arena, &label, sizeof label);
+        g_ptr_array_add(tree->labels_by_id, *slot);
     }
     return *slot;
 }
 
 static const struct call_label *label_of_frame(struct call_tree *tree, const struct frame *frame)
 {
-    void **slot = pair_map_slot(&tree->frame_labels, frame->id, 0);
+    if (frame->id >= tree->frame_labels->len)
+        g_ptr_array_set_size(tree->frame_labels, (int)frame->id + 1);
+    void **slot = &tree->frame_labels->pdata[frame->id];
     if (!*slot) {
         struct call_label label = {
             .kind = frame->kind,
@@ -91,14 +98,50 @@ static const struct call_label *label_of_frame(struct call_tree *tree, const str
     return *slot;
 }
 
-static struct call_node *child_of(struct call_tree *tree, struct call_node *parent, const struct call_label *label)
+/* Of the labels that a node stands for: its lead, and then its own. */
+static uint32_t label_id_at(const struct call_node *node, size_t index)
 {
-    void **slot = pair_map_slot(&tree->children, (uintptr_t)parent, label->id);
-    if (!*slot) {
-        *slot = arena_copy(&tree->arena, &(struct call_node){.label = label, .parent = parent}, sizeof *parent);
-        g_ptr_array_add(tree->nodes, *slot);
+    return index < node->lead_length ? node->lead[index] : node->label->id;
+}
+
+/* `ids` must live as long as the tree. */
+static struct call_node *add_node(struct call_tree *tree, struct call_node *parent, const uint32_t *ids, size_t count)
+{
+    struct call_node node = {
+        .label = tree->labels_by_id->pdata[ids[count - 1]], .parent = parent, .lead = ids, .lead_length = count - 1};
+    struct call_node *added = arena_copy(&tree->arena, &node, sizeof node);
+    g_ptr_array_add(tree->nodes, added);
+    return added;
+}
+
+/* Gives the first `count` labels of a node to a new parent. The node still ends where it did. */
+static struct call_node *split(struct call_tree *tree, struct call_node *node, size_t count)
+{
+    struct call_node *upper = add_node(tree, node->parent, node->lead, count);
+    node->parent = upper;
+    node->lead += count;
+    node->lead_length -= count;
+    *pair_map_slot(&tree->children, (uintptr_t)upper, label_id_at(node, 0)) = node;
+    return upper;
+}
+
+/* The node at which a path of labels below `node` ends. */
+static struct call_node *descend(struct call_tree *tree, struct call_node *node, const uint32_t *ids, size_t count)
+{
+    while (count) {
+        struct call_node **child = (struct call_node **)pair_map_slot(&tree->children, (uintptr_t)node, *ids);
+        if (!*child)
+            *child = add_node(tree, node, arena_copy(&tree->arena, ids, count * sizeof *ids), count);
+        size_t shared = 1;
+        while (shared < count && shared <= (*child)->lead_length && label_id_at(*child, shared) == ids[shared])
+            shared++;
+        if (shared <= (*child)->lead_length)
+            *child = split(tree, *child, shared);
+        node = *child;
+        ids += shared;
+        count -= shared;
     }
-    return *slot;
+    return node;
 }
 
 static struct call_node *node_of_thread(struct call_tree *tree, const struct event_thread *thread)
@@ -112,27 +155,23 @@ static struct call_node *node_of_thread(struct call_tree *tree, const struct eve
     g_autofree char *numbered =
         tree->options.by_thread ? g_strdup_printf("%s-%d/%d", name, thread->pid, thread->tid) : NULL;
     struct call_label label = {.is_thread = true, .name = intern(tree, numbered ? numbered : name), .module = ""};
-    return child_of(tree, &tree->root, intern_label(tree, label));
+    return descend(tree, &tree->root, &intern_label(tree, label)->id, 1);
 }
 
 static struct call_node *node_of_stack(struct call_tree *tree, struct call_node *base, const struct stack *stack)
 {
-    struct call_node *node = base;
-    for (; stack; stack = stack->caller) {
-        void **slot = pair_map_slot(&tree->stack_nodes, (uintptr_t)base, stack->id);
-        if (*slot) {
-            node = *slot;
-            break;
-        }
-        g_ptr_array_add(tree->unseen, slot);
-        g_ptr_array_add(tree->unseen, (void *)stack->frame);
-    }
-    for (size_t i = tree->unseen->len; i; i -= 2) {
-        node = child_of(tree, node, label_of_frame(tree, tree->unseen->pdata[i - 1]));
-        *(void **)tree->unseen->pdata[i - 2] = node;
-    }
-    g_ptr_array_set_size(tree->unseen, 0);
-    return node;
+    if (!stack)
+        return base;
+    void **known = pair_map_slot(&tree->stack_nodes, (uintptr_t)base, stack->id);
+    if (*known)
+        return *known;
+    size_t depth = 0;
+    for (const struct stack *node = stack; node; node = node->caller)
+        depth++;
+    uint32_t *ids = (uint32_t *)g_array_set_size(tree->path, depth)->data;
+    for (size_t i = depth; stack; stack = stack->caller)
+        ids[--i] = label_of_frame(tree, stack->frame)->id;
+    return *known = descend(tree, base, ids, depth);
 }
 
 void call_tree_add(struct call_tree *tree, enum side side, const struct event *event)
@@ -147,10 +186,10 @@ void call_tree_add(struct call_tree *tree, enum side side, const struct event *e
     }
 }
 
-static int compare_nodes(const void *left, const void *right)
+static int compare_nodes(const void *left, const void *right, void *labels)
 {
-    const struct call_label *a = (*(struct call_node *const *)left)->label;
-    const struct call_label *b = (*(struct call_node *const *)right)->label;
+    const struct call_label *a = ((void **)labels)[label_id_at(*(struct call_node *const *)left, 0)];
+    const struct call_label *b = ((void **)labels)[label_id_at(*(struct call_node *const *)right, 0)];
     if (a == b)
         return 0;
     int order = strcmp(a->name, b->name);
@@ -166,16 +205,24 @@ static void add_to_totals(struct call_node *node)
     }
 }
 
+static struct call_node *first_leaf(struct call_node *node)
+{
+    while (node->first_child)
+        node = node->first_child;
+    return node;
+}
+
 const struct call_node *call_tree_finish(struct call_tree *tree)
 {
-    for (size_t i = tree->nodes->len; i--;)
-        add_to_totals(tree->nodes->pdata[i]);
-    add_to_totals(&tree->root);
-    g_ptr_array_sort(tree->nodes, compare_nodes);
+    g_ptr_array_sort_with_data(tree->nodes, compare_nodes, tree->labels_by_id->pdata);
     for (size_t i = tree->nodes->len; i--;) {
         struct call_node *node = tree->nodes->pdata[i];
         node->next_sibling = node->parent->first_child;
         node->parent->first_child = node;
+    }
+    for (struct call_node *node = first_leaf(&tree->root); node;) {
+        add_to_totals(node);
+        node = node->next_sibling ? first_leaf(node->next_sibling) : node->parent;
     }
     return &tree->root;
 }
@@ -190,20 +237,27 @@ const char *call_tree_command_line(const struct call_tree *tree)
     return tree->command_line;
 }
 
-void call_tree_walk(const struct call_node *root, call_visitor *enter, call_visitor *leave, void *data)
+static void visit_at(const struct call_tree *tree, const struct call_node *node, size_t index, call_visitor *visit,
+                     void *data)
+{
+    struct call_node shown = {.label = tree->labels_by_id->pdata[label_id_at(node, index)]};
+    memcpy(shown.total, node->total, sizeof shown.total);
+    visit(index == node->lead_length ? node : &shown, data);
+}
+
+void call_tree_walk(const struct call_tree *tree, const struct call_node *root, call_visitor *enter,
+                    call_visitor *leave, void *data)
 {
     const struct call_node *node = root->first_child;
     while (node) {
-        enter(node, data);
-        if (node->first_child) {
-            node = node->first_child;
-            continue;
+        for (size_t i = 0; i <= node->lead_length; i++)
+            visit_at(tree, node, i, enter, data);
+        const struct call_node *next = node->first_child;
+        for (; !next && node != root; node = node->parent) {
+            for (size_t i = node->lead_length + 1; i--;)
+                visit_at(tree, node, i, leave, data);
+            next = node->next_sibling;
         }
-        for (; node != root && !node->next_sibling; node = node->parent)
-            leave(node, data);
-        if (node == root)
-            return;
-        leave(node, data);
-        node = node->next_sibling;
+        node = next;
     }
 }

@@ -1,7 +1,8 @@
 /*
  * Samples merged by the names of their frames: what the top table, folded stacks and the flame graph all show.
- * It has a weight for each of two sides, so that it can hold two profiles to compare. A sample costs one look-up,
- * and one more for each frame that is new.
+ * It has a weight for each of two sides, so that it can hold two profiles to compare. A sample costs one look-up if
+ * its stack has been seen, and one for each frame if not. A run of frames in which no stacks part or end shares one
+ * node, so that deep stacks that all differ take four bytes a frame.
  */
 #pragma once
 
@@ -27,7 +28,10 @@ struct call_label {
 struct call_node {
     const struct call_label *label; /* NULL in the root */
     uint64_t self[SIDE_COUNT], total[SIDE_COUNT];
-    struct call_node *parent, *first_child, *next_sibling;
+    struct call_node *parent, *first_child, *next_sibling; /* the tree's */
+    /* The ids of the labels between the parent's and this one, outermost first. A walk shows each as a node. */
+    const uint32_t *lead;
+    uint32_t lead_length;
 };
 
 struct call_tree_options {
@@ -53,8 +57,9 @@ const char *call_tree_command_line(const struct call_tree *tree);
 
 typedef void call_visitor(const struct call_node *node, void *data);
 
-/* Depth first through all that is below `root`, without recursion. */
-void call_tree_walk(const struct call_node *root, call_visitor *enter, call_visitor *leave, void *data);
+/* Depth first through every frame below `root`, without recursion. A visitor may read a node's label and weights. */
+void call_tree_walk(const struct call_tree *tree, const struct call_node *root, call_visitor *enter,
+                    call_visitor *leave, void *data);
 
 /* A node's or a function's part of a whole, in percent. */
 static inline double percent_of(uint64_t part, uint64_t whole)

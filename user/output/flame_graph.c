@@ -228,7 +228,7 @@ void flame_graph_render(struct call_tree *tree, bool is_diff, struct output_file
     GString *out = file->buffer;
     struct graph graph = {
         .file = file, .root = call_tree_finish(tree), .unit = call_tree_unit(tree), .is_diff = is_diff};
-    call_tree_walk(graph.root, measure, leave, &graph);
+    call_tree_walk(tree, graph.root, measure, leave, &graph);
     graph.start = 0;
     unsigned frames_height = (graph.deepest + 1) * ROW_HEIGHT, footer_y = HEADING_HEIGHT + frames_height;
     g_string_append_printf(out,
@@ -238,7 +238,7 @@ void flame_graph_render(struct call_tree *tree, bool is_diff, struct output_file
                            "<svg id=\"frames\" x=\"1%%\" y=\"%d\" width=\"98%%\" height=\"%u\">\n",
                            IMAGE_WIDTH, footer_y + FOOTER_HEIGHT, style, HEADING_HEIGHT, frames_height);
     draw_frame(&graph, graph.root);
-    call_tree_walk(graph.root, draw, leave, &graph);
+    call_tree_walk(tree, graph.root, draw, leave, &graph);
     append(out, "</svg>\n");
     draw_heading(&graph, call_tree_command_line(tree));
     g_string_append_printf(out,

@@ -61,5 +61,5 @@ void folded_render(struct call_tree *tree, bool is_diff, struct output_file *fil
 {
     g_autoptr(GString) line = g_string_new(NULL);
     g_autoptr(GArray) lengths = g_array_new(FALSE, FALSE, sizeof(gsize));
-    call_tree_walk(call_tree_finish(tree), enter, leave, &(struct folding){file, is_diff, line, lengths});
+    call_tree_walk(tree, call_tree_finish(tree), enter, leave, &(struct folding){file, is_diff, line, lengths});
 }

@@ -133,11 +133,13 @@ static void write_changes(const struct table *table, struct output_file *file)
     }
 }
 
-static void write_table(const struct call_node *root, const char *unit, bool is_diff, struct output_file *file)
+static void write_table(const struct call_tree *tree, const struct call_node *root, bool is_diff,
+                        struct output_file *file)
 {
     g_autoptr(GPtrArray) rows = g_ptr_array_new_with_free_func(g_free);
+    const char *unit = call_tree_unit(tree);
     struct table table = {.whole = root->total, .rows = rows};
-    call_tree_walk(root, enter, leave, &table);
+    call_tree_walk(tree, root, enter, leave, &table);
     pair_map_clear(&table.rows_by_label);
     g_ptr_array_sort_with_data(rows, compare_rows, (void *)root->total);
 
@@ -167,10 +169,10 @@ void top_render(struct call_tree *tree, bool is_diff, struct output_file *file)
     for (struct call_node *node = root->first_child; node && node->label->is_thread; node = node->next_sibling)
         g_ptr_array_add(threads, node);
     if (!threads->len)
-        write_table(root, call_tree_unit(tree), is_diff, file);
+        write_table(tree, root, is_diff, file);
     g_ptr_array_sort(threads, busiest_first);
     for (size_t i = 0; i < threads->len; i++) {
         append(file->buffer, i ? "\n" : "");
-        write_table(threads->pdata[i], call_tree_unit(tree), is_diff, file);
+        write_table(tree, threads->pdata[i], is_diff, file);
     }
 }

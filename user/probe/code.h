@@ -1,7 +1,7 @@
 /* A binary's machine code: the spans of its functions, their instructions, and their frames. */
 #pragma once
 
-#include "probe/instruction.h"
+#include "arch/instruction.h"
 #include "symbols/binary.h"
 
 struct span {

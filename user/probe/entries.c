@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "arch/ifunc.h"
 #include "probe/handovers.h"
-#include "probe/ifunc.h"
 #include "probe/plan_notes.h"
 #include "symbols/names.h"
 #include "symbols/symbol_table.h"

@@ -1,6 +1,6 @@
 #include "probe/exits.h"
 
-#include "probe/guard.h"
+#include "arch/guard.h"
 #include "symbols/symbol_table.h"
 
 enum {

@@ -1,6 +1,6 @@
 #include "probe/inlines.h"
 
-#include "probe/branches.h"
+#include "arch/branches.h"
 #include "symbols/dies.h"
 
 static const char *label_of(const struct pattern *pattern, struct inlined_copy *copy, struct arena *arena)

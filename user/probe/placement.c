@@ -1,6 +1,6 @@
 #include "probe/placement.h"
 
-#include "probe/branches.h"
+#include "arch/branches.h"
 #include "symbols/sections.h"
 #include "symbols/symbol_table.h"
 
@@ -69,7 +69,7 @@ static bool can_skip(const struct placement_request *request, const struct place
     const struct instruction *instruction = &place->instruction;
     if (instruction->flow != FLOW_NEXT || instruction->loses_stack_pointer || (may_fault(place) && !must))
         return false;
-    if (instruction->written_registers & request->inputs.registers & ~(1U << REGISTER_SP))
+    if (instruction->written_registers & request->inputs.registers & ~(REGISTER_BIT(REGISTER_SP)))
         return false;
     if ((instruction->stack_change && request->keeps_stack_pointer) ||
         ABS((int64_t)place->stack_change + instruction->stack_change) > MAX_STACK_CHANGE)
@@ -149,7 +149,7 @@ bool placement_go_stack_check(struct binary *binary, uint64_t entry, struct inst
         if (instruction.branch_test >= 0 && grows_stack_and_retries(binary, instruction.target, entry)) {
             *branch = instruction;
             found = true;
-        } else if (instruction.flow != FLOW_NEXT || (instruction.written_registers & 1U << REGISTER_SP)) {
+        } else if (instruction.flow != FLOW_NEXT || (instruction.written_registers & REGISTER_BIT(REGISTER_SP))) {
             break;
         }
         address += instruction.length;

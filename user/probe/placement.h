@@ -27,9 +27,9 @@ struct placement_request {
 
 struct placement {
     struct instruction instruction;
-    int32_t stack_change;    /* since the origin */
-    bool has_skipped_work;   /* more than nops */
-    uint32_t sure_registers; /* a bit for each that now points at a variable of the binary or the thread */
+    int32_t stack_change;        /* since the origin */
+    bool has_skipped_work;       /* more than nops */
+    register_set sure_registers; /* a bit for each that now points at a variable of the binary or the thread */
 };
 
 /* NULL, or why there is no place: what the instruction at the origin is. */

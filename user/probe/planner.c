@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "arch/guard.h"
 #include "expr/values.h"
 #include "probe/exits.h"
-#include "probe/guard.h"
 #include "probe/overwritten.h"
 #include "probe/placement.h"
 #include "probe/plan_notes.h"
@@ -145,9 +145,9 @@ static struct program_inputs inputs_of(const struct planner *planner, const stru
         all.reads_memory |= parts[i].reads_memory;
     }
     if ((draft->site.flags & SITE_GO_STACK) && (draft->site.flags & SITE_TRACKS_CALL))
-        all.registers |= 1U << REGISTER_GOROUTINE;
+        all.registers |= REGISTER_BIT(REGISTER_GOROUTINE);
     /* The user can look at anything in a stopped thread. */
-    return planner->options.stops ? (struct program_inputs){~(1U << REGISTER_FLAGS), true} : all;
+    return planner->options.stops ? (struct program_inputs){~(REGISTER_BIT(REGISTER_FLAGS)), true} : all;
 }
 
 static bool find_place(struct planner *planner, const struct draft *draft, struct placement_request request,

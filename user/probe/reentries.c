@@ -1,7 +1,7 @@
 #include "probe/reentries.h"
 
-#include "probe/branches.h"
-#include "probe/guard.h"
+#include "arch/branches.h"
+#include "arch/guard.h"
 #include "probe/handovers.h"
 
 enum {

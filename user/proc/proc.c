@@ -78,9 +78,10 @@ static uint64_t status_number(const char *text, const char *label, unsigned colu
     return number;
 }
 
-static bool status_has_word(const char *text, const char *label, const char *word)
+bool proc_status_has_word(pid_t tid, const char *label, const char *word)
 {
-    const char *line = strstr(text, label);
+    g_autofree char *text = read_thread_file(tid, "status", NULL);
+    const char *line = text ? strstr(text, label) : NULL;
     return line && g_strstr_len(line, (gssize)strcspn(line + 1, "\n") + 1, word);
 }
 
@@ -100,7 +101,6 @@ bool proc_read_status(pid_t tid, struct proc_status *status, GError **error)
                                    .tracer = status_number(text, "\nTracerPid:", 0, 10),
                                    .inner_pid = status_number(text, "\nNStgid:", UINT_MAX, 10),
                                    .uid = status_number(text, "\nUid:", 1, 10),
-                                   .has_shadow_stack = status_has_word(text, "\nx86_Thread_features:", "shstk"),
                                    .blocked_signals = status_number(text, "\nSigBlk:", 0, 16),
                                    .caught_signals = status_number(text, "\nSigCgt:", 0, 16)};
     if (!status->pid)

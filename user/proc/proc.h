@@ -19,7 +19,6 @@ struct proc_status {
     uint64_t started_ns; /* of the thread, on CLOCK_BOOTTIME, to a hundredth of a second */
     char state;          /* R, S, D, T, t, Z */
     bool is_kernel_thread;
-    bool has_shadow_stack;
     uint64_t blocked_signals, caught_signals; /* bit 0 is signal 1 */
     char comm[16];
 };
@@ -28,6 +27,9 @@ bool proc_read_status(pid_t tid, struct proc_status *status, GError **error);
 
 /* The id of the thread that traces it; 0 if there is none, or if it has gone. */
 pid_t proc_tracer_of(pid_t tid);
+
+/* Whether a line of a thread's status has that word. `label` starts with a newline. */
+bool proc_status_has_word(pid_t tid, const char *label, const char *word);
 
 /* Fails, with the remedy, if /proc is not that of snag's own PID namespace. */
 bool proc_check_mount(GError **error);

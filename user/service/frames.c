@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "arch/thread_registers.h"
 #include "capture/wire_value.h"
-#include "engine/thread_registers.h"
 #include "service/describe.h"
 #include "symbols/names.h"
 #include "symbols/source.h"

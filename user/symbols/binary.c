@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+#include "arch/machine.h"
 #include "symbols/linking.h"
-#include "symbols/machine.h"
 #include "symbols/root.h"
 #include "symbols/sections.h"
 

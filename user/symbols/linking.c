@@ -4,8 +4,8 @@
 #include <glib.h>
 #include <unistd.h>
 
+#include "arch/machine.h"
 #include "base/cursor.h"
-#include "symbols/machine.h"
 
 /* libelf hands out copies of whatever is misaligned, so the image is changed without it. */
 struct object {

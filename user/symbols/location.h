@@ -1,7 +1,7 @@
 /* Where a value lives at one address: pieces in memory, in registers, computed or constant. Gaps are unavailable. */
 #pragma once
 
-#include "bpf/registers_x86_64.h"
+#include "bpf/arch/registers.h"
 #include "symbols/binary.h"
 #include "symbols/location_code.h"
 

@@ -1,7 +1,7 @@
 /* DWARF's location expressions, translated to bytecode. What has no exact translation is left out as unavailable. */
 #include <stdlib.h>
 
-#include "symbols/abi.h"
+#include "arch/abi.h"
 #include "symbols/dies.h"
 #include "symbols/location.h"
 #include "symbols/type.h"

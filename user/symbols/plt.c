@@ -1,6 +1,6 @@
 #include "symbols/plt.h"
 
-#include "symbols/machine.h"
+#include "arch/machine.h"
 #include "symbols/sections.h"
 #include "symbols/symbol_table.h"
 

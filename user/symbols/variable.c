@@ -1,7 +1,7 @@
 #include "symbols/variable.h"
 
+#include "arch/abi.h"
 #include "base/log.h"
-#include "symbols/abi.h"
 #include "symbols/function.h"
 #include "symbols/names.h"
 #include "symbols/source.h"

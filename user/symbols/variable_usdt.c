@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "symbols/abi.h"
+#include "arch/abi.h"
 #include "symbols/variable.h"
 
 enum {

@@ -32,9 +32,10 @@ static bool as_offsets(const struct cfi_row *row, struct rule *rule)
     int16_t return_offset;
     if (row->is_signal_frame || row->frame_address.count != 1 || base->atom != DW_OP_bregx ||
         base->number >= REGISTER_COUNT || !is_frame_address(row->registers[REGISTER_SP]) ||
-        !as_saved_offset(row->registers[REGISTER_PC], &return_offset) || return_offset != -(int)sizeof(uint64_t))
+        !as_saved_offset(row->registers[REGISTER_PC], &return_offset))
         return false;
-    *rule = (struct rule){.kind = RULE_OFFSETS, .base = base->number, .offset = base->number2};
+    *rule = (struct rule){
+        .kind = RULE_OFFSETS, .base = base->number, .return_address = return_offset, .offset = base->number2};
     for (unsigned i = 0; i < PRESERVED_COUNT; i++) {
         struct cfi_expression saved = row->registers[preserved_registers[i]];
         if (saved.count && !as_saved_offset(saved, &rule->saved[i]))

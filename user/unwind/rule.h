@@ -8,7 +8,7 @@
 enum rule_kind {
     RULE_NONE,
     RULE_ROOT,
-    RULE_OFFSETS,       /* the frame address is a register plus a constant; the return address lies just below it */
+    RULE_OFFSETS,       /* the frame address is a register plus a constant, and the return address is saved */
     RULE_EXPRESSIONS,   /* any other row of CFI */
     RULE_SIGNAL_RETURN, /* the kernel's signal frame lies at the stack pointer */
     RULE_FRAME_POINTER,
@@ -29,14 +29,12 @@ struct cfi_row {
 };
 
 /* Those that a function keeps for its caller, the frame pointer first. */
-enum {
-    PRESERVED_COUNT = 6
-};
 extern const uint8_t preserved_registers[PRESERVED_COUNT];
 
 struct rule {
     uint8_t kind;
     uint8_t base;                   /* the register */
+    int16_t return_address;         /* where it is saved, from the frame address */
     int16_t saved[PRESERVED_COUNT]; /* from the frame address; 0 for a register that still has its value */
     union {
         int64_t offset;

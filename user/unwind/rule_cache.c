@@ -1,8 +1,8 @@
 #include "unwind/rule_cache.h"
 
+#include "arch/unwind_code.h"
 #include "symbols/symbol_table.h"
 #include "unwind/cfi.h"
-#include "unwind/code.h"
 
 enum {
     FIRST_BITS = 4, /* a process may have many thousands of small JIT objects */

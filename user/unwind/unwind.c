@@ -1,7 +1,7 @@
 #include "unwind/unwind.h"
 
+#include "arch/unwind_code.h"
 #include "unwind/cfi.h"
-#include "unwind/code.h"
 #include "unwind/rule_cache.h"
 
 enum {
@@ -9,8 +9,6 @@ enum {
     RECENT_CODE_COUNT = 8,
     UPROBES_PAGE_WORDS = 4, /* how far up the stack a return address is looked for from that page */
 };
-
-#define BIT(number) (UINT32_C(1) << (number))
 
 struct code {
     struct unwind_code is;
@@ -21,8 +19,8 @@ struct walk {
     const struct unwind_request *request;
     struct registers registers;
     /* Registers whose `value` is still the address at which they are saved. Few are ever needed, so few are read. */
-    uint32_t unread;
-    uint32_t preserved;
+    register_set unread;
+    register_set preserved;
     bool is_return;
     struct code recent[RECENT_CODE_COUNT];
     unsigned found_count, last_used;
@@ -63,23 +61,24 @@ static bool read_word(const struct walk *walk, uint64_t address, uint64_t *word)
 
 static bool need_register(struct walk *walk, unsigned number)
 {
-    if (!(walk->unread & BIT(number)))
+    if (!(walk->unread & REGISTER_BIT(number)))
         return registers_know(&walk->registers, number) || stop(walk, UNWIND_NO_RULE);
-    walk->unread &= ~BIT(number);
+    walk->unread &= ~REGISTER_BIT(number);
     if (read_word(walk, walk->registers.value[number], &walk->registers.value[number]))
         return true;
-    walk->registers.known &= ~BIT(number);
+    walk->registers.known &= ~REGISTER_BIT(number);
     return stop(walk, UNWIND_UNREADABLE_STACK);
 }
 
 static void read_saved_registers(struct walk *walk)
 {
     while (walk->unread)
-        need_register(walk, __builtin_ctz(walk->unread));
+        need_register(walk, __builtin_ctzll(walk->unread));
 }
 
 /* `trusted` are the registers of which the rule can say whether they were saved. */
-static bool step_by_offsets(struct walk *walk, const struct rule *rule, uint32_t trusted, struct unwind_frame *frame)
+static bool step_by_offsets(struct walk *walk, const struct rule *rule, register_set trusted,
+                            struct unwind_frame *frame)
 {
     struct registers *registers = &walk->registers;
     if (!need_register(walk, rule->base))
@@ -87,16 +86,16 @@ static bool step_by_offsets(struct walk *walk, const struct rule *rule, uint32_t
     uint64_t frame_address = frame->frame_address = registers->value[rule->base] + rule->offset;
     if (frame_address == registers->value[REGISTER_SP])
         return stop(walk, UNWIND_NO_RULE);
-    if (!read_word(walk, frame_address - WORD, &registers->value[REGISTER_PC]))
+    if (!read_word(walk, frame_address + rule->return_address, &registers->value[REGISTER_PC]))
         return stop(walk, UNWIND_UNREADABLE_STACK);
     registers->value[REGISTER_SP] = frame_address;
-    uint32_t saved = 0;
+    register_set saved = 0;
     for (unsigned i = 0; i < PRESERVED_COUNT; i++)
         if (rule->saved[i]) {
             registers->value[preserved_registers[i]] = frame_address + rule->saved[i];
-            saved |= BIT(preserved_registers[i]);
+            saved |= REGISTER_BIT(preserved_registers[i]);
         }
-    registers->known = (registers->known & trusted) | saved | BIT(REGISTER_PC) | BIT(REGISTER_SP);
+    registers->known = (registers->known & trusted) | saved | REGISTER_BIT(REGISTER_PC) | REGISTER_BIT(REGISTER_SP);
     walk->unread = (walk->unread & trusted) | saved;
     walk->is_return = true;
     return true;
@@ -104,7 +103,8 @@ static bool step_by_offsets(struct walk *walk, const struct rule *rule, uint32_t
 
 static bool step_by_frame_pointer(struct walk *walk, struct unwind_frame *frame)
 {
-    static const struct rule rule = {RULE_OFFSETS, REGISTER_FP, .saved = {-2 * WORD}, .offset = 2 * WORD};
+    static const struct rule rule = {RULE_OFFSETS, REGISTER_FP, RETURN_ADDRESS_OFFSET, .saved = {-2 * WORD},
+                                     .offset = 2 * WORD};
     if (!need_register(walk, REGISTER_FP))
         return false;
     uint64_t fp = walk->registers.value[REGISTER_FP];
@@ -121,14 +121,14 @@ static bool step_by_expressions(struct walk *walk, const struct cfi_row *row, st
     if (!cfi_find_frame_address(&callee, row))
         return stop(walk, callee.met_unreadable ? UNWIND_UNREADABLE_STACK : UNWIND_NO_RULE);
     caller.value[REGISTER_SP] = frame->frame_address = callee.frame_address;
-    caller.known = (caller.known & walk->preserved) | BIT(REGISTER_SP);
+    caller.known = (caller.known & walk->preserved) | REGISTER_BIT(REGISTER_SP);
     for (unsigned i = 0; i < REGISTER_COUNT; i++) {
         if (!row->registers[i].count ||
             (!walk->is_return && i != REGISTER_PC && cfi_is_outdated(&callee, row->registers[i])))
             continue;
-        caller.known &= ~BIT(i);
+        caller.known &= ~REGISTER_BIT(i);
         if (cfi_recover(&callee, row->registers[i], &caller.value[i]))
-            caller.known |= BIT(i);
+            caller.known |= REGISTER_BIT(i);
     }
     if (!registers_know(&caller, REGISTER_PC) || !registers_know(&caller, REGISTER_SP))
         return stop(walk, callee.met_unreadable ? UNWIND_UNREADABLE_STACK : UNWIND_NO_RULE);
@@ -152,7 +152,7 @@ static bool step_out_of_signal(struct walk *walk, struct unwind_frame *frame)
 static bool passes_test(struct walk *walk, const struct rule *guess)
 {
     uint64_t address;
-    if (!read_word(walk, walk->registers.value[REGISTER_SP] + guess->offset - WORD, &address))
+    if (!read_word(walk, walk->registers.value[REGISTER_SP] + guess->offset + guess->return_address, &address))
         return false;
     const struct code *code = find_code(walk, address - 1);
     if (!code || guess->kind == RULE_IF_CODE)
@@ -164,7 +164,7 @@ static bool passes_test(struct walk *walk, const struct rule *guess)
 
 static bool step_by_guess(struct walk *walk, struct rule guess, struct unwind_frame *frame)
 {
-    return passes_test(walk, &guess) ? step_by_offsets(walk, &guess, BIT(REGISTER_FP), frame)
+    return passes_test(walk, &guess) ? step_by_offsets(walk, &guess, REGISTER_BIT(REGISTER_FP), frame)
                                      : step_by_frame_pointer(walk, frame);
 }
 
@@ -172,9 +172,9 @@ static bool step_by_guess(struct walk *walk, struct rule guess, struct unwind_fr
 static bool step_out_of_uprobes_page(struct walk *walk, struct unwind_frame *frame)
 {
     for (int words = 1; words <= UPROBES_PAGE_WORDS && !walk->is_return; words++) {
-        struct rule guess = {RULE_IF_AFTER_CALL, REGISTER_SP, .offset = words * WORD};
+        struct rule guess = {RULE_IF_AFTER_CALL, REGISTER_SP, RETURN_ADDRESS_OFFSET, .offset = words * WORD};
         if (passes_test(walk, &guess))
-            return step_by_offsets(walk, &guess, BIT(REGISTER_FP), frame);
+            return step_by_offsets(walk, &guess, REGISTER_BIT(REGISTER_FP), frame);
     }
     return stop(walk, UNWIND_NO_RULE);
 }
@@ -213,7 +213,7 @@ enum unwind_end unwind(const struct unwind_request *request, struct unwind_frame
 {
     struct walk walk = {.request = request, .registers = *request->registers, .is_return = request->starts_at_return};
     for (unsigned i = 0; i < PRESERVED_COUNT; i++)
-        walk.preserved |= BIT(preserved_registers[i]);
+        walk.preserved |= REGISTER_BIT(preserved_registers[i]);
     for (*count = 0; *count < UNWIND_MAX_FRAMES;) {
         uint64_t pc = walk.registers.value[REGISTER_PC];
         const struct code *code = find_code(&walk, pc - walk.is_return);

@@ -5,8 +5,8 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "arch/abi.h"
 #include "expr/values.h"
-#include "symbols/abi.h"
 #include "symbols/symbol_table.h"
 
 enum shade {

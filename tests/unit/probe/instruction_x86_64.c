@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 #include <sys/mman.h>
 
+#include "arch/guard.h"
 #include "bpf/interpreter.h"
-#include "probe/guard.h"
 
 enum {
     ADDRESS = 0x1000
