@@ -14,12 +14,6 @@ struct fetched_record {
     __u8 fetched[VM_FETCH_SIZE];
 };
 
-struct open_call {
-    __u64 start_ns;
-    __u64 followed;
-    struct vm_saved saved;
-};
-
 /*
  * Loops keep their progress here, not on the stack, where the verifier would follow every value of it.
  * A sleepable program has its task's; the others cannot be preempted, and have their CPU's.

@@ -98,6 +98,13 @@ struct call_key {
     __u32 function;
 };
 
+/* The values of the `open_calls` map. Those of `deferred_calls`, which are records, also begin with their time. */
+struct open_call {
+    __u64 start_ns;
+    __u64 followed;
+    struct vm_saved saved;
+};
+
 /* Sixteen buckets for each power of two. */
 enum {
     HISTOGRAM_STEP_BITS = 4,
@@ -159,6 +166,7 @@ enum counter {
     /* snag's own threads add to these. */
     COUNTER_DEBUGGER_GAPS,
     COUNTER_TRAPS_COPIED,
+    COUNTER_FILES_REWRITTEN,
     COUNTER_COUNT,
 };
 

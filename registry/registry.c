@@ -349,3 +349,19 @@ void registry_inherit(struct registry *registry, struct context *child, const st
     for (unsigned i = 0; i < modules->len; i++)
         registry_add_module(registry, child, modules->pdata[i]);
 }
+
+bool context_has_main_thread(const struct context *context)
+{
+    return g_hash_table_contains(context->invocations, GINT_TO_POINTER(context->pid));
+}
+
+pid_t context_live_thread(const struct context *context)
+{
+    void *tid = GINT_TO_POINTER(context->pid);
+    if (!context_has_main_thread(context)) {
+        GHashTableIter threads;
+        g_hash_table_iter_init(&threads, context->invocations);
+        g_hash_table_iter_next(&threads, &tid, NULL);
+    }
+    return GPOINTER_TO_INT(tid);
+}

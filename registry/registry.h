@@ -34,7 +34,7 @@ struct context {
     GHashTable *modules;          /* a set of struct module, each holding a reference */
     struct region_map *mappings;  /* what the kernel has mapped executable */
     struct region_map *generated; /* what a JIT says lies inside those mappings */
-    void *state;                  /* the engine's; it frees this when told of the removal */
+    void *state;                  /* tracking's: see track/tracking.h */
 };
 
 /* A thread. */
@@ -122,3 +122,8 @@ void registry_inherit(struct registry *registry, struct context *child, const st
 /* New arrays of the context's modules and invocations, ordered by id. */
 GPtrArray *context_modules(const struct context *context);
 GPtrArray *context_invocations(const struct context *context);
+
+bool context_has_main_thread(const struct context *context);
+
+/* A thread through which the process's memory and /proc entries can be reached. */
+pid_t context_live_thread(const struct context *context);

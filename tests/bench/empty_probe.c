@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/uprobe_multi.h"
+#include "kernel/uprobe_multi.h"
 
 int main(int argc, char **argv)
 {

@@ -1,11 +1,13 @@
-# Holds each #include of the C files given against the order of the layers, and keeps libbpf and ptrace in the engine.
+# Holds the C files given against the order of the layers, and keeps libbpf, ptrace and the CPU each in its folder.
 
 BEGIN {
-    count = split("cli > prompt dap > service > engine > arch probe jit capture output > expr unwind > symbols > proc events" \
+    count = split("cli > prompt dap > service > debug > engine > collect > attach > stacks > runtime > track" \
+                  " > ptrace safeguard > kernel > arch probe jit capture output > expr unwind > symbols > proc events" \
                   " > registry > schemas bpf > base", levels, " > ")
     for (level = 1; level <= count; level++)
         for (i = split(levels[level], names, " "); i; i--)
             rank[names[i]] = level
+    of_one_cpu = "x86|X86|Zydis|ZYDIS|REGISTER_(R[A-D]X|R[SD]I|R[SBI]P|R[0-9])|user_regs_struct|0x[cC][cC][^0-9a-f]"
 }
 
 function complain(what) {
@@ -18,8 +20,11 @@ FNR == 1 {
     layer = path[1] == "user" ? path[2] : path[1]
     if (!(layer in rank))
         complain(layer " is not among the layers")
+    if (FILENAME !~ /\/arch\// && FILENAME ~ of_one_cpu)
+        complain("a file for one CPU belongs in an arch folder")
 }
 
+# Each layer has questions for the CPU, so any may include arch. circles.py sees to it that no circle comes of that.
 /^# *include *"[a-z_]+\// && !/"arch\// {
     split($0, parts, /["\/]/)
     used = parts[2]
@@ -34,8 +39,16 @@ FNR == 1 {
     }
 }
 
-/^# *include *(<bpf\/|<sys\/ptrace\.h>|".*\.skel\.h")/ && layer != "engine" && layer != "arch" && layer != "bpf" {
-    complain("only the engine knows libbpf and ptrace")
+/^# *include *(<bpf\/|".*\.skel\.h")|SYS_perf_event_open/ && layer != "kernel" && layer != "bpf" {
+    complain("only kernel/ calls libbpf and perf_event_open")
+}
+
+/^# *include *<sys\/ptrace\.h>/ && layer != "ptrace" && layer != "arch" {
+    complain("only ptrace/ calls ptrace")
+}
+
+$0 ~ of_one_cpu && FILENAME !~ /\/arch\// {
+    complain("what depends on the CPU belongs in an arch folder")
 }
 
 END {

@@ -1,4 +1,4 @@
-.PHONY: format lint lint-format lint-layers lint-python lint-shell lint-warnings lint-tidy
+.PHONY: format lint lint-format lint-layers lint-circles lint-python lint-shell lint-warnings lint-tidy
 
 TREE := $(wildcard bpf docs registry schemas tests user vmlinux .ci)
 C_FILES = $(shell find $(TREE) -name '*.[ch]' -o -name '*.cc')
@@ -11,13 +11,16 @@ CHECKED_SOURCES := $(sort $(SOURCES) user/cli/main.c $(UNIT_SUPPORT) \
 format:
 	@clang-format -i $(C_FILES)
 
-lint: lint-format lint-layers lint-python lint-shell lint-warnings lint-tidy
+lint: lint-format lint-layers lint-circles lint-python lint-shell lint-warnings lint-tidy
 
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
 
 lint-layers:
 	@awk -f tests/lint/layers.awk $(filter bpf/% registry/% schemas/% user/%,$(C_FILES))
+
+lint-circles: $(patsubst %.c,$(BUILD)/obj/%.o,$(SOURCES) user/cli/main.c)
+	@$(PYTHON) -B tests/lint/circles.py $^
 
 lint-python:
 	@$(PYTHON) -m flake8 --max-line-length 120 $(PYTHON_FILES)

@@ -9,12 +9,35 @@
 #define ERASE_LINE "\r\033[K"
 
 enum {
-    MAX_BACKLOG_BYTES = 1 << 20
+    MAX_BACKLOG_BYTES = 1 << 20,
+    MAX_KEPT_WARNINGS = 1024,
 };
 
 static int progress_is_showing;
 static struct spool *spool;
 static unsigned dropped_count;
+
+static GAsyncQueue *kept_warnings;
+
+void log_keep_warnings(void)
+{
+    if (!kept_warnings)
+        kept_warnings = g_async_queue_new();
+}
+
+char *log_take_warning(void)
+{
+    return kept_warnings ? g_async_queue_try_pop(kept_warnings) : NULL;
+}
+
+static void keep_warning(const char *message)
+{
+    if (!kept_warnings)
+        return;
+    if (g_async_queue_length(kept_warnings) >= MAX_KEPT_WARNINGS)
+        g_free(log_take_warning());
+    g_async_queue_push(kept_warnings, g_strdup(message));
+}
 
 void log_spool(void)
 {
@@ -76,11 +99,18 @@ void log_note(const char *format, ...)
     va_end(arguments);
 }
 
+static G_GNUC_PRINTF(1, 0) void warn(const char *format, va_list list)
+{
+    g_autofree char *message = g_strdup_vprintf(format, list);
+    print_line("snag: warning: ", message, false);
+    keep_warning(message);
+}
+
 void log_warning(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    print_formatted("snag: warning: ", false, format, arguments);
+    warn(format, arguments);
     va_end(arguments);
 }
 
@@ -91,7 +121,7 @@ void log_warning_once(bool *has_warned, const char *format, ...)
     *has_warned = true;
     va_list arguments;
     va_start(arguments, format);
-    print_formatted("snag: warning: ", false, format, arguments);
+    warn(format, arguments);
     va_end(arguments);
 }
 
@@ -101,6 +131,12 @@ void log_error(const GError *error)
     g_auto(GStrv) lines = g_strsplit(error->message, "\n  ", -1);
     for (size_t i = 0; lines[i]; i++)
         print_line(i ? "  " : "snag: ", lines[i], false);
+}
+
+void log_setback(const GError *error)
+{
+    log_error(error);
+    keep_warning(error->message);
 }
 
 void log_progress(const char *format, ...)

@@ -11,6 +11,10 @@
 void log_spool(void);
 void log_drain(void);
 
+/* From now on the latest warnings are also kept, to be passed on as events. The taker frees one; NULL ends them. */
+void log_keep_warnings(void);
+char *log_take_warning(void);
+
 /* "snag: ..." */
 void log_note(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
@@ -20,6 +24,9 @@ void log_warning_once(bool *has_warned, const char *format, ...) G_GNUC_PRINTF(2
 
 /* Prints an error's message. Only an error about an expression has more lines: the text and a caret. */
 void log_error(const GError *error);
+
+/* The same for an error after which the run goes on, and which is kept like a warning. */
+void log_setback(const GError *error);
 
 /* A line that the next one replaces; on a terminal only. */
 void log_progress(const char *format, ...) G_GNUC_PRINTF(1, 2);

@@ -180,6 +180,12 @@ static bool decode_summary(struct capture_decoder *decoder, const struct capture
     return emit(decoder, &event, error);
 }
 
+static bool decode_warning(struct capture_decoder *decoder, const struct capture_record *record, GError **error)
+{
+    const char *text = dictionary_string(decoder->dictionary, record->body.warning->text);
+    return emit(decoder, &(struct event){.kind = EVENT_WARNING, .time_ns = record->time_ns, .warning = text}, error);
+}
+
 static bool decode_forget(struct capture_decoder *decoder, const struct capture_record *record, GError **error)
 {
     if (!emit(decoder, &(struct event){.kind = EVENT_FORGET_STACKS, .time_ns = record->time_ns}, error))
@@ -203,7 +209,7 @@ static bool decode_body(struct capture_decoder *decoder, const struct capture_re
         [CAPTURE_BODY_START] = decode_start,     [CAPTURE_BODY_SAMPLES] = decode_samples,
         [CAPTURE_BODY_CALL] = decode_call,       [CAPTURE_BODY_COUNT] = decode_count,
         [CAPTURE_BODY_JIT] = decode_jit,         [CAPTURE_BODY_FORGET] = decode_forget,
-        [CAPTURE_BODY_SUMMARY] = decode_summary,
+        [CAPTURE_BODY_SUMMARY] = decode_summary, [CAPTURE_BODY_WARNING] = decode_warning,
     };
     if (!record->body.kind || record->body.kind >= G_N_ELEMENTS(decoders))
         return true;

@@ -199,6 +199,12 @@ static void append_summary(struct capture_encoder *encoder, const struct event *
     append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_SUMMARY, .summary = &summary}, out);
 }
 
+static void append_warning(struct capture_encoder *encoder, const struct event *event, GString *out)
+{
+    struct capture_warning warning = {interner_string(encoder->interner, event->warning)};
+    append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_WARNING, .warning = &warning}, out);
+}
+
 static void append_forget(struct capture_encoder *encoder, uint64_t time_ns, GString *out)
 {
     append_batch(encoder, out);
@@ -233,6 +239,9 @@ void capture_encode(struct capture_encoder *encoder, const struct event *event, 
         break;
     case EVENT_FORGET_STACKS:
         append_forget(encoder, event->time_ns, out);
+        break;
+    case EVENT_WARNING:
+        append_warning(encoder, event, out);
         break;
     case EVENT_SUMMARY:
         append_summary(encoder, event, out);

@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 
-#define DEFAULT_CAPTURE "snag.data"
-
 struct command {
     const char *name;
     const char *arguments; /* for the usage line: "PROBE... TARGET" */

@@ -133,7 +133,7 @@ static bool debug(const struct debug_options *options, struct output_file *out, 
     if (succeeded)
         summarise(&debugger, engine, missed_before);
     if (engine && endings_have_timed_out(endings))
-        engine_terminate_launched(engine);
+        launcher_terminate(engine_launcher(engine));
     debugger_deinit(&debugger);
     return succeeded;
 }
@@ -168,7 +168,8 @@ static int run(int argc, char **argv, GError **error)
         return EXIT_FAILURE;
     int status = EXIT_SUCCESS;
     /* A thread that was being seized just then is let go from the main context, so blocking would hang both. */
-    while (options.target.command && outcome.awaits_command && !engine_launch_status(engine, false, &status))
+    while (options.target.command && outcome.awaits_command &&
+           !launcher_status(engine_launcher(engine), false, &status))
         g_main_context_iteration(NULL, TRUE);
     return outcome.status ?: status;
 }

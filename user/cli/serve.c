@@ -73,9 +73,9 @@ static int run(int argc, char **argv, GError **error)
     const struct summary_event *summary = engine_summary(engine);
     for (size_t i = 0; i < summary->trouble_count; i++)
         log_warning("%s: %" G_GUINT64_FORMAT, summary->troubles[i].what, summary->troubles[i].count);
-    bool was_terminated = endings_have_timed_out(endings) && engine_terminate_launched(engine);
+    bool was_terminated = endings_have_timed_out(endings) && launcher_terminate(engine_launcher(engine));
     int status;
-    if (served && target.command && !was_terminated && engine_launch_status(engine, false, &status))
+    if (served && target.command && !was_terminated && launcher_status(engine_launcher(engine), false, &status))
         return status;
     return served ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "cli/target.h"
-#include "engine/thread_snapshot.h"
 #include "output/thread_stacks.h"
+#include "stacks/thread_snapshot.h"
 
 extern const struct command stack_command;
 
@@ -87,7 +87,8 @@ static int run_stack(int argc, char **argv, GError **error)
         file ? target_open(&target, (struct engine_options){.features = ENGINE_JIT_ONCE, .source_lines = !no_lines},
                            error)
              : NULL;
-    if (!engine || !snapshotter_start(snapshotter, engine, error) || !engine_start(engine, error))
+    if (!engine || !snapshotter_start(snapshotter, engine_stacks(engine), engine_targets(engine), error) ||
+        !engine_start(engine, error))
         return EXIT_FAILURE;
     struct stack_run run = {.snapshotter = snapshotter, .file = file, .json = json};
     bool succeeded = show_all(&run, engine_registry(engine), error) && conclude(&run, error);

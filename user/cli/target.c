@@ -26,12 +26,13 @@ bool target_check(struct target *target, const struct operands *operands, GError
     return true;
 }
 
-static bool add_ids(struct engine *engine, const GArray *ids, bool (*add)(struct engine *, pid_t, GError **),
+static bool add_ids(struct engine *engine, const GArray *ids, bool (*add)(struct targets *, pid_t, GError **),
                     GError **error)
 {
     for (size_t i = 0; ids && i < ids->len; i++) {
         g_autoptr(GError) refusal = NULL;
-        if (!add(engine, g_array_index(ids, pid_t, i), &refusal) && refusal->code != STATUS_ALREADY_EXISTS) {
+        if (!add(engine_targets(engine), g_array_index(ids, pid_t, i), &refusal) &&
+            refusal->code != STATUS_ALREADY_EXISTS) {
             g_propagate_error(error, g_steal_pointer(&refusal));
             return false;
         }
@@ -47,11 +48,12 @@ struct engine *target_open(const struct target *target, struct engine_options op
     struct launch_request launch = {
         .argv = target->command, .user = target->user, .stdio = target->stdio, .own_session = target->own_session};
     if (!engine || (target->command && !engine_launch(engine, &launch, error)) ||
-        !add_ids(engine, target->pids, engine_add_process, error) ||
-        !add_ids(engine, target->tids, engine_add_thread, error) || (target->all && !engine_add_all(engine, error)))
+        !add_ids(engine, target->pids, targets_add_process, error) ||
+        !add_ids(engine, target->tids, targets_add_thread, error) ||
+        (target->all && !targets_add_all(engine_targets(engine), error)))
         return NULL;
     for (size_t i = 0; target->cgroups && i < target->cgroups->len; i++) {
-        if (!engine_add_cgroup(engine, target->cgroups->pdata[i], error))
+        if (!targets_add_cgroup(engine_targets(engine), target->cgroups->pdata[i], error))
             return NULL;
     }
     return g_steal_pointer(&engine);

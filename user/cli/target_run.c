@@ -32,7 +32,7 @@ static bool has_ended(const struct target *target, struct engine *engine)
 {
     int status;
     return engine_is_done(engine) ||
-           (target->command && !target->follow && engine_launch_status(engine, false, &status));
+           (target->command && !target->follow && launcher_status(engine_launcher(engine), false, &status));
 }
 
 static void run_until_end(const struct target *target, struct engine *engine, bool shows_progress, const bool *is_over)
@@ -92,7 +92,7 @@ static bool write_summary(struct engine *engine, struct event_sink *sink, GError
 static void outlast_command(struct engine *engine, const bool *is_over)
 {
     int status;
-    while (!*is_over && !engine_launch_status(engine, false, &status))
+    while (!*is_over && !launcher_status(engine_launcher(engine), false, &status))
         g_main_context_iteration(NULL, TRUE);
 }
 
@@ -112,8 +112,8 @@ static int observe(const struct target *target, struct engine *engine, struct ev
     if (!is_complete && target->command && target->duration_ns)
         outlast_command(engine, is_over);
     int status = EXIT_SUCCESS;
-    if (!(endings_have_timed_out(endings) && engine_terminate_launched(engine)))
-        engine_launch_status(engine, false, &status);
+    if (!(endings_have_timed_out(endings) && launcher_terminate(engine_launcher(engine))))
+        launcher_status(engine_launcher(engine), false, &status);
     is_complete = is_complete && write_summary(engine, sink, error);
     engine_set_sink(engine, NULL);
     return is_complete && engine_check_resolved(engine, error) ? status : EXIT_FAILURE;

@@ -99,7 +99,7 @@ void dap_close_target(struct adapter *adapter)
 {
     endings_set_actions(adapter->endings, (struct ending_actions){0});
     if (adapter->launched)
-        engine_end_launched(adapter->engine, SIGKILL);
+        launcher_kill(engine_launcher(adapter->engine));
     adapter->launched = false;
     g_clear_pointer(&adapter->client, client_destroy);
     g_clear_pointer(&adapter->service, service_destroy);
@@ -216,8 +216,8 @@ static bool attach(struct adapter *adapter, struct dap_request *request, GError 
     if (!socket == !pid)
         return fail(error, STATUS_INVALID_ARGUMENT, "attach needs either \"pid\", or the \"socket\" of snag serve");
     if (pid)
-        return open_engine(adapter, request, error) && engine_add_process(adapter->engine, pid, error) &&
-               open_session(adapter, error);
+        return open_engine(adapter, request, error) &&
+               targets_add_process(engine_targets(adapter->engine), pid, error) && open_session(adapter, error);
     adapter->client = client_connect(socket, error);
     return adapter->client && client_run(adapter->client, (struct rpc_call){.kind = RPC_CALL_GET_STATUS}, error);
 }

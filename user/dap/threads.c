@@ -189,6 +189,9 @@ void dap_on_packet(struct adapter *adapter, const struct rpc_packet *packet)
     case RPC_EVENT_STOPS_MISSED:
         tell_of_missed_stops(adapter, event->stops_missed);
         break;
+    case RPC_EVENT_WARNING:
+        alert(adapter, event->warning->text ?: "");
+        break;
     case RPC_EVENT_TARGETS_ENDED:
         on_end(adapter, event->targets_ended);
         break;

@@ -1,191 +1,109 @@
-#include "engine/internal.h"
+#include "engine/engine.h"
 
 #include <glib-unix.h>
-#include <sched.h>
 #include <sys/resource.h>
 
+#include "attach/gate.h"
+#include "attach/hardware_provider.h"
+#include "attach/uprobe_provider.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "engine/calls.h"
-#include "engine/closer.h"
-#include "engine/copy_guard.h"
-#include "engine/files.h"
-#include "engine/gate.h"
-#include "engine/jit_watch.h"
-#include "engine/jobs.h"
-#include "engine/launch.h"
-#include "engine/loader_gates.h"
-#include "engine/records.h"
-#include "engine/requests.h"
-#include "engine/sleepers.h"
-#include "engine/stacks.h"
-#include "engine/tallies.h"
-#include "engine/targets.h"
-#include "engine/totals.h"
-#include "engine/tracer.h"
-#include "engine/watchdog.h"
+#include "engine/holds.h"
+#include "kernel/closer.h"
+#include "kernel/counters.h"
+#include "safeguard/watchdog.h"
+#include "track/files.h"
+#include "track/jobs.h"
+#include "track/processes.h"
 
 enum {
     TICK_MS = 20,
     WIDE_TICK_MS = 50,
     UPKEEP_MS = 250,
     FILES_AT_START = 64,
-    /* How long to wait for a thread that was preempted while it wrote a record. */
-    WRITER_PATIENCE_MS = 200,
-    LARGEST_RECORD = MAX_STACK_BYTES + (256 << 10),
-    MAX_RING_BYTES = 1 << 30,
     LEAST_BACKLOG_BYTES = 4 << 20,
 };
 
-void engine_fail(struct engine *engine, GError *error)
-{
-    if (engine->failure)
-        g_error_free(error);
-    else
-        engine->failure = error;
-}
+/* No other file sees this. Each part is given only those below it that it needs. */
+struct engine {
+    struct engine_options options;
+    struct outlet outlet;
+    struct tracking tracking;
+    struct targets *targets;
+    struct tracer *tracer;
+    struct launcher *launcher;
+    struct runtimes *runtimes;
+    struct stacks *stacks;
 
-static void give_up_sink(struct engine *engine, GError *error)
-{
-    engine->sink = NULL;
-    engine_fail(engine, error);
-}
+    /* A run that only reads processes has none of these. */
+    struct kernel *kernel;
+    struct shared_state *shared;
+    struct ring control;
+    struct uprobe_set *uprobes;
+    struct loader_gates *gates;
+    struct copy_guard *copy_guard;
+    struct watchdog *watchdog;
+    struct site_table *sites;
+    struct installations *installations;
+    struct probes *probes;
+    struct gatekeeper *gatekeeper;
+    struct collectors *collectors;
+    struct sample_timer *timer;
+    struct loop *loop;
+    struct holds holds;
+    unsigned gate_watch;
 
-/* As much may wait for a slow reader as may wait for the engine. */
-bool engine_has_room_for_event(struct engine *engine)
-{
-    if (!engine->sink || sink_backlog(engine->sink) < MAX(engine->events.size, LEAST_BACKLOG_BYTES))
-        return true;
-    tally_unread_event(engine);
-    return false;
-}
-
-void engine_emit(struct engine *engine, const struct event *event)
-{
-    GError *error = NULL;
-    if (event->kind == EVENT_CALL || event->kind == EVENT_RETURN || event->kind == EVENT_SAMPLE) {
-        if (!engine_has_room_for_event(engine))
-            return;
-        tally_events(engine, 1);
-    }
-    if (engine->sink && !engine->sink->write(engine->sink, event, &error))
-        give_up_sink(engine, error);
-}
-
-/* Brings the registry to how things stood at a time. */
-static void advance(struct engine *engine, uint64_t time_ns)
-{
-    for (struct change *change; (change = sideband_take(engine->sideband, time_ns)); g_free(change)) {
-        engine->applied_ns = change->time_ns;
-        processes_apply(engine, change);
-    }
-}
-
-/* Returns false if an older record may still be behind one that is being written. */
-static bool handle_records(struct engine *engine, uint64_t until_ns)
-{
-    size_t size;
-    const struct record *record;
-    for (; (record = ring_peek(&engine->events, &size)) && record->time_ns <= until_ns; ring_consume(&engine->events)) {
-        advance(engine, record->time_ns);
-        records_handle(engine, record);
-    }
-    return record || engine->events.position == engine->events.limit;
-}
-
-/* Changes are read after the time is taken, so each record meets all the changes that came before it. */
-static void drain(struct engine *engine, uint64_t patience_ns)
-{
-    if (engine->draining || !engine->programs)
-        return;
-    engine->draining = true;
-    uint64_t now_ns = clock_now_ns(), lost = 0;
-    engine->must_rescan |= sideband_read(engine->sideband, &lost);
-    tally_trouble(engine, "process changes lost, and made up for from /proc", lost);
-    if (engine->jit)
-        jit_watch_poll(engine->jit);
-    bool is_complete;
-    while (!(is_complete = handle_records(engine, now_ns)) && clock_now_ns() - now_ns < patience_ns)
-        sched_yield();
-    if (is_complete || patience_ns) {
-        advance(engine, now_ns);
-        engine->drained_ns = now_ns;
-        if (engine->must_rescan)
-            processes_rescan(engine);
-        engine->must_rescan = false;
-    }
-    engine->draining = false;
-}
+    void (*on_warning)(void *user, const char *text);
+    void *warning_user;
+    uint64_t counters_seen[COUNTER_COUNT];
+    uint64_t last_upkeep_ns;
+};
 
 void engine_catch_up(struct engine *engine)
 {
-    drain(engine, WRITER_PATIENCE_MS * NS_PER_MS);
+    if (engine->loop)
+        loop_catch_up(engine->loop);
 }
 
-static bool is_target(void *engine, pid_t pid)
+static void keep_up(struct engine *engine, uint64_t handled_ns)
 {
-    return registry_find_process(engine_registry(engine), pid);
-}
-
-static void keep_up(struct engine *engine, uint64_t now_ns)
-{
-    g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
-    for (size_t i = 0; i < contexts->len; i++) {
-        struct context *context = contexts->pdata[i];
-        struct process *process = context->state;
-        /* A record can be a little older than the one before it, so the last second is kept. */
-        region_map_prune(context->mappings, engine->drained_ns - MIN(engine->drained_ns, NS_PER_SECOND));
-        region_map_prune(context->generated, engine->drained_ns - MIN(engine->drained_ns, NS_PER_SECOND));
-        if (process->has_stray_children && !closer_is_busy()) {
-            process->has_stray_children = false;
-            uprobe_set_free_children(engine->uprobes, context->pid);
-        }
-        gate_upkeep(engine, context);
-    }
-    loader_gates_sweep(engine->gates, is_target, engine);
-    targets_upkeep(engine);
-    /* A command that is loading hears of a wrong probe at the gate, where it can be ended before it does anything. */
-    if (!launch_is_loading(engine))
-        probes_settle(engine);
-    registry_prune_jobs(engine->registry);
-    files_sweep(engine->files, now_ns);
-    stacks_bound_memory(engine, now_ns);
-}
-
-static gboolean on_tick(void *user)
-{
-    struct engine *engine = user;
-    drain(engine, 0);
     uint64_t now_ns = clock_now_ns();
-    if (engine->options.max_rate)
-        probes_detach_too_frequent(engine);
-    if (now_ns - engine->last_upkeep_ns >= (engine->options.wide ? 4 : 1) * UPKEEP_MS * NS_PER_MS) {
-        engine->last_upkeep_ns = now_ns;
-        keep_up(engine, now_ns);
-    }
+    gatekeeper_upkeep(engine->gatekeeper);
+    targets_upkeep(engine->targets);
+    probes_upkeep(engine->probes);
     GError *error = NULL;
-    uint64_t complete_ns = MIN(engine->drained_ns, engine->jit ? jit_watch_oldest_sample(engine->jit) : UINT64_MAX);
-    if (engine->sink && engine->sink->flush && !engine->sink->flush(engine->sink, complete_ns, &error))
-        give_up_sink(engine, error);
-    return G_SOURCE_CONTINUE;
+    /* A command that is loading hears of a wrong probe at the gate, where it can be ended before it does anything. */
+    if (!launcher_is_loading(engine->launcher) && !probes_settle(engine->probes, &error))
+        outlet_fail(&engine->outlet, error);
+    installations_sweep(engine->installations, handled_ns);
+    processes_forget_past(&engine->tracking, handled_ns);
+    files_sweep(engine->tracking.files, now_ns);
+    collectors_bound_stacks(engine->collectors, now_ns);
 }
 
-static gboolean on_wake_up(int epoll_fd, GIOCondition condition G_GNUC_UNUSED, void *user)
+/* Those from before the run has an output wait for it. */
+static void pass_on_warnings(struct engine *engine)
 {
-    ring_acknowledge_wake_up(epoll_fd);
-    return on_tick(user);
+    if (!engine->outlet.sink && !engine->on_warning)
+        return;
+    for (char *text; (text = log_take_warning()); g_free(text)) {
+        outlet_emit(&engine->outlet,
+                    &(struct event){.kind = EVENT_WARNING, .time_ns = clock_now_ns(), .warning = text});
+        if (engine->on_warning)
+            engine->on_warning(engine->warning_user, text);
+    }
 }
 
-static void serve_gate_request(void *engine, const struct request *request)
-{
-    gate_serve(engine, (pid_t)request->pid);
-}
-
-static gboolean on_gate_requests(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *user)
+static void on_tick(void *user, uint64_t handled_ns)
 {
     struct engine *engine = user;
-    requests_serve(engine->gate_requests, serve_gate_request, engine);
-    return G_SOURCE_CONTINUE;
+    if (engine->options.max_rate)
+        probes_detach_too_frequent(engine->probes);
+    if (clock_now_ns() - engine->last_upkeep_ns >= (engine->options.wide ? 4 : 1) * UPKEEP_MS * NS_PER_MS) {
+        engine->last_upkeep_ns = clock_now_ns();
+        keep_up(engine, handled_ns);
+    }
+    pass_on_warnings(engine);
 }
 
 static void on_fork(void *gates, pid_t parent, pid_t child)
@@ -193,109 +111,127 @@ static void on_fork(void *gates, pid_t parent, pid_t child)
     loader_gates_inherit(gates, parent, child);
 }
 
-static void on_held(void *user, const struct record *record)
+static bool wire_kernel(struct engine *engine, GError **error)
 {
-    struct engine *engine = user;
-    if (!record->site) {
-        gate_serve(engine, (pid_t)record->thread.pid);
-        tracer_release(engine->tracer, (pid_t)record->thread.tid);
-        return;
-    }
-    engine_catch_up(engine);
-    struct placement *placement;
-    struct engine_stop stop = {.site = site_table_find(engine->sites, record->site, &placement),
-                               .invocation = registry_find_thread(engine->registry, record->thread.tid),
-                               .record = record};
-    if (stop.site && !stop.invocation && !registry_find_process(engine->registry, record->thread.pid) &&
-        engine->options.wide && processes_adopt(engine, record->thread.pid, NULL))
-        stop.invocation = registry_find_thread(engine->registry, record->thread.tid);
-    if (!stop.site || !stop.invocation || !placement->probe->request.on_stop) {
-        tracer_release(engine->tracer, record->thread.tid);
-        return;
-    }
-    stop.breakpoint = &placement->probe->breakpoint;
-    placement->probe->request.on_stop(placement->probe->request.user, &stop);
-}
-
-static void on_missed(void *user, const struct record *record, const GError *why)
-{
-    if (!record->site) {
-        gate_missed(user, record, why);
-        return;
-    }
-    log_warning("%s", why->message);
-    tally_missed_stop(user, why);
-}
-
-/* Samples bring whole stacks, and must outlast the reading of a debug file. Wide runs sample ten times slower. */
-static size_t event_ring_size(const struct engine_options *options)
-{
-    size_t wanted = options->buffer_size;
-    if (!wanted && (options->features & (ENGINE_TIMER | ENGINE_OFF_CPU)))
-        wanted = options->wide ? MAX(16, 2 * perf_cpu_count()) << 20 : 64 << 20;
-    else if (!wanted && (options->features & ENGINE_PROBES))
-        wanted = 32 << 20;
-    else if (!wanted)
-        wanted = 256 << 10;
-    return (size_t)1 << g_bit_storage(CLAMP(wanted, CPU_PAGE_SIZE, MAX_RING_BYTES) - 1);
-}
-
-static unsigned programs_needed(const struct engine_options *options)
-{
-    unsigned features = options->features;
-    bool has_uprobes = features & (ENGINE_COUNTS | ENGINE_PROBES), has_gate = has_uprobes && !options->wide;
-    return !!(features & ENGINE_COUNTS) << PROGRAM_COUNT | !!(features & ENGINE_PROBES) << PROGRAM_PROBE |
-           !!(features & ENGINE_HISTOGRAMS) << PROGRAM_TIME_CALL | has_gate << PROGRAM_GATE | has_gate << PROGRAM_LOOK |
-           has_uprobes << PROGRAM_COPY_GUARD | !!(features & ENGINE_TIMER) << PROGRAM_TIMER |
-           !!(features & ENGINE_OFF_CPU) << PROGRAM_TASK_SWITCH | options->follow << PROGRAM_TASK_FORK |
-           options->follow << PROGRAM_TASK_EXIT;
-}
-
-static bool map_ring(struct engine *engine, struct ring *ring, const char *name, GError **error)
-{
-    return ring_init(ring, programs_map_fd(engine->programs, name), programs_map_capacity(engine->programs, name),
-                     LARGEST_RECORD, error);
-}
-
-static bool prepare_uprobes(struct engine *engine, GError **error)
-{
-    engine->uprobes = uprobe_set_create(engine->programs);
-    engine->gates = loader_gates_create(engine->programs, engine->uprobes);
-    engine->copy_guard = copy_guard_create(engine->programs, engine->uprobes);
-    if (!(engine->gate_requests = requests_open(engine->programs, WAITED_FOR_ENGINE, error)))
+    struct kernel_request request = options_kernel_request(&engine->options);
+    struct kernel *kernel = engine->kernel = kernel_load(&request, error);
+    if (!kernel || !ring_init(&engine->control, kernel_map(kernel, "control"), kernel_map_capacity(kernel, "control"),
+                              LARGEST_RECORD, error))
         return false;
-    engine->gate_watch = g_unix_fd_add(requests_fd(engine->gate_requests), G_IO_IN, on_gate_requests, engine);
-    struct watchdog_setup setup = {engine->programs, engine->uprobes, engine->options.max_rate, on_fork, engine->gates};
-    return (engine->watchdog = watchdog_create(&setup, error));
-}
-
-static bool load(struct engine *engine, GError **error)
-{
-    const struct engine_options *options = &engine->options;
-    struct programs_request request = {programs_needed(options), event_ring_size(options), options->wide};
-    if (!(engine->programs = programs_load(&request, error)) || !map_ring(engine, &engine->events, "events", error) ||
-        !map_ring(engine, &engine->control, "control", error) ||
-        (engine->wake_up_fd = ring_open_wake_ups(&engine->events, error)) < 0)
-        return false;
-    engine->shared = programs_state(engine->programs);
+    engine->shared = kernel_state(kernel);
+    /* As much may wait for a slow reader as may wait for the engine. */
+    engine->outlet.max_backlog = MAX(request.event_ring_size, LEAST_BACKLOG_BYTES);
     log_spool();
-    if (!prepare_uprobes(engine, error) ||
-        !(engine->sideband = sideband_create(options->follow, on_tick, engine, error)))
+    log_keep_warnings();
+    engine->uprobes = uprobe_set_create(kernel);
+    engine->gates = loader_gates_create(kernel, engine->uprobes);
+    engine->copy_guard = copy_guard_create(kernel, engine->uprobes);
+    struct watchdog_setup setup = {kernel, engine->uprobes, engine->options.max_rate, on_fork, engine->gates};
+    engine->watchdog = watchdog_create(&setup, error);
+    if (!engine->watchdog)
         return false;
-    engine->tick = g_timeout_add(options->wide ? WIDE_TICK_MS : TICK_MS, on_tick, engine);
-    engine->events_watch = g_unix_fd_add(engine->wake_up_fd, G_IO_IN, on_wake_up, engine);
-    return !options->follow || (programs_attach_tracepoint(engine->programs, PROGRAM_TASK_EXIT, error) &&
-                                programs_attach_tracepoint(engine->programs, PROGRAM_TASK_FORK, error));
+    return !engine->options.follow || (kernel_attach_tracepoint(kernel, PROGRAM_TASK_EXIT, error) &&
+                                       kernel_attach_tracepoint(kernel, PROGRAM_TASK_FORK, error));
 }
 
-static bool start_tracer(struct engine *engine, GError **error)
+static void on_command_ended(void *engine)
 {
-    struct tracer_setup setup = {.on_held = on_held, .on_missed = on_missed, .user = engine};
-    if (engine->programs) {
-        setup.control = &engine->control;
-        setup.holds = &engine->shared->holds;
-    }
-    return (engine->tracer = tracer_create(&setup, error));
+    engine_catch_up(engine);
+}
+
+static bool wire_targets(struct engine *engine, uint64_t file_limit, GError **error)
+{
+    struct hold_table *table = engine->shared ? &engine->shared->holds : NULL;
+    struct tracer_setup tracing = {table ? &engine->control : NULL, table, holds_on_held, holds_on_missed,
+                                   &engine->holds};
+    engine->tracer = tracer_create(&tracing, error);
+    if (!engine->tracer)
+        return false;
+    engine->launcher =
+        launcher_create(&(struct launcher_setup){engine->tracer, table, file_limit, on_command_ended, engine});
+    engine->targets = targets_create(
+        &(struct targets_setup){&engine->tracking, engine->kernel, engine->options.follow, engine->options.wide});
+    announcer_subscribe(engine->tracking.announcer, targets_hear, engine->targets);
+    return true;
+}
+
+static void wire_stacks(struct engine *engine)
+{
+    unsigned features = engine->options.features;
+    struct runtime_setup setup = {
+        .registry = engine->tracking.registry,
+        .tallies = engine->outlet.tallies,
+        .kernel = engine->kernel,
+        .uprobes = engine->uprobes,
+        .copy_guard = engine->copy_guard,
+        .may_have_probes = features & (ENGINE_COUNTS | ENGINE_PROBES),
+    };
+    engine->runtimes = runtimes_create(features & (ENGINE_JIT | ENGINE_JIT_ONCE) ? &setup : NULL);
+    engine->stacks = stacks_create(engine->runtimes, engine->options.source_lines);
+}
+
+static void wire_probes(struct engine *engine)
+{
+    struct tracking *tracking = &engine->tracking;
+    bool has_multi = kernel_has_multi(engine->kernel);
+    engine->sites = site_table_create(kernel_map(engine->kernel, "sites"), kernel_map(engine->kernel, "code"));
+    engine->installations = installations_create(engine->sites);
+    engine->probes = probes_create(&(struct probes_setup){engine->shared, engine->installations, engine->launcher,
+                                                          tracking->tallies, engine->options.max_rate});
+    struct uprobe_provider_setup for_files = {
+        .registry = tracking->registry,
+        .files = tracking->files,
+        .targets = engine->targets,
+        .launcher = engine->launcher,
+        .installations = engine->installations,
+        .uprobes = engine->uprobes,
+        .copy_guard = engine->copy_guard,
+        .debuggers = watchdog_debuggers(engine->watchdog),
+        .gates = engine->gates,
+        .tallies = tracking->tallies,
+        .has_multi = has_multi,
+        .is_for_everyone = options_probe_everyone(&engine->options),
+        .is_wide = engine->options.wide,
+    };
+    struct hardware_provider_setup for_generated_code = {tracking->registry,    engine->kernel, engine->runtimes,
+                                                         engine->installations, engine->tracer, tracking->tallies};
+    probes_add_provider(engine->probes, uprobe_provider_create(&for_files));
+    probes_add_provider(engine->probes, hardware_provider_create(&for_generated_code));
+    engine->gatekeeper = gatekeeper_create(
+        &(struct gatekeeper_setup){tracking, engine->shared, engine->gates, engine->probes, engine->installations,
+                                   engine->launcher, engine->runtimes, has_multi, engine->options.wide});
+    announcer_subscribe(tracking->announcer, probes_hear, engine->probes);
+    announcer_subscribe(tracking->announcer, gatekeeper_hear, engine->gatekeeper);
+}
+
+static bool wire_loop(struct engine *engine, GError **error)
+{
+    struct kernel *kernel = engine->kernel;
+    engine->collectors = collectors_create(&(struct collector_setup){
+        .outlet = &engine->outlet,
+        .registry = engine->tracking.registry,
+        .jobs = engine->tracking.jobs,
+        .targets = engine->targets,
+        .runtimes = engine->runtimes,
+        .stacks = engine->stacks,
+        .installations = engine->installations,
+        .shared = engine->shared,
+        .maps = {kernel_map(kernel, "open_calls"), kernel_map(kernel, "deferred_calls"),
+                 kernel_map(kernel, "histograms"), kernel_map(kernel, "sleepers")},
+    });
+    announcer_subscribe(engine->tracking.announcer, collectors_hear, engine->collectors);
+    unsigned tick_ms = engine->options.wide ? WIDE_TICK_MS : TICK_MS;
+    engine->loop = loop_create(&(struct loop_setup){kernel, &engine->tracking, engine->targets, engine->runtimes,
+                                                    engine->collectors, &engine->outlet, tick_ms, on_tick, engine},
+                               error);
+    struct requests *requests = engine->loop ? requests_open(kernel, WAITED_FOR_ENGINE, error) : NULL;
+    if (!requests)
+        return false;
+    engine->holds =
+        (struct holds){engine->loop,   &engine->tracking,     engine->shared,  engine->tracer, engine->launcher,
+                       engine->probes, engine->installations, &engine->outlet, requests,       engine->options.wide};
+    engine->gate_watch = g_unix_fd_add(requests_fd(requests), G_IO_IN, holds_on_gate_requests, &engine->holds);
+    return true;
 }
 
 /* Each binary, link and perf event is a descriptor. Returns the limit that was in force. */
@@ -319,29 +255,27 @@ static bool check_file_limit(GError **error)
 
 struct engine *engine_create(const struct engine_options *options, GError **error)
 {
+    uint64_t file_limit = raise_file_limit();
+    if (!check_file_limit(error) || !proc_check_mount(error))
+        return NULL;
+    bool needs_bpf = options->features & ~ENGINE_JIT_ONCE;
+    struct registry *registry = registry_create();
+    struct tallies *tallies = tallies_create();
     auto_ptr(engine) engine = g_new(struct engine, 1);
     *engine = (struct engine){
         .options = *options,
-        .inherited_file_limit = raise_file_limit(),
-        .registry = registry_create(),
-        .files = files_create(),
-        .targets = targets_create(),
-        .stacks = stacks_create(),
-        .probes = probes_create(),
-        .sites = site_table_create(),
-        .calls = calls_create(),
-        .sleepers = sleepers_create(),
-        .tallies = tallies_create(),
-        .jobs = jobs_create(),
-        .wake_up_fd = -1,
+        .outlet = {.tallies = tallies, .max_backlog = LEAST_BACKLOG_BYTES},
+        .tracking = {registry, files_create(), jobs_create(registry), tallies, announcer_create(),
+                     .follows_forks = options_probe_everyone(options), .hears_changes = needs_bpf},
     };
-    bool needs_bpf = options->features & ~ENGINE_JIT_ONCE;
-    if (!check_file_limit(error) || !proc_check_mount(error) || (needs_bpf && !load(engine, error)) ||
-        !start_tracer(engine, error))
+    if ((needs_bpf && !wire_kernel(engine, error)) || !wire_targets(engine, file_limit, error))
         return NULL;
-    if (options->features & (ENGINE_JIT | ENGINE_JIT_ONCE))
-        engine->jit = jit_watch_create(engine);
-    return g_steal_pointer(&engine);
+    wire_stacks(engine);
+    if (needs_bpf)
+        wire_probes(engine);
+    /* After the probes, which must have a child's inherited code before its runtime announces more. */
+    announcer_subscribe(engine->tracking.announcer, runtimes_hear, engine->runtimes);
+    return !needs_bpf || wire_loop(engine, error) ? g_steal_pointer(&engine) : NULL;
 }
 
 static void lift_uprobes(struct engine *engine)
@@ -350,6 +284,114 @@ static void lift_uprobes(struct engine *engine)
         engine->shared->active = false;
     if (engine->watchdog)
         watchdog_cut_off(engine->watchdog);
+}
+
+/* Detaching is slow, and goes on while the output is finished. */
+static void stop_observing(struct engine *engine)
+{
+    lift_uprobes(engine);
+    engine_stop_timer(engine);
+    if (engine->kernel)
+        kernel_detach_tracepoints(engine->kernel);
+    if (engine->probes)
+        probes_detach_all(engine->probes);
+    if (engine->holds.gate_requests)
+        requests_serve(engine->holds.gate_requests, NULL, NULL);
+}
+
+/* From the top down. A creation that failed has left some parts out. */
+void engine_destroy(struct engine *engine)
+{
+    struct tracking *tracking = &engine->tracking;
+    engine->outlet.sink = NULL;
+    stop_observing(engine);
+    if (engine->launcher)
+        launcher_discard(engine->launcher);
+    g_autoptr(GPtrArray) contexts = registry_contexts(tracking->registry);
+    for (size_t i = 0; i < contexts->len; i++)
+        processes_remove(tracking, contexts->pdata[i], false);
+    g_clear_handle_id(&engine->gate_watch, g_source_remove);
+    g_clear_pointer(&engine->holds.gate_requests, requests_close);
+    g_clear_pointer(&engine->loop, loop_destroy);
+    g_clear_pointer(&engine->collectors, collectors_destroy);
+    g_clear_pointer(&engine->gatekeeper, gatekeeper_destroy);
+    g_clear_pointer(&engine->probes, probes_destroy);
+    g_clear_pointer(&engine->installations, installations_destroy);
+    g_clear_pointer(&engine->sites, site_table_destroy);
+    g_clear_pointer(&engine->stacks, stacks_destroy);
+    g_clear_pointer(&engine->runtimes, runtimes_destroy);
+    g_clear_pointer(&engine->targets, targets_destroy);
+    g_clear_pointer(&engine->launcher, launcher_destroy);
+    g_clear_pointer(&engine->tracer, tracer_destroy);
+    g_clear_pointer(&engine->watchdog, watchdog_destroy);
+    g_clear_pointer(&engine->copy_guard, copy_guard_destroy);
+    g_clear_pointer(&engine->gates, loader_gates_destroy);
+    g_clear_pointer(&engine->uprobes, uprobe_set_destroy);
+    ring_deinit(&engine->control);
+    g_clear_pointer(&engine->kernel, kernel_destroy);
+    announcer_destroy(tracking->announcer);
+    jobs_destroy(tracking->jobs);
+    registry_destroy(tracking->registry);
+    files_destroy(tracking->files);
+    tallies_destroy(tracking->tallies);
+    g_clear_error(&engine->outlet.failure);
+    g_free(engine);
+    closer_wait();
+}
+
+struct registry *engine_registry(struct engine *engine)
+{
+    return engine->tracking.registry;
+}
+
+struct targets *engine_targets(struct engine *engine)
+{
+    return engine->targets;
+}
+
+struct launcher *engine_launcher(struct engine *engine)
+{
+    return engine->launcher;
+}
+
+struct stacks *engine_stacks(struct engine *engine)
+{
+    return engine->stacks;
+}
+
+struct tracer *engine_tracer(struct engine *engine)
+{
+    return engine->tracer;
+}
+
+struct kernel *engine_kernel(struct engine *engine)
+{
+    return engine->kernel;
+}
+
+struct probes *engine_probes(struct engine *engine)
+{
+    return engine->probes;
+}
+
+struct installations *engine_installations(struct engine *engine)
+{
+    return engine->installations;
+}
+
+pid_t engine_launch(struct engine *engine, const struct launch_request *request, GError **error)
+{
+    pid_t pid = launcher_spawn(engine->launcher, request, error);
+    if (!pid)
+        return 0;
+    if (!targets_add_process(engine->targets, pid, error)) {
+        launcher_discard(engine->launcher);
+        return 0;
+    }
+    launcher_confirm(engine->launcher, registry_find_process(engine->tracking.registry, pid));
+    if (engine->shared && !engine->options.wide)
+        engine->shared->holds.wait_deadline_ns = HOLD_LAUNCHED_DEADLINE_NS;
+    return pid;
 }
 
 static void cut_off(void *user)
@@ -361,7 +403,7 @@ static void cut_off(void *user)
 
 static void terminate_launched(void *engine)
 {
-    engine_terminate_launched(engine);
+    launcher_terminate(engine_launcher(engine));
 }
 
 struct ending_actions engine_ending_actions(struct engine *engine)
@@ -369,98 +411,118 @@ struct ending_actions engine_ending_actions(struct engine *engine)
     return (struct ending_actions){cut_off, terminate_launched, engine};
 }
 
-/* Detaching is slow, and goes on while the output is finished. */
-static void stop_observing(struct engine *engine)
+struct breakpoint *engine_add_probe(struct engine *engine, const struct probe_request *request, GError **error)
 {
-    lift_uprobes(engine);
-    engine_stop_timer(engine);
-    if (engine->programs)
-        programs_detach_tracepoints(engine->programs);
-    probes_detach_all(engine);
-    if (engine->gate_requests)
-        requests_serve(engine->gate_requests, NULL, NULL);
+    engine_catch_up(engine);
+    struct breakpoint *breakpoint = probes_add(engine->probes, request, error);
+    if (breakpoint)
+        gatekeeper_review(engine->gatekeeper, true);
+    return breakpoint;
 }
 
-void engine_destroy(struct engine *engine)
+void engine_remove_probe(struct engine *engine, struct breakpoint *breakpoint)
 {
-    engine->sink = NULL;
-    stop_observing(engine);
-    launch_abort(engine);
-    g_clear_handle_id(&engine->tick, g_source_remove);
-    g_clear_handle_id(&engine->events_watch, g_source_remove);
-    g_clear_handle_id(&engine->gate_watch, g_source_remove);
-    g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
-    for (size_t i = 0; i < contexts->len; i++)
-        processes_remove(engine, contexts->pdata[i], false);
-    probes_destroy(engine);
-    g_clear_pointer(&engine->jit, jit_watch_destroy);
-    g_clear_pointer(&engine->tracer, tracer_destroy);
-    g_clear_pointer(&engine->watchdog, watchdog_destroy);
-    g_clear_pointer(&engine->copy_guard, copy_guard_destroy);
-    g_clear_pointer(&engine->gate_requests, requests_close);
-    g_clear_pointer(&engine->gates, loader_gates_destroy);
-    g_clear_pointer(&engine->uprobes, uprobe_set_destroy);
-    g_clear_pointer(&engine->launch, launch_destroy);
-    targets_destroy(engine->targets);
-    g_clear_pointer(&engine->sideband, sideband_destroy);
-    fd_clear(&engine->wake_up_fd);
-    ring_deinit(&engine->events);
-    ring_deinit(&engine->control);
-    g_clear_pointer(&engine->programs, programs_destroy);
-    jobs_destroy(engine->jobs);
-    tallies_destroy(engine->tallies);
-    sleepers_destroy(engine->sleepers);
-    calls_destroy(engine->calls);
-    site_table_destroy(engine->sites);
-    stacks_destroy(engine->stacks);
-    registry_destroy(engine->registry);
-    files_destroy(engine->files);
-    arena_deinit(&engine->event_arena);
-    g_clear_error(&engine->failure);
-    g_free(engine);
-    closer_wait();
+    probes_remove(engine->probes, breakpoint);
+    gatekeeper_review(engine->gatekeeper, false);
 }
 
-struct registry *engine_registry(struct engine *engine)
+bool engine_check_resolved(struct engine *engine, GError **error)
 {
-    return engine->registry;
+    return !engine->probes || probes_check_resolved(engine->probes, error);
 }
 
-struct tracer *engine_tracer(struct engine *engine)
+const struct summary_event *engine_summary(struct engine *engine)
 {
-    return engine->tracer;
+    if (engine->shared)
+        counters_collect(engine->shared, engine->counters_seen, engine->outlet.tallies);
+    return tallies_summary(engine->outlet.tallies);
+}
+
+uint64_t engine_missed_stops(const struct engine *engine)
+{
+    return engine->shared ? counter_value(engine->shared, COUNTER_HOLDS_MISSED) : 0;
 }
 
 void engine_set_sink(struct engine *engine, struct event_sink *sink)
 {
-    if (engine->jit)
-        jit_watch_release_samples(engine->jit);
-    if (sink && engine->started)
-        tallies_reset(engine);
-    engine->sink = sink;
+    if (sink && engine->tracking.observed_since_ns) {
+        engine_summary(engine);
+        tallies_reset(engine->outlet.tallies);
+    }
+    engine->outlet.sink = sink;
+}
+
+static void flush(struct engine *engine, uint64_t time_ns, enum flush_reason reason)
+{
+    engine_catch_up(engine);
+    if (reason == FLUSH_RUN)
+        runtimes_poll(engine->runtimes, true);
+    if (engine->collectors)
+        collectors_flush(engine->collectors, time_ns, reason);
+    pass_on_warnings(engine);
+}
+
+void engine_flush(struct engine *engine)
+{
+    flush(engine, clock_now_ns(), FLUSH_SINK);
+}
+
+bool engine_has_room_for_event(struct engine *engine)
+{
+    return outlet_has_room(&engine->outlet);
+}
+
+void engine_observe_jit(struct engine *engine, jit_observer *observer, void *user)
+{
+    engine_catch_up(engine);
+    runtimes_list(engine->runtimes, observer, user);
+    if (observer && engine->gatekeeper)
+        gatekeeper_review(engine->gatekeeper, false);
+}
+
+void engine_observe_warnings(struct engine *engine, void (*observer)(void *user, const char *text), void *user)
+{
+    engine->on_warning = observer;
+    engine->warning_user = user;
+}
+
+bool engine_start_timer(struct engine *engine, unsigned hertz, GError **error)
+{
+    if (engine->timer)
+        return fail(error, STATUS_FAILED_PRECONDITION, "the timer is running already");
+    engine_catch_up(engine);
+    engine->timer = sample_timer_start(engine->kernel, engine->targets, hertz, error);
+    return engine->timer;
+}
+
+void engine_stop_timer(struct engine *engine)
+{
+    g_clear_pointer(&engine->timer, sample_timer_stop);
 }
 
 bool engine_start(struct engine *engine, GError **error)
 {
-    bool is_first = !engine->started;
+    bool is_first = !engine->tracking.observed_since_ns;
+    pid_t command = launcher_pid(engine->launcher);
     /* In this order, a library is either caught up with here or held at the gate. */
     if (engine->shared)
         engine->shared->active = true;
     engine_catch_up(engine);
-    engine->started = true;
+    if (is_first)
+        engine->tracking.observed_since_ns = clock_now_ns();
     if (is_first && (engine->options.features & ENGINE_OFF_CPU)) {
-        if (!programs_attach_tracepoint(engine->programs, PROGRAM_TASK_SWITCH, error))
+        if (!kernel_attach_tracepoint(engine->kernel, PROGRAM_TASK_SWITCH, error))
             return false;
-        if (!engine->launch)
-            sleepers_begin(engine);
+        if (!command)
+            collectors_begin_off_cpu(engine->collectors);
     }
-    return launch_release(engine, error);
+    return launcher_release(engine->launcher, engine->gates && loader_gates_is_attached(engine->gates, command), error);
 }
 
 bool engine_is_done(const struct engine *engine)
 {
-    return engine->failure || (!engine->options.wide && !registry_context_count(engine->registry) &&
-                               (!engine->launch || launch_has_ended(engine->launch)));
+    bool has_targets = engine->options.wide || registry_context_count(engine->tracking.registry);
+    return engine->outlet.failure || (!has_targets && !launcher_is_running(engine->launcher));
 }
 
 bool engine_finish(struct engine *engine, GError **error)
@@ -472,16 +534,9 @@ bool engine_finish(struct engine *engine, GError **error)
         engine_catch_up(engine);
     }
     stop_observing(engine);
-    engine_catch_up(engine);
-    if (engine->jit)
-        jit_watch_finish(engine->jit);
-    sleepers_report(engine, end_ns);
-    g_autoptr(GPtrArray) contexts = registry_contexts(engine->registry);
-    for (size_t i = 0; i < contexts->len; i++)
-        calls_end_context(engine, contexts->pdata[i], false);
-    totals_emit(engine);
-    if (!engine->failure)
+    flush(engine, end_ns, FLUSH_RUN);
+    if (!engine->outlet.failure)
         return true;
-    g_propagate_error(error, g_error_copy(engine->failure));
+    g_propagate_error(error, g_error_copy(engine->outlet.failure));
     return false;
 }

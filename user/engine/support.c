@@ -1,39 +1,24 @@
 #include "engine/support.h"
 
 #include <linux/hw_breakpoint.h>
-#include <signal.h>
-#include <sys/ptrace.h>
-#include <sys/utsname.h>
-#include <sys/wait.h>
 
-#include "engine/perf_group.h"
-#include "engine/programs.h"
-#include "engine/uprobe_links.h"
+#include "kernel/kernel.h"
+#include "kernel/perf_group.h"
+#include "kernel/uprobe_links.h"
 #include "proc/cgroup.h"
+#include "ptrace/trial.h"
 #include "symbols/kernel.h"
 
-static bool try_programs(struct programs **programs, GError **error)
+static bool try_programs(struct kernel **kernel, GError **error)
 {
-    struct programs_request everything = {(1U << PROGRAM_IDS) - 1, CPU_PAGE_SIZE, true};
-    return (*programs = programs_load(&everything, error));
+    struct kernel_request everything = {(1U << PROGRAM_IDS) - 1, CPU_PAGE_SIZE, true};
+    return (*kernel = kernel_load(&everything, error));
 }
 
 static bool try_uprobes(GError **error)
 {
     return access("/sys/bus/event_source/devices/uprobe/type", R_OK) == 0 ||
            fail(error, STATUS_UNAVAILABLE, "the kernel was built without CONFIG_UPROBE_EVENTS");
-}
-
-/*
- * From 6.11 the uretprobe trampoline makes a system call, and until 6.14 a seccomp filter could kill the target for
- * it. This goes by version because trying it is the harm.
- */
-bool support_uretprobes(GError **error)
-{
-    struct utsname kernel;
-    if (uname(&kernel) == 0 && strverscmp(kernel.release, "6.11") >= 0 && strverscmp(kernel.release, "6.14") < 0)
-        return fail(error, STATUS_UNAVAILABLE, "on Linux 6.11 to 6.13 a seccomp filter can kill a target for one");
-    return true;
 }
 
 static bool try_event(struct perf_event_attr attributes, GError **error)
@@ -55,22 +40,6 @@ static bool try_hardware_breakpoint(GError **error)
                                               .bp_addr = (uintptr_t)try_timer,
                                               .bp_len = sizeof(long)},
                      error);
-}
-
-static bool try_ptrace(GError **error)
-{
-    pid_t child = fork();
-    if (child < 0)
-        return fail_errno(error, "fork");
-    if (!child) {
-        alarm(5);
-        pause();
-        _exit(0);
-    }
-    bool works = ptrace(PTRACE_SEIZE, child, 0, 0) == 0 || fail_errno(error, "PTRACE_SEIZE");
-    kill(child, SIGKILL);
-    waitpid(child, NULL, 0);
-    return works;
 }
 
 static bool try_cgroups(GError **error)
@@ -112,20 +81,20 @@ GArray *support_check(void)
         const char *otherwise;
     } checks[] = {
         {"uprobes", try_uprobes, NULL},
-        {"uretprobes", support_uretprobes, "--fast-returns has no effect"},
+        {"uretprobes", uretprobes_are_safe, "--fast-returns has no effect"},
         {"perf_events", try_timer, NULL},
-        {"ptrace", try_ptrace, "no stops, and a launched command is probed late"},
+        {"ptrace", ptrace_works, "no stops, and a launched command is probed late"},
         {"hardware_breakpoints", try_hardware_breakpoint, "no jit: probes"},
         {"cgroup_v2", try_cgroups, "no --cgroup"},
         {"kernel_symbols", try_kernel_symbols, "kernel frames have no names"},
     };
     GArray *results = g_array_new(FALSE, FALSE, sizeof(struct support));
     g_array_set_clear_func(results, clear_support);
-    auto_ptr(programs) programs = NULL;
+    auto_ptr(kernel) kernel = NULL;
     GError *error = NULL;
-    try_programs(&programs, &error);
+    try_programs(&kernel, &error);
     add(results, "bpf", g_steal_pointer(&error), NULL);
-    if (!programs || !programs_have_multi(programs))
+    if (!kernel || !kernel_has_multi(kernel))
         error_set(&error, STATUS_UNAVAILABLE, "needs BPF and Linux 6.10");
     g_autofree char *one_by_one =
         g_strdup_printf("a probe has at most %d sites, and detaches slowly", MAX_PERF_UPROBES);

@@ -12,6 +12,3 @@ struct support {
 
 /* A new array of struct support, which frees the details. */
 GArray *support_check(void);
-
-/* Whether they are safe for a target on this kernel. */
-bool support_uretprobes(GError **error);

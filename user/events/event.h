@@ -21,6 +21,7 @@ enum event_kind {
     EVENT_JIT,
     EVENT_FORGET_STACKS, /* the stacks, frames and modules so far are about to be freed, and their ids reused */
     EVENT_SUMMARY,
+    EVENT_WARNING, /* its source has put it on stderr too, so only a format that is read later keeps it */
 };
 
 /* What the weight of a sample measures. */
@@ -145,6 +146,7 @@ struct event {
         uint64_t weight;
         struct jit_event jit;
         struct summary_event summary;
+        const char *warning;
     };
 };
 
@@ -157,11 +159,18 @@ struct event_sink {
     void (*destroy)(struct event_sink *sink);
     /* How many bytes it holds that its reader has yet to take. May be NULL. */
     size_t (*backlog)(const struct event_sink *sink);
+    /* If it cuts its stream into intervals: the first of their ends after that time. May be NULL. */
+    uint64_t (*interval_end)(const struct event_sink *sink, uint64_t time_ns);
 };
 
 static inline size_t sink_backlog(const struct event_sink *sink)
 {
     return sink->backlog ? sink->backlog(sink) : 0;
+}
+
+static inline uint64_t sink_interval_end(const struct event_sink *sink, uint64_t time_ns)
+{
+    return sink->interval_end ? sink->interval_end(sink, time_ns) : UINT64_MAX;
 }
 
 static inline void sink_destroy(struct event_sink *sink)

@@ -158,6 +158,7 @@ static void write_event(struct writer *writer, const struct event *event)
     switch (event->kind) {
     case EVENT_START:
     case EVENT_FORGET_STACKS:
+    case EVENT_WARNING:
         return;
     case EVENT_CALL:
     case EVENT_RETURN:

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "output/names.h"
 #include "output/tally_sums.h"
 
@@ -138,7 +139,9 @@ static bool merge_write(struct event_sink *sink, const struct event *event, GErr
         return begin_stream(merge, event, error);
     if (event->kind == EVENT_SUMMARY)
         return end_stream(merge, event, error);
-    if (merge->is_filtering && event->kind != EVENT_FORGET_STACKS)
+    if (event->kind == EVENT_WARNING)
+        log_warning("while recording: %s", event->warning);
+    else if (merge->is_filtering && event->kind != EVENT_FORGET_STACKS)
         return write_filtered(merge, event, error);
     return merge->output->write(merge->output, event, error);
 }

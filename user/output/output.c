@@ -106,7 +106,7 @@ struct event_sink *output_open(const struct output_options *options, GError **er
         return NULL;
     struct output *output = g_new(struct output, 1);
     *output = (struct output){
-        .sink = {output_write, output_flush, output_destroy, output_backlog},
+        .sink = {output_write, output_flush, output_destroy, output_backlog, NULL},
         .format = format,
         .writer = format->create(options),
     };

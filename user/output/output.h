@@ -3,6 +3,8 @@
 
 #include "events/event.h"
 
+#define DEFAULT_CAPTURE "snag.data"
+
 enum output_format {
     FORMAT_TEXT, /* calls, returns, counts, histograms and JIT symbols, as they come */
     FORMAT_JSON,

@@ -151,6 +151,13 @@ static size_t rotation_backlog(const struct event_sink *sink)
     return sink_backlog(((const struct rotation *)sink)->current);
 }
 
+static uint64_t rotation_interval_end(const struct event_sink *sink, uint64_t time_ns)
+{
+    const struct rotation *rotation = (const struct rotation *)sink;
+    uint64_t start_ns = rotation->start.time_ns, period_ns = rotation->options.rotate_ns;
+    return start_ns + ((MAX(time_ns, start_ns) - start_ns) / period_ns + 1) * period_ns;
+}
+
 static void rotation_destroy(struct event_sink *sink)
 {
     struct rotation *rotation = (struct rotation *)sink;
@@ -177,7 +184,7 @@ struct event_sink *rotation_open(const struct output_options *options, GError **
     g_autofree char *time = g_date_time_format(now, "%Y%m%dT%H%M%SZ");
     struct rotation *rotation = g_new(struct rotation, 1);
     *rotation = (struct rotation){
-        .sink = {rotation_write, rotation_flush, rotation_destroy, rotation_backlog},
+        .sink = {rotation_write, rotation_flush, rotation_destroy, rotation_backlog, rotation_interval_end},
         .options = *options,
         .stem = g_strdup_printf("%.*s.%s", (int)(ending - options->path), options->path, time),
         .ending = g_strdup(ending),

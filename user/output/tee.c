@@ -28,6 +28,12 @@ static size_t tee_backlog(const struct event_sink *sink)
     return MAX(sink_backlog(tee->first), sink_backlog(tee->second));
 }
 
+static uint64_t tee_interval_end(const struct event_sink *sink, uint64_t time_ns)
+{
+    const struct tee *tee = (const struct tee *)sink;
+    return MIN(sink_interval_end(tee->first, time_ns), sink_interval_end(tee->second, time_ns));
+}
+
 static void tee_destroy(struct event_sink *sink)
 {
     struct tee *tee = (struct tee *)sink;
@@ -39,6 +45,6 @@ static void tee_destroy(struct event_sink *sink)
 struct event_sink *output_tee(struct event_sink *first, struct event_sink *second)
 {
     struct tee *tee = g_new(struct tee, 1);
-    *tee = (struct tee){{tee_write, tee_flush, tee_destroy, tee_backlog}, first, second};
+    *tee = (struct tee){{tee_write, tee_flush, tee_destroy, tee_backlog, tee_interval_end}, first, second};
     return &tee->sink;
 }

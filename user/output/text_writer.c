@@ -166,6 +166,7 @@ static void write_event(struct writer *writer, const struct event *event)
         write_jit(text, event);
         break;
     case EVENT_FORGET_STACKS:
+    case EVENT_WARNING:
     case EVENT_SUMMARY:
         return;
     }

@@ -11,6 +11,7 @@
 
 enum {
     PATH_SIZE = 64,
+    EXITING_FLAG = 0x00000004,       /* PF_EXITING */
     KERNEL_THREAD_FLAG = 0x00200000, /* PF_KTHREAD */
     FIELDS_FROM_STATE_TO_FLAGS = 6,
     FIELDS_FROM_FLAGS_TO_START = 13,
@@ -58,6 +59,7 @@ static bool read_stat(pid_t pid, pid_t tid, struct proc_status *status, GError *
     for (int i = 0; i < FIELDS_FROM_STATE_TO_FLAGS; i++)
         flags = strtoll(field, &field, 10);
     status->is_kernel_thread = flags & KERNEL_THREAD_FLAG;
+    status->is_exiting = flags & EXITING_FLAG;
     long long ticks = 0;
     for (int i = 0; i < FIELDS_FROM_FLAGS_TO_START; i++)
         ticks = strtoll(field, &field, 10);
@@ -164,6 +166,7 @@ GArray *proc_list_named_threads(pid_t pid, GError **error)
             g_propagate_error(error, g_steal_pointer(&failure));
             return NULL;
         }
+        thread.is_exiting = status.is_exiting;
         g_strlcpy(thread.comm, status.comm, sizeof thread.comm);
         if (!failure && status.state != 'Z' && status.state != 'X')
             g_array_append_val(threads, thread);

@@ -18,7 +18,7 @@ struct proc_status {
     uid_t uid;           /* effective */
     uint64_t started_ns; /* of the thread, on CLOCK_BOOTTIME, to a hundredth of a second */
     char state;          /* R, S, D, T, t, Z */
-    bool is_kernel_thread;
+    bool is_kernel_thread, is_exiting;
     uint64_t blocked_signals, caught_signals; /* bit 0 is signal 1 */
     char comm[16];
 };
@@ -41,6 +41,7 @@ GArray *proc_list_threads(pid_t pid, GError **error);
 struct proc_thread {
     pid_t tid;
     char comm[16];
+    bool is_exiting;
 };
 
 /* The same list, of struct proc_thread. */

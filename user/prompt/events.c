@@ -90,6 +90,8 @@ static void take_in(struct debugger *debugger, const struct rpc_packet *packet, 
     } else if (event->kind == RPC_EVENT_STOPS_MISSED) {
         g_autofree char *message = client_describe_missed_stops(event->stops_missed);
         log_warning("%s", message);
+    } else if (event->kind == RPC_EVENT_WARNING && client_is_remote(debugger->client)) {
+        log_warning("%s", event->warning->text ?: "");
     } else if (event->kind == RPC_EVENT_TARGETS_ENDED) {
         debugger->has_ended = true;
         debugger->exit_status = event->targets_ended->exit_status;

@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "capture/reader.h"
-#include "cli/command.h"
 #include "output/output.h"
 #include "prompt/show.h"
 

@@ -4,10 +4,9 @@
 
 #include "proc/proc.h"
 #include "service/describe.h"
-#include "service/threads.h"
 #include "symbols/source.h"
 
-struct service_breakpoint *breakpoints_find(struct service *service, uint64_t id)
+static struct service_breakpoint *breakpoints_find(struct service *service, uint64_t id)
 {
     for (guint i = 0; i < service->breakpoints->len; i++) {
         struct service_breakpoint *found = service->breakpoints->pdata[i];
@@ -17,11 +16,27 @@ struct service_breakpoint *breakpoints_find(struct service *service, uint64_t id
     return NULL;
 }
 
-void breakpoints_remove(struct service *service, struct service_breakpoint *breakpoint)
+static void breakpoints_remove(struct service *service, struct service_breakpoint *breakpoint)
 {
     engine_remove_probe(service->engine, breakpoint->breakpoint);
     g_ptr_array_remove(service->breakpoints, breakpoint);
     g_free(breakpoint);
+}
+
+struct stopping_breakpoint breakpoints_take_hits(void *service, const GArray *ids)
+{
+    struct stopping_breakpoint first = {0};
+    for (guint i = 0; i < ids->len; i++) {
+        struct service_breakpoint *hit = breakpoints_find(service, g_array_index(ids, uint64_t, i));
+        if (!hit || !breakpoint_take_hit(hit->breakpoint))
+            continue;
+        if (!first.id || hit->breakpoint->id < first.id)
+            first = (struct stopping_breakpoint){hit->breakpoint->id, hit->owner,
+                                                 g_str_has_prefix(hit->breakpoint->text, "usdt:")};
+        if (hit->breakpoint->one_shot)
+            breakpoints_remove(service, hit);
+    }
+    return first;
 }
 
 void breakpoints_forget_session(struct service *service, const struct session *session)
@@ -33,10 +48,10 @@ void breakpoints_forget_session(struct service *service, const struct session *s
     }
 }
 
-static void on_stop(void *user, const struct engine_stop *stop)
+static void on_stop(void *user, const struct probe_stop *stop)
 {
     const struct service_breakpoint *breakpoint = user;
-    threads_note_hit(breakpoint->service, stop, stop->breakpoint->id);
+    threads_note_hit(breakpoint->service->threads, stop, stop->breakpoint->id);
 }
 
 static void on_resolved(void *user, struct breakpoint *breakpoint, struct context *context, struct module *module,
@@ -83,7 +98,7 @@ bool handle_add_breakpoint(struct call *call, GError **error)
     if (!request->probe)
         return fail(error, STATUS_INVALID_ARGUMENT, "AddBreakpoint needs a probe");
     const struct invocation *only = NULL;
-    if (request->invocation_id && !(only = threads_find_invocation(service, request->invocation_id, error)))
+    if (request->invocation_id && !(only = service_find_invocation(service, request->invocation_id, error)))
         return false;
     if (!check_stoppable(service, error))
         return false;

@@ -13,7 +13,7 @@ call_handler handle_list_breakpoints;
 call_handler handle_add_breakpoint;
 call_handler handle_remove_breakpoint;
 
-/* NULL if it has been removed. */
-struct service_breakpoint *breakpoints_find(struct service *service, uint64_t id);
-void breakpoints_remove(struct service *service, struct service_breakpoint *breakpoint);
+/* For struct threads_observer. Every breakpoint counts the hit, and the oldest that stops is the one told of. */
+struct stopping_breakpoint breakpoints_take_hits(void *service, const GArray *ids);
+
 void breakpoints_forget_session(struct service *service, const struct session *session);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "proc/process_memory.h"
+#include "runtime/modules.h"
 #include "service/describe.h"
 #include "symbols/function.h"
 #include "symbols/names.h"
@@ -33,7 +34,7 @@ static void function_list_free(void *data)
 static const struct function_list *functions_of(const struct module *module)
 {
     static const char key;
-    struct binary *binary = engine_module_binary(module);
+    struct binary *binary = module_binary(module);
     struct function_list *list = binary ? binary_attachment(binary, &key) : NULL;
     if (!binary || list)
         return list;
@@ -84,7 +85,7 @@ bool handle_list_contexts(struct call *call, GError **error G_GNUC_UNUSED)
 
 static bool has_name(const struct module *module, const char *name)
 {
-    struct binary *binary = engine_module_binary(module);
+    struct binary *binary = module_binary(module);
     struct probe_spec spec = {.module = (char *)name};
     return !strcmp(module->name, name) || !strcmp(module->path, name) ||
            (binary && !probe_spec_names_path(&spec) && probe_spec_covers(&spec, binary));
@@ -112,9 +113,8 @@ bool handle_get_module(struct call *call, GError **error)
     struct module *module = context ? find_module(context, request->module_id, request->name, error) : NULL;
     if (!module)
         return false;
-    g_autoptr(GArray) regions = describe_regions(context);
     struct rpc_module *described = arena_new(&call->arena, struct rpc_module, 1);
-    *described = describe_module(module, regions);
+    *described = describe_module(context, module);
     described->function_count = function_count(module);
     struct rpc_get_module_reply *reply = call_reply(call, RPC_REPLY_GET_MODULE_REPLY);
     reply->module = described;
@@ -129,9 +129,9 @@ static void read_code(struct rpc_function *function, const struct context *conte
     uint8_t *code = arena_new(arena, uint8_t, size);
     struct process_memory live = process_memory_of(context->pid);
     function->code = code;
-    function->code_count = module->kind == MODULE_JIT ? live.memory.read(&live.memory, function->address, code, size)
-                                                      : binary_read(engine_module_binary(module),
-                                                                    function->address - module->bias, code, size);
+    function->code_count = module->kind == MODULE_JIT
+                               ? live.memory.read(&live.memory, function->address, code, size)
+                               : binary_read(module_binary(module), function->address - module->bias, code, size);
 }
 
 bool handle_get_function(struct call *call, GError **error)
@@ -146,7 +146,7 @@ bool handle_get_function(struct call *call, GError **error)
                     function_count(module), request->ordinal);
     struct rpc_function *function = arena_new(&call->arena, struct rpc_function, 1);
     *function = describe_function(context, module, request->ordinal);
-    struct binary *binary = engine_module_binary(module);
+    struct binary *binary = module_binary(module);
     g_autofree char *signature = function_signature(binary, function->address - module->bias);
     function->signature = arena_strdup(&call->arena, signature);
     size_t count;

@@ -208,3 +208,8 @@ char *client_describe_missed_stops(const struct rpc_stops_missed *missed)
     return g_strdup_printf("missed %" PRIu64 " stop%s: a thread that could not be stopped ran on", missed->count,
                            missed->count == 1 ? "" : "s");
 }
+
+bool client_is_remote(const struct client *client)
+{
+    return !client->service;
+}

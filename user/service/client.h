@@ -13,6 +13,9 @@ struct client *client_connect(const char *path, GError **error);
 void client_destroy(struct client *client);
 DEFINE_AUTO(client, client_destroy)
 
+/* Whether the service is another process, whose stderr the user does not see. */
+bool client_is_remote(const struct client *client);
+
 /* Returns the request's id. The response comes from client_take(). */
 uint64_t client_send(struct client *client, struct rpc_call call);
 

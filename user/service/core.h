@@ -1,9 +1,17 @@
 /* What the parts of the service share. Transports see only service.h. */
 #pragma once
 
+#include "debug/threads.h"
 #include "registry/session.h"
 #include "service/service.h"
 
+/* A session's `client`. */
+struct receiver {
+    packet_receiver *receive; /* NULL while the session closes */
+    void *user;
+};
+
+/* It borrows the engine and the registry, and owns the rest. */
 struct service {
     struct engine *engine;
     struct registry *registry;
@@ -13,9 +21,7 @@ struct service {
     bool has_targets;
     uint64_t missed_stops; /* as many as the sessions were told of */
     guint tick, settle_source;
-    GHashTable *threads; /* invocation id -> struct debugged_thread */
-    GArray *news;        /* the ids of those that have something to settle */
-    struct suspender *suspender;
+    struct threads *threads;
     GPtrArray *breakpoints; /* struct service_breakpoint, oldest first */
     struct profile *profile;
 };
@@ -45,7 +51,7 @@ static inline void *call_reply(struct call *call, enum rpc_reply_kind kind)
 void service_respond(const struct session *session, uint64_t request_id, struct rpc_reply reply, const GError *why);
 void service_broadcast(struct service *service, enum rpc_event_kind kind, const void *event);
 
-/* Has the stops that were noted, and the targets' end, looked at once the engine's own call has returned. */
-void service_settle_soon(struct service *service);
-
+/* What these find is borrowed for the present request. */
 struct context *service_find_context(struct service *service, uint64_t id, GError **error);
+struct invocation *service_find_invocation(struct service *service, uint64_t id, GError **error);
+struct debugged_thread *service_find_stopped(struct service *service, uint64_t invocation_id, GError **error);

@@ -1,5 +1,7 @@
 #include "service/describe.h"
 
+#include "jit/object.h"
+
 const struct rpc_status *describe_status(const GError *why, struct arena *arena)
 {
     if (!why)
@@ -10,14 +12,20 @@ const struct rpc_status *describe_status(const GError *why, struct arena *arena)
     return status;
 }
 
-GArray *describe_regions(const struct context *context)
+static void widen(struct rpc_module *described, const struct module *module, const struct region_map *map,
+                  uint64_t start, uint64_t end)
 {
-    GArray *regions = region_map_list(context->mappings, 0, UINT64_MAX);
-    g_autoptr(GArray) generated = region_map_list(context->generated, 0, UINT64_MAX);
-    return g_array_append_vals(regions, generated->data, generated->len);
+    g_autoptr(GArray) regions = region_map_list(map, start, end);
+    for (guint i = 0; i < regions->len; i++) {
+        const struct region *region = &g_array_index(regions, struct region, i);
+        if (region->module != module)
+            continue;
+        described->start = described->end ? MIN(described->start, region->start) : region->start;
+        described->end = MAX(described->end, region->end);
+    }
 }
 
-struct rpc_module describe_module(const struct module *module, const GArray *regions)
+struct rpc_module describe_module(const struct context *context, const struct module *module)
 {
     struct rpc_module described = {
         .module_id = module->id,
@@ -27,12 +35,14 @@ struct rpc_module describe_module(const struct module *module, const GArray *reg
         .build_id = module->build_id,
         .bias = module->bias,
     };
-    for (guint i = 0; i < regions->len; i++) {
-        const struct region *region = &g_array_index(regions, struct region, i);
-        if (region->module != module)
-            continue;
-        described.start = described.end ? MIN(described.start, region->start) : region->start;
-        described.end = MAX(described.end, region->end);
+    if (module->kind != MODULE_JIT && module->kind != MODULE_BYTECODE) {
+        widen(&described, module, context->mappings, 0, UINT64_MAX);
+        return described;
+    }
+    const struct jit_object *object = module->backing;
+    for (const struct jit_symbol *symbol = object->symbols; symbol < object->symbols + object->symbol_count; symbol++) {
+        if (symbol->size)
+            widen(&described, module, context->generated, symbol->address, symbol->address + symbol->size);
     }
     return described;
 }
@@ -48,10 +58,9 @@ struct rpc_context describe_context(const struct context *context, struct arena 
         jobs[--level] = job->name;
 
     g_autoptr(GPtrArray) modules = context_modules(context);
-    g_autoptr(GArray) regions = describe_regions(context);
     struct rpc_module *described = arena_new(arena, struct rpc_module, modules->len);
     for (guint i = 0; i < modules->len; i++)
-        described[i] = describe_module(modules->pdata[i], regions);
+        described[i] = describe_module(context, modules->pdata[i]);
     return (struct rpc_context){
         .context_id = context->id,
         .pid = context->pid,

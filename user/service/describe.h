@@ -9,9 +9,8 @@
 /* NULL for no error. */
 const struct rpc_status *describe_status(const GError *why, struct arena *arena);
 
-/* `regions` is what describe_regions() gave for its context. */
-struct rpc_module describe_module(const struct module *module, const GArray *regions);
-GArray *describe_regions(const struct context *context);
+/* It costs as much as the module's own code has regions, however much other code has been generated. */
+struct rpc_module describe_module(const struct context *context, const struct module *module);
 
 struct rpc_context describe_context(const struct context *context, struct arena *arena);
 

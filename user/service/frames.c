@@ -19,17 +19,11 @@ struct open_frame {
     struct value_source source;
 };
 
-static const struct stack *named_stack(struct thread_stop *stop)
-{
-    thread_stop_unwind(stop);
-    return engine_name_stack(stop->engine, stop->frames, stop->frame_count, stop->end);
-}
-
 struct rpc_invocation frames_describe_thread(struct debugged_thread *thread, struct arena *arena)
 {
     struct rpc_invocation described = describe_invocation(thread->invocation);
     const struct stack *stack =
-        thread->stop ? stack_from_function(named_stack(thread->stop), thread->stop->probed_function) : NULL;
+        thread->stop ? stack_from_function(thread_stop_stack(thread->stop), thread->stop->probed_function) : NULL;
     for (const struct stack *node = stack; node; node = node->caller)
         described.frames_count++;
     struct rpc_frame *frames = arena_new(arena, struct rpc_frame, described.frames_count);
@@ -37,20 +31,6 @@ struct rpc_invocation frames_describe_thread(struct debugged_thread *thread, str
     for (; stack; stack = stack->caller)
         *frames++ = describe_frame(stack->frame, arena);
     return described;
-}
-
-bool frames_locate(struct thread_stop *stop, uint32_t index, size_t *frame, unsigned *inline_depth, GError **error)
-{
-    const struct stack *whole = named_stack(stop), *node = stack_from_function(whole, stop->probed_function);
-    *frame = 0;
-    *inline_depth = node ? whole->depth - node->depth : 0;
-    for (uint32_t i = 0; node && i < index; i++, node = node->caller) {
-        *frame += !node->frame->inlined;
-        *inline_depth = node->frame->inlined ? *inline_depth + 1 : 0;
-    }
-    if (!node || *frame >= stop->frame_count)
-        return fail(error, STATUS_OUT_OF_RANGE, "thread %d has no frame %" PRIu32, stop->tid, index);
-    return true;
 }
 
 /* Until the prologue has run, the debug information may name slots that it has yet to fill. */
@@ -116,7 +96,7 @@ static bool open_frame_of(struct debugged_thread *thread, uint32_t index, struct
 {
     *open = (struct open_frame){.thread = thread};
     unsigned inline_depth;
-    if (!frames_locate(thread->stop, index, &open->frame, &inline_depth, error))
+    if (!thread_stop_locate(thread->stop, index, &open->frame, &inline_depth, error))
         return false;
     open->source = (struct value_source){
         .registers = &thread->stop->frame_registers[open->frame],
@@ -134,7 +114,7 @@ static bool open_frame_of(struct debugged_thread *thread, uint32_t index, struct
 static bool open_frame(struct call *call, uint64_t invocation_id, uint32_t index, struct open_frame *open,
                        GError **error)
 {
-    struct debugged_thread *thread = threads_find_stopped(call->service, invocation_id, error);
+    struct debugged_thread *thread = service_find_stopped(call->service, invocation_id, error);
     return thread && open_frame_of(thread, index, &call->arena, open, error);
 }
 

@@ -17,6 +17,7 @@ static void end_profile(struct service *service)
     struct profile *profile = g_steal_pointer(&service->profile);
     engine_stop_timer(service->engine);
     engine_set_sink(service->engine, NULL);
+    engine_flush(service->engine);
     g_clear_pointer(&profile->sink, sink_destroy);
     fd_clear(&profile->fd);
     g_free(profile->path);
@@ -64,7 +65,7 @@ static bool take_capture(struct call *call, GError **error)
     struct engine *engine = call->service->engine;
     struct profile *profile = call->service->profile;
     engine_stop_timer(engine);
-    engine_catch_up(engine);
+    engine_flush(engine);
     struct event summary = {.kind = EVENT_SUMMARY, .time_ns = clock_now_ns(), .summary = *engine_summary(engine)};
     if (!profile->sink->write(profile->sink, &summary, error))
         return false;

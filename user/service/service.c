@@ -1,59 +1,20 @@
 #include "service/service.h"
 
-#include <inttypes.h>
-
 #include "service/breakpoints.h"
 #include "service/catalog.h"
 #include "service/describe.h"
 #include "service/frames.h"
 #include "service/profiling.h"
+#include "service/stops.h"
 #include "service/suspends.h"
-#include "service/threads.h"
 
 enum {
     TICK_MS = 100
 };
 
-/* A session's `client`. */
-struct receiver {
-    packet_receiver *receive; /* NULL while the session closes */
-    void *user;
-};
-
-static void send_packet(const struct session *session, const struct rpc_packet *packet)
-{
-    const struct receiver *receiver = session->client;
-    if (receiver->receive)
-        receiver->receive(receiver->user, packet);
-}
-
-void service_respond(const struct session *session, uint64_t request_id, struct rpc_reply reply, const GError *why)
-{
-    auto_arena arena = {0};
-    struct rpc_response response = {.request_id = request_id, .status = describe_status(why, &arena)};
-    if (!why)
-        response.reply = reply;
-    send_packet(session, &(struct rpc_packet){.response = &response});
-}
-
-void service_broadcast(struct service *service, enum rpc_event_kind kind, const void *event)
-{
-    struct rpc_packet packet = {.event = {.kind = kind, .member = event}};
-    for (guint i = 0; i < service->sessions.sessions->len; i++)
-        send_packet(service->sessions.sessions->pdata[i], &packet);
-}
-
 void service_announce_shutdown(struct service *service)
 {
     service_broadcast(service, RPC_EVENT_SERVICE_SHUTDOWN, &(struct rpc_service_shutdown){0});
-}
-
-struct context *service_find_context(struct service *service, uint64_t id, GError **error)
-{
-    struct context *context = registry_find_context(service->registry, id);
-    if (!context)
-        error_set(error, STATUS_NOT_FOUND, "there is no context with the id %" PRIu64 "; it may have ended", id);
-    return context;
 }
 
 static void tell_end(struct service *service, const GError *why)
@@ -83,7 +44,7 @@ static void check_end(struct service *service)
     }
     announce_missed_stops(service);
     struct rpc_targets_ended event = {.missed_stops = service->missed_stops};
-    event.launched = engine_launch_status(service->engine, false, &event.exit_status);
+    event.launched = launcher_status(engine_launcher(service->engine), false, &event.exit_status);
     service_broadcast(service, RPC_EVENT_TARGETS_ENDED, &event);
     tell_end(service, NULL);
 }
@@ -101,21 +62,22 @@ static gboolean settle(void *user)
     engine_catch_up(service->engine);
     tracer_dispatch(engine_tracer(service->engine));
     service->settle_source = 0;
-    threads_settle(service);
+    threads_settle(service->threads);
     check_end(service);
     return G_SOURCE_REMOVE;
 }
 
-void service_settle_soon(struct service *service)
+/* Has the stops that were noted, and the targets' end, looked at once the engine's own call has returned. */
+static void settle_soon(void *user)
 {
+    struct service *service = user;
     if (!service->settle_source)
         service->settle_source = g_idle_add_full(G_PRIORITY_DEFAULT, settle, service, NULL);
 }
 
 static void announce_module(struct service *service, const struct registry_change *change)
 {
-    g_autoptr(GArray) regions = describe_regions(change->context);
-    struct rpc_module module = describe_module(change->module, regions);
+    struct rpc_module module = describe_module(change->context, change->module);
     if (change->kind == MODULE_ADDED)
         service_broadcast(service, RPC_EVENT_MODULE_LOADED, &(struct rpc_module_loaded){change->context->id, &module});
     else
@@ -137,7 +99,7 @@ static void on_change(void *user, const struct registry_change *change)
     case CONTEXT_REMOVED:
         service_broadcast(service, RPC_EVENT_CONTEXT_UNREGISTERED,
                           &(struct rpc_context_unregistered){context->id, context->pid});
-        service_settle_soon(service);
+        settle_soon(service);
         break;
     case MODULE_ADDED:
     case MODULE_REMOVED:
@@ -148,12 +110,17 @@ static void on_change(void *user, const struct registry_change *change)
         service_broadcast(service, RPC_EVENT_INVOCATION_REGISTERED, &(struct rpc_invocation_registered){&invocation});
         break;
     case INVOCATION_REMOVED:
-        threads_forget_invocation(service, change->invocation);
+        threads_forget_invocation(service->threads, change->invocation);
         invocation = describe_invocation(change->invocation);
         service_broadcast(service, RPC_EVENT_INVOCATION_UNREGISTERED,
                           &(struct rpc_invocation_unregistered){&invocation});
         break;
     }
+}
+
+static void on_warning(void *service, const char *text)
+{
+    service_broadcast(service, RPC_EVENT_WARNING, &(struct rpc_warning){text});
 }
 
 struct service *service_create(struct engine *engine, const struct service_options *options, GError **error)
@@ -168,7 +135,10 @@ struct service *service_create(struct engine *engine, const struct service_optio
         .breakpoints = g_ptr_array_new(),
     };
     session_set_init(&service->sessions);
-    threads_init(service);
+    service->threads =
+        threads_create(engine, &(struct threads_observer){settle_soon, breakpoints_take_hits, stops_announce_hit,
+                                                          stops_announce_step, suspends_finish_one, service});
+    engine_observe_warnings(engine, on_warning, service);
     registry_observe(service->registry, on_change, service);
     service->tick = g_timeout_add(TICK_MS, on_tick, service);
     if (!options->wait && !engine_start(engine, error))
@@ -179,7 +149,8 @@ struct service *service_create(struct engine *engine, const struct service_optio
 void service_destroy(struct service *service)
 {
     registry_unobserve(service->registry, on_change, service);
-    threads_deinit(service);
+    engine_observe_warnings(service->engine, NULL, NULL);
+    threads_destroy(service->threads);
     g_source_remove(service->tick);
     g_clear_handle_id(&service->settle_source, g_source_remove);
     session_set_deinit(&service->sessions);
@@ -210,7 +181,7 @@ void service_close_session(struct service *service, struct session *session)
     g_autofree struct receiver *receiver = session->client;
     receiver->receive = NULL;
     breakpoints_forget_session(service, session);
-    threads_forget_session(service, session);
+    threads_forget_session(service->threads, session);
     profiling_forget_session(service, session);
     session_set_close(&service->sessions, session);
     g_autoptr(GError) why = NULL;
@@ -246,16 +217,16 @@ static bool handle_add_target(struct call *call, GError **error)
     if ((request->pid > 0) + (request->tid > 0) + has_cgroup != 1)
         return fail(error, STATUS_INVALID_ARGUMENT, "AddTarget needs exactly one of a pid, a tid and a cgroup");
     if (has_cgroup)
-        return engine_add_cgroup(engine, request->cgroup, error);
-    return request->pid > 0 ? engine_add_process(engine, request->pid, error)
-                            : engine_add_thread(engine, request->tid, error);
+        return targets_add_cgroup(engine_targets(engine), request->cgroup, error);
+    return request->pid > 0 ? targets_add_process(engine_targets(engine), request->pid, error)
+                            : targets_add_thread(engine_targets(engine), request->tid, error);
 }
 
 /* A service whose last target was dropped has not seen it end, and waits for others. */
 static bool handle_drop_target(struct call *call, GError **error)
 {
     struct service *service = call->service;
-    if (!engine_drop_process(service->engine, call->request.drop_target->pid, error))
+    if (!targets_drop_process(engine_targets(service->engine), call->request.drop_target->pid, error))
         return false;
     service->has_targets = registry_context_count(service->registry) > 0;
     return true;

@@ -1,9 +1,7 @@
 #include "service/suspends.h"
 
-#include "engine/targets.h"
 #include "service/describe.h"
 #include "service/frames.h"
-#include "service/threads.h"
 
 /* Each of its suspensions belongs to its session, so it ends before that does. */
 struct pending_suspend {
@@ -27,7 +25,8 @@ static void add_invocations(struct service *service, GPtrArray *invocations, con
     gpointer invocation;
     g_hash_table_iter_init(&iter, context->invocations);
     while (g_hash_table_iter_next(&iter, NULL, &invocation))
-        if (targets_cover_thread(service->engine, invocation) || threads_find(service, invocation))
+        if (targets_cover_thread(engine_targets(service->engine), invocation) ||
+            threads_find(service->threads, invocation))
             g_ptr_array_add(invocations, invocation);
 }
 
@@ -41,7 +40,7 @@ static GPtrArray *select_invocations(struct service *service, const uint64_t *id
     g_ptr_array_sort(invocations, compare_ids);
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < count; i++) {
-        struct invocation *invocation = threads_find_invocation(service, ids[i], error);
+        struct invocation *invocation = service_find_invocation(service, ids[i], error);
         if (!invocation)
             return NULL;
         if (g_hash_table_add(seen, invocation))
@@ -60,7 +59,7 @@ bool handle_list_invocations(struct call *call, GError **error)
     size_t count = 0;
     for (guint i = 0; i < invocations->len; i++) {
         const struct invocation *invocation = invocations->pdata[i];
-        struct debugged_thread *thread = threads_find(call->service, invocation);
+        struct debugged_thread *thread = threads_find(call->service->threads, invocation);
         if (!context_id || invocation->context->id == context_id)
             described[count++] =
                 thread ? frames_describe_thread(thread, &call->arena) : describe_invocation(invocation);
@@ -77,7 +76,7 @@ static void respond(struct pending_suspend *pending)
     struct rpc_suspend_invocations_reply reply = {.invocations = described};
     for (guint i = 0; !pending->failure && i < pending->invocation_ids->len; i++) {
         struct debugged_thread *thread =
-            threads_find_stopped(pending->service, g_array_index(pending->invocation_ids, uint64_t, i), NULL);
+            service_find_stopped(pending->service, g_array_index(pending->invocation_ids, uint64_t, i), NULL);
         if (thread)
             described[reply.invocations_count++] = frames_describe_thread(thread, &arena);
     }
@@ -123,13 +122,13 @@ bool handle_suspend_invocations(struct call *call, GError **error)
         struct invocation *invocation = invocations->pdata[taken];
         g_array_append_val(pending->invocation_ids, invocation->id);
         pending->unfinished++;
-        if (!threads_suspend(call->service, invocation, call->session, pending, &pending->failure))
+        if (!threads_suspend(call->service->threads, invocation, call->session, pending, &pending->failure))
             pending->unfinished--;
         if (pending->failure && pending->failure->code == STATUS_NOT_FOUND)
             g_clear_error(&pending->failure);
     }
     for (guint i = 0; pending->failure && i < taken; i++) {
-        struct debugged_thread *thread = threads_find(call->service, invocations->pdata[i]);
+        struct debugged_thread *thread = threads_find(call->service->threads, invocations->pdata[i]);
         if (thread)
             threads_resume(thread, call->session, false);
     }
@@ -152,7 +151,7 @@ bool handle_resume_invocations(struct call *call, GError **error)
     for (guint i = 0; i < invocations->len; i++) {
         const struct invocation *invocation = invocations->pdata[i];
         if (invocation->suspension_depth > 0)
-            threads_resume(threads_find(call->service, invocation), call->session, request->fully);
+            threads_resume(threads_find(call->service->threads, invocation), call->session, request->fully);
     }
     return true;
 }

@@ -3,12 +3,6 @@
 
 #include "service/core.h"
 
-enum suspend_outcome {
-    SUSPEND_STOPPED,
-    SUSPEND_ENDED,
-    SUSPEND_CANCELLED,
-};
-
 call_handler handle_list_invocations;
 call_handler handle_suspend_invocations;
 call_handler handle_resume_invocations;

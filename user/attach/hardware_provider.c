@@ -1,0 +1,369 @@
+#include "attach/hardware_provider.h"
+
+#include <linux/hw_breakpoint.h>
+#include <signal.h>
+
+#include "base/log.h"
+#include "kernel/map.h"
+#include "kernel/perf_group.h"
+#include "probe/pattern.h"
+
+enum {
+    MAX_TRAPS = 256, /* in one process, armed or waiting for a slot */
+    MAX_UNARMED_NOTICES = 10,
+};
+
+struct trap {
+    struct installation *installation;
+    size_t site;
+    struct module *module;     /* the context's */
+    struct perf_group *events; /* NULL while it waits for a slot */
+};
+
+struct hardware_provider {
+    struct provider provider;
+    struct hardware_provider_setup setup;
+    GPtrArray *probes;     /* those that are attached, oldest first */
+    GHashTable *processes; /* struct context -> struct trapped, which it owns */
+};
+
+/* A process that has had traps. */
+struct trapped {
+    struct hardware_provider *provider;
+    struct context *context;
+    GPtrArray *traps; /* struct trap, oldest first */
+    bool is_seized;
+    unsigned unarmed_notices;
+};
+
+static const struct site *site_of(const struct trap *trap)
+{
+    return &g_array_index(trap->installation->plan->sites, struct site, trap->site);
+}
+
+static bool stops(const struct trap *trap)
+{
+    return trap->installation->probe->breakpoint.action == BREAKPOINT_STOP;
+}
+
+static int sites_fd(const struct trapped *process)
+{
+    return kernel_map(process->provider->setup.kernel, "hardware_sites");
+}
+
+static struct hardware_key key_of(const struct trapped *process, const struct trap *trap)
+{
+    return (struct hardware_key){site_of(trap)->address, process->context->pid};
+}
+
+static struct perf_group *open_events(struct trapped *process, uint64_t address, GError **error)
+{
+    struct perf_group_setup setup = {
+        .purpose = "a hardware breakpoint",
+        .attributes = {.type = PERF_TYPE_BREAKPOINT,
+                       .bp_type = HW_BREAKPOINT_X,
+                       .bp_addr = address,
+                       .bp_len = sizeof(long),
+                       .sample_period = 1,
+                       .exclude_kernel = true,
+                       .remove_on_exec = true},
+        .never_every_cpu = true,
+        .program_fd = kernel_program(process->provider->setup.kernel, PROGRAM_BREAKPOINT, false, error),
+    };
+    if (setup.program_fd < 0)
+        return NULL;
+    struct perf_group *events = perf_group_create(&setup);
+    if (!perf_group_add_process(events, process->context->pid, error))
+        g_clear_pointer(&events, perf_group_destroy);
+    return events;
+}
+
+static size_t count_armed(const struct trapped *process, bool only_stops)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < process->traps->len; i++) {
+        const struct trap *trap = process->traps->pdata[i];
+        count += trap->events && (!only_stops || stops(trap));
+    }
+    return count;
+}
+
+static void unseize_if_idle(struct trapped *process)
+{
+    if (!process->is_seized || count_armed(process, true))
+        return;
+    tracer_unwatch(process->provider->setup.tracer, process->context->pid);
+    process->is_seized = false;
+}
+
+static bool arm(struct trapped *process, struct trap *trap, GError **error)
+{
+    struct hardware_key key = key_of(process, trap);
+    uint32_t index = trap->installation->first_site + trap->site;
+    if (count_armed(process, false) >= HARDWARE_BREAKPOINT_SLOTS)
+        return fail(error, STATUS_RESOURCE_EXHAUSTED, "all %d hardware breakpoints are in use; narrow the probes",
+                    HARDWARE_BREAKPOINT_SLOTS);
+    if (!map_add(sites_fd(process), &key, &index))
+        return errno == EEXIST ? fail(error, STATUS_ALREADY_EXISTS, "another probe is on it, and it can take only one")
+                               : fail_errno(error, "cannot note its hardware breakpoint");
+    if (stops(trap) && !process->is_seized)
+        process->is_seized = tracer_watch(process->provider->setup.tracer, process->context->pid, error);
+    if (!stops(trap) || process->is_seized)
+        trap->events = open_events(process, key.address, error);
+    if (trap->events)
+        return true;
+    map_delete(sites_fd(process), &key);
+    unseize_if_idle(process);
+    return false;
+}
+
+static void say_unarmed(struct trapped *process, const char *function, const char *reason)
+{
+    tally_trouble(process->provider->setup.tallies,
+                  "JIT functions that were not armed at once, whose calls may be missing", 1);
+    if (process->unarmed_notices++ < MAX_UNARMED_NOTICES)
+        log_warning("jit:%s is not armed in %d: %s", function, process->context->pid, reason);
+}
+
+/* If snag dies between a hit and its stop, the signal goes to the target, which must take no notice of it. */
+static bool may_stop_by_signal(const struct trapped *process, GError **error)
+{
+    struct proc_status status;
+    if (g_getenv("SNAG_FORCE_SIGURG") || !proc_read_status(context_live_thread(process->context), &status, NULL))
+        return true;
+    bool catches = status.caught_signals >> (SIGURG - 1) & 1, blocks = status.blocked_signals >> (SIGURG - 1) & 1;
+    return (!catches && !blocks) ||
+           fail(error, STATUS_FAILED_PRECONDITION,
+                "JIT code is stopped with SIGURG, which process %d %s; set SNAG_FORCE_SIGURG=1 to do so all the same",
+                process->context->pid, catches ? "catches" : "blocks");
+}
+
+static struct installation *place(struct trapped *process, struct probe *probe, struct module *module, GError **error)
+{
+    struct jit_object *object = module->backing;
+    if (probe->breakpoint.action == BREAKPOINT_STOP && !may_stop_by_signal(process, error))
+        return NULL;
+    struct plan_options options = probe->request.plan;
+    options.hardware = true;
+    struct binary *binary = jit_object_binary(object);
+    auto_ptr(plan) plan = binary ? plan_probe(probe->spec, binary, &options, error) : NULL;
+    if (plan && !plan->sites->len && plan->refusals->len)
+        error_set(error, STATUS_FAILED_PRECONDITION, "%s", (const char *)plan->refusals->pdata[0]);
+    if (!plan || !plan->sites->len)
+        return NULL;
+    return installation_create(process->provider->setup.installations, probe, g_steal_pointer(&plan), module->name,
+                               error);
+}
+
+/* Most objects match no probe, and this spares them the planner. */
+static const struct jit_symbol *first_match(const struct probe *probe, const struct jit_object *object)
+{
+    auto_ptr(pattern) pattern = pattern_create(probe->spec->name);
+    for (size_t i = 0; i < object->symbol_count; i++) {
+        const struct jit_symbol *symbol = &object->symbols[i];
+        bool is_candidate = object->is_bytecode ? *probe->spec->name != '*' : symbol->flags & JIT_CALLABLE;
+        if (is_candidate && (g_str_has_prefix(probe->spec->name, "_Z") || pattern_matches(pattern, symbol->name)))
+            return symbol;
+    }
+    return NULL;
+}
+
+static void add_trap(struct trapped *process, struct trap wanted)
+{
+    struct trap *trap = g_memdup2(&wanted, sizeof wanted);
+    g_autoptr(GError) error = NULL;
+    if (!arm(process, trap, &error) && error->code != STATUS_NOT_FOUND)
+        say_unarmed(process, site_of(trap)->function->name, error->message);
+    if (trap->events || process->traps->len < MAX_TRAPS)
+        g_ptr_array_add(process->traps, trap);
+    else
+        g_free(trap);
+}
+
+static struct trapped *trapped_of(struct hardware_provider *self, struct context *context)
+{
+    struct trapped *process = g_hash_table_lookup(self->processes, context);
+    if (!process) {
+        process = g_new(struct trapped, 1);
+        *process = (struct trapped){self, context, .traps = g_ptr_array_new()};
+        g_hash_table_insert(self->processes, context, process);
+    }
+    return process;
+}
+
+static void resolve_in_module(struct hardware_provider *self, struct probe *probe, struct context *context,
+                              struct module *module)
+{
+    const struct jit_symbol *match = first_match(probe, module->backing);
+    GError *error = NULL;
+    if (!match)
+        return;
+    if (module->kind == MODULE_BYTECODE) {
+        error_set(&error, STATUS_FAILED_PRECONDITION,
+                  "%s is bytecode, which the CPU never runs; probe the interpreter's own functions", match->name);
+        probe_note_refusal(probe, error);
+        return;
+    }
+    struct trapped *process = trapped_of(self, context);
+    if (process->traps->len >= MAX_TRAPS) {
+        say_unarmed(process, match->name, "too many functions wait for a hardware breakpoint; narrow the probes");
+        return;
+    }
+    struct installation *installation = place(process, probe, module, &error);
+    if (error)
+        probe_note_refusal(probe, error);
+    if (!installation)
+        return;
+    for (size_t i = 0; i < installation->plan->sites->len; i++)
+        add_trap(process, (struct trap){.installation = installation, .site = i, .module = module});
+    probe_note_resolved(probe, process->context, module, installation->plan);
+}
+
+static void resolve_in_context(struct hardware_provider *self, struct probe *probe, struct context *context)
+{
+    g_autoptr(GPtrArray) modules = jit_modules_of(context);
+    for (size_t i = 0; i < modules->len; i++)
+        resolve_in_module(self, probe, context, modules->pdata[i]);
+}
+
+/* An installation's traps go together, from the last to the first. */
+static void remove_trap(struct trapped *process, size_t index)
+{
+    g_autofree struct trap *trap = g_ptr_array_remove_index(process->traps, index);
+    struct hardware_key key = key_of(process, trap);
+    if (trap->events) {
+        perf_group_destroy(trap->events);
+        map_delete(sites_fd(process), &key);
+    }
+    if (trap->site == 0)
+        installation_retire(process->provider->setup.installations, trap->installation);
+}
+
+static void hand_on_slots(struct trapped *process)
+{
+    for (size_t i = 0; i < process->traps->len && count_armed(process, false) < HARDWARE_BREAKPOINT_SLOTS; i++) {
+        struct trap *trap = process->traps->pdata[i];
+        if (!trap->events && arm(process, trap, NULL) && process->unarmed_notices++ < MAX_UNARMED_NOTICES)
+            log_note("jit:%s is now armed in %d", site_of(trap)->function->name, process->context->pid);
+    }
+    unseize_if_idle(process);
+}
+
+/* Of that module or that probe. Returns whether there were any. */
+static bool remove_traps(struct trapped *process, const struct module *module, const struct probe *probe)
+{
+    size_t before = process->traps->len;
+    for (size_t i = before; i-- > 0;) {
+        const struct trap *trap = process->traps->pdata[i];
+        if (trap->module == module || trap->installation->probe == probe)
+            remove_trap(process, i);
+    }
+    return process->traps->len != before;
+}
+
+static void trapped_destroy(void *pointer)
+{
+    struct trapped *process = pointer;
+    while (process->traps->len)
+        remove_trap(process, process->traps->len - 1);
+    unseize_if_idle(process);
+    g_ptr_array_unref(process->traps);
+    g_free(process);
+}
+
+static void on_code(void *user, const struct jit_change *change)
+{
+    struct hardware_provider *self = user;
+    if (change->action != JIT_REMOVED) {
+        for (size_t i = 0; i < self->probes->len; i++)
+            resolve_in_module(self, self->probes->pdata[i], change->context, change->module);
+        return;
+    }
+    struct trapped *process = g_hash_table_lookup(self->processes, change->context);
+    if (process && remove_traps(process, change->module, NULL))
+        hand_on_slots(process);
+}
+
+static bool accepts(const struct probe *probe)
+{
+    return probe->spec && probe->spec->kind == PROBE_JIT;
+}
+
+static bool attach(struct provider *provider, struct probe *probe, GError **error)
+{
+    struct hardware_provider *self = (struct hardware_provider *)provider;
+    if (!runtimes_are_read(self->setup.runtimes))
+        return fail(error, STATUS_FAILED_PRECONDITION, "this run does not read JIT code");
+    if (probe->request.plan.returns || probe_defers_calls(probe))
+        return fail(error, STATUS_INVALID_ARGUMENT,
+                    "'%s': the returns of JIT code cannot be probed; leave out -r, --hist, retval and duration",
+                    probe->spec->text);
+    g_ptr_array_add(self->probes, probe);
+    kernel_state(self->setup.kernel)->has_jit_probes = true;
+    g_autoptr(GPtrArray) contexts = registry_contexts(self->setup.registry);
+    for (size_t i = 0; i < contexts->len; i++)
+        resolve_in_context(self, probe, contexts->pdata[i]);
+    return true;
+}
+
+static void detach(struct provider *provider, struct probe *probe)
+{
+    struct hardware_provider *self = (struct hardware_provider *)provider;
+    struct shared_state *shared = kernel_state(self->setup.kernel);
+    g_ptr_array_remove(self->probes, probe);
+    shared->has_jit_probes = self->probes->len > 0;
+    g_autoptr(GList) processes = g_hash_table_get_values(self->processes);
+    for (GList *link = processes; link; link = link->next) {
+        remove_traps(link->data, NULL, probe);
+        if (shared->active)
+            hand_on_slots(link->data);
+        else
+            unseize_if_idle(link->data);
+    }
+}
+
+static bool can_still_match(const struct provider *provider G_GNUC_UNUSED, const struct probe *probe G_GNUC_UNUSED)
+{
+    return true;
+}
+
+/* A child has its parent's code. What its own sources add comes later, through on_code(). */
+static void inherit(struct hardware_provider *self, struct context *child, const struct context *parent)
+{
+    for (size_t i = 0; i < self->probes->len; i++)
+        resolve_in_context(self, self->probes->pdata[i], child);
+    /* Nothing holds a child between its fork and this, which may even come after the probes have ended. */
+    tally_trouble(self->setup.tallies, "times jit: probes were armed late in a forked child, and may lack calls",
+                  g_hash_table_contains(self->processes, parent));
+}
+
+static void hear(struct provider *provider, const struct announcement *news)
+{
+    struct hardware_provider *self = (struct hardware_provider *)provider;
+    if (news->kind == PROCESS_BEGAN && news->parent)
+        inherit(self, news->context, news->parent);
+    else if (news->kind == PROCESS_PROGRAM_ENDING)
+        g_hash_table_remove(self->processes, news->context);
+}
+
+static void destroy(struct provider *provider)
+{
+    struct hardware_provider *self = (struct hardware_provider *)provider;
+    runtimes_observe(self->setup.runtimes, NULL, NULL);
+    g_hash_table_unref(self->processes);
+    g_ptr_array_unref(self->probes);
+    g_free(self);
+}
+
+struct provider *hardware_provider_create(const struct hardware_provider_setup *setup)
+{
+    struct hardware_provider *self = g_new(struct hardware_provider, 1);
+    *self = (struct hardware_provider){
+        .provider = {accepts, attach, detach, can_still_match, hear, NULL, destroy},
+        .setup = *setup,
+        .probes = g_ptr_array_new(),
+        .processes = g_hash_table_new_full(NULL, NULL, NULL, trapped_destroy),
+    };
+    runtimes_observe(setup->runtimes, on_code, self);
+    return &self->provider;
+}

@@ -1,0 +1,18 @@
+/* jit: probes. Generated code has no file to take a uprobe, so each site is a hardware breakpoint on every thread. */
+#pragma once
+
+#include "attach/provider.h"
+#include "ptrace/tracer.h"
+#include "runtime/runtimes.h"
+
+/* The provider borrows all of these, and becomes the runtimes' observer. */
+struct hardware_provider_setup {
+    struct registry *registry;
+    struct kernel *kernel;
+    struct runtimes *runtimes;
+    struct installations *installations;
+    struct tracer *tracer;
+    struct tallies *tallies;
+};
+
+struct provider *hardware_provider_create(const struct hardware_provider_setup *setup);

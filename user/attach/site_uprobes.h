@@ -1,0 +1,9 @@
+/* The uprobes for an installation's sites, each with the cheapest BPF program that can serve it. */
+#pragma once
+
+#include "attach/installations.h"
+#include "safeguard/copy_guard.h"
+
+/* A new array, whose freeing detaches them. `pid` 0: for every process. */
+GPtrArray *site_uprobes_attach(struct uprobe_set *set, struct copy_guard *guard,
+                               const struct installation *installation, pid_t pid, GError **error);

@@ -1,0 +1,7 @@
+/* The counts and histograms that BPF has kept, as events at the end of the run. The most called comes first. */
+#pragma once
+
+#include "collect/collector.h"
+
+/* Borrows the setup. */
+struct collector *totals_create(const struct collector_setup *setup);

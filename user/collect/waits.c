@@ -1,0 +1,161 @@
+#include "collect/waits.h"
+
+#include "base/clock.h"
+#include "kernel/map.h"
+#include "proc/process_memory.h"
+#include "track/jobs.h"
+#include "track/targets.h"
+
+struct wait {
+    struct event sample; /* that it will become, which owns its strings; its time is that of the beginning */
+    const char *shortfall;
+};
+
+struct waits {
+    struct collector collector;
+    const struct collector_setup *setup;
+    GHashTable *by_tid; /* owns each struct wait */
+};
+
+static void wait_destroy(void *pointer)
+{
+    struct wait *wait = pointer;
+    g_free((char *)wait->sample.thread.comm);
+    g_free((char *)wait->sample.thread.process_comm);
+    g_free((char *)wait->sample.thread.cgroup);
+    g_free(wait);
+}
+
+static void begin_wait(struct waits *waits, struct event sample, struct recorded_stack recorded)
+{
+    sample.stack = recorded.stack;
+    sample.thread.comm = g_strdup(sample.thread.comm);
+    sample.thread.process_comm = g_strdup(sample.thread.process_comm);
+    sample.thread.cgroup = g_strdup(sample.thread.cgroup);
+    struct wait wait = {sample, recorded.shortfall};
+    g_hash_table_insert(waits->by_tid, GINT_TO_POINTER(sample.thread.tid), g_memdup2(&wait, sizeof wait));
+}
+
+/* If the wait goes on, it does so from that time. */
+static void report(struct waits *waits, struct wait *wait, uint64_t until_ns)
+{
+    if (until_ns <= wait->sample.time_ns)
+        return;
+    wait->sample.weight = until_ns - wait->sample.time_ns;
+    wait->sample.time_ns = until_ns;
+    count_stack(waits->setup->outlet->tallies, (struct recorded_stack){wait->sample.stack, wait->shortfall});
+    outlet_emit(waits->setup->outlet, &wait->sample);
+}
+
+/* For a blocked thread, /proc/TID/syscall ends in its stack pointer and its pc. Nothing has to stop for that. */
+static bool read_blocked_registers(pid_t tid, struct registers *registers)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/syscall", tid);
+    g_autofree char *text = NULL;
+    if (!g_file_get_contents(path, &text, NULL, NULL))
+        return false;
+    g_auto(GStrv) words = g_strsplit(text, " ", -1);
+    unsigned count = g_strv_length(words);
+    if (count < 3)
+        return false;
+    *registers = (struct registers){.known = REGISTER_BIT(REGISTER_SP) | REGISTER_BIT(REGISTER_PC)};
+    registers->value[REGISTER_SP] = g_ascii_strtoull(words[count - 2], NULL, 16);
+    registers->value[REGISTER_PC] = g_ascii_strtoull(words[count - 1], NULL, 16);
+    return true;
+}
+
+static void take_in(void *tid G_GNUC_UNUSED, void *value, void *user)
+{
+    const struct invocation *thread = value;
+    const struct context *context = thread->context;
+    struct waits *waits = user;
+    const struct collector_setup *setup = waits->setup;
+    struct registers registers;
+    /* Marked first, so that a wake-up cannot come unseen between the look and the mark. */
+    uint64_t since_ns = clock_now_ns();
+    if (!targets_cover_thread(setup->targets, thread) || !map_add(setup->maps.sleepers, &thread->tid, &context->pid) ||
+        !read_blocked_registers(thread->tid, &registers))
+        return;
+    struct process_memory memory = process_memory_of(thread->tid);
+    g_autofree struct unwind_frame *frames = g_new(struct unwind_frame, UNWIND_MAX_FRAMES);
+    size_t count;
+    enum unwind_end end = stacks_unwind(setup->stacks, context, &registers, &memory.memory, frames, NULL, &count);
+    const char *cgroup = jobs_observe(setup->jobs, NULL, context->job ? context->job->id : 0);
+    struct event sample = {.kind = EVENT_SAMPLE,
+                           .time_ns = since_ns,
+                           .thread = {context->pid, thread->tid, thread->comm, context->comm, cgroup}};
+    begin_wait(waits, sample,
+               (struct recorded_stack){stacks_name(setup->stacks, frames, count, end), stacks_shortfall(end)});
+}
+
+/* Threads that are blocked already will not be seen to block. */
+static void take_in_blocked(struct collector *collector)
+{
+    struct waits *waits = (struct waits *)collector;
+    g_autoptr(GPtrArray) contexts = registry_contexts(waits->setup->registry);
+    for (size_t i = 0; i < contexts->len; i++)
+        g_hash_table_foreach(((struct context *)contexts->pdata[i])->invocations, take_in, waits);
+}
+
+static void take(struct collector *collector, struct context *context, const struct record *record)
+{
+    struct waits *waits = (struct waits *)collector;
+    if (record->kind == RECORD_SWITCH_OUT) {
+        begin_wait(waits, event_of_record(waits->setup->jobs, context, record, EVENT_SAMPLE),
+                   stacks_of_record(waits->setup->stacks, context, record, (struct stack_origin){0}));
+        return;
+    }
+    struct wait *wait = g_hash_table_lookup(waits->by_tid, GINT_TO_POINTER(record->thread.tid));
+    if (wait)
+        report(waits, wait, record->time_ns);
+    g_hash_table_remove(waits->by_tid, GINT_TO_POINTER(record->thread.tid));
+}
+
+static void hear(struct collector *collector, const struct announcement *news)
+{
+    if (news->kind == PROCESS_THREAD_ENDED)
+        g_hash_table_remove(((struct waits *)collector)->by_tid, GINT_TO_POINTER(news->tid));
+}
+
+static void flush(struct collector *collector, uint64_t time_ns, enum flush_reason reason)
+{
+    struct waits *waits = (struct waits *)collector;
+    g_autoptr(GList) all = g_hash_table_get_values(waits->by_tid);
+    for (GList *link = all; link; link = link->next)
+        report(waits, link->data, time_ns);
+    if (reason == FLUSH_RUN)
+        g_hash_table_remove_all(waits->by_tid);
+}
+
+static void carry_over(struct collector *collector)
+{
+    struct waits *waits = (struct waits *)collector;
+    g_autoptr(GList) all = g_hash_table_get_values(waits->by_tid);
+    for (GList *link = all; link; link = link->next) {
+        struct wait *wait = link->data;
+        wait->sample.stack = stacks_carry_over(waits->setup->stacks, wait->sample.stack);
+    }
+}
+
+static void destroy(struct collector *collector)
+{
+    g_hash_table_unref(((struct waits *)collector)->by_tid);
+    g_free(collector);
+}
+
+struct collector *waits_create(const struct collector_setup *setup)
+{
+    struct waits *waits = g_new(struct waits, 1);
+    *waits = (struct waits){
+        .collector = {.record_kinds = 1U << RECORD_SWITCH_OUT | 1U << RECORD_SWITCH_IN,
+                      .take = take,
+                      .hear = hear,
+                      .flush = flush,
+                      .carry_over = carry_over,
+                      .begin_off_cpu = take_in_blocked,
+                      .destroy = destroy},
+        .setup = setup,
+        .by_tid = g_hash_table_new_full(NULL, NULL, NULL, wait_destroy),
+    };
+    return &waits->collector;
+}

@@ -1,0 +1,87 @@
+#include "engine/holds.h"
+
+#include "base/log.h"
+#include "kernel/counters.h"
+#include "track/processes.h"
+
+static void serve_gate(struct holds *holds, pid_t pid)
+{
+    loop_catch_up(holds->loop);
+    if (!registry_find_process(holds->tracking->registry, pid))
+        return;
+    bool was_loading = launcher_is_loading(holds->launcher);
+    launcher_note_gate(holds->launcher, pid);
+    GError *error = NULL;
+    if (!probes_settle(holds->probes, &error))
+        outlet_fail(holds->outlet, error);
+    /* A probe was wrong, and the command has done nothing yet. */
+    if (holds->outlet->failure && was_loading)
+        launcher_kill(holds->launcher);
+}
+
+static void serve_gate_request(void *holds, const struct request *request)
+{
+    serve_gate(holds, (pid_t)request->pid);
+}
+
+gboolean holds_on_gate_requests(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *holds)
+{
+    requests_serve(((struct holds *)holds)->gate_requests, serve_gate_request, holds);
+    return G_SOURCE_CONTINUE;
+}
+
+/* A stop can be the first sign of a process that has joined a cgroup. */
+static struct invocation *invocation_of(const struct holds *holds, const struct record *record)
+{
+    struct registry *registry = holds->tracking->registry;
+    if (holds->is_wide && !registry_find_process(registry, record->thread.pid))
+        processes_adopt(holds->tracking, record->thread.pid, NULL);
+    return registry_find_thread(registry, record->thread.tid);
+}
+
+/* False if the stop is nobody's any more. */
+static bool hand_over(struct holds *holds, const struct record *record)
+{
+    loop_catch_up(holds->loop);
+    struct invocation *invocation = invocation_of(holds, record);
+    struct installation *installation;
+    if (!invocation || !installations_find_site(holds->installations, record->site, &installation))
+        return false;
+    struct probe *probe = installation->probe;
+    if (probe->request.on_stop)
+        probe->request.on_stop(probe->request.user, &(struct probe_stop){&probe->breakpoint, invocation, record});
+    return probe->request.on_stop;
+}
+
+void holds_on_held(void *user, const struct record *record)
+{
+    struct holds *holds = user;
+    if (!record->site)
+        serve_gate(holds, (pid_t)record->thread.pid);
+    if (!record->site || !hand_over(holds, record))
+        tracer_release(holds->tracer, (pid_t)record->thread.tid);
+}
+
+static void miss_gate(struct holds *holds, pid_t pid, const GError *why)
+{
+    if (!registry_find_process(holds->tracking->registry, pid) || why->code == STATUS_CANCELLED)
+        return;
+    launcher_miss_gate(holds->launcher, pid);
+    log_warning("code that %d is loading gets its probes late: %s", pid, why->message);
+    /* Without ptrace, threads can still wait in BPF. */
+    if (why->code == STATUS_PERMISSION_DENIED || why->code == STATUS_UNAVAILABLE)
+        holds->shared->has_breakpoints = false;
+}
+
+void holds_on_missed(void *user, const struct record *record, const GError *why)
+{
+    struct holds *holds = user;
+    if (!record->site) {
+        miss_gate(holds, (pid_t)record->thread.pid, why);
+        return;
+    }
+    log_warning("%s", why->message);
+    /* BPF has counted the waits that it gave up, and a thread that ended did not run on. */
+    if (why->code != STATUS_DEADLINE_EXCEEDED && why->code != STATUS_NOT_FOUND && why->code != STATUS_CANCELLED)
+        counter_add_one(holds->shared, COUNTER_HOLDS_MISSED);
+}

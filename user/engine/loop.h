@@ -1,0 +1,33 @@
+/*
+ * Merges the kernel's rings by time, so that each record meets the registry as it stood when the record was made.
+ * Contexts and modules come and go only inside this loop, and in the calls that add or drop a target. No part below
+ * the engine can run it, so none of them ever has a context freed under it.
+ */
+#pragma once
+
+#include "collect/collectors.h"
+#include "track/targets.h"
+
+/* The loop borrows all of these. */
+struct loop_setup {
+    struct kernel *kernel;
+    struct tracking *tracking;
+    struct targets *targets;
+    struct runtimes *runtimes;
+    struct collectors *collectors;
+    struct outlet *outlet;
+    unsigned tick_ms;
+    /* From the main context, after each tick's records: all that happened before that time has been handled. */
+    void (*on_tick)(void *user, uint64_t handled_ns);
+    void *user;
+};
+
+struct loop *loop_create(const struct loop_setup *setup, GError **error);
+void loop_destroy(struct loop *loop);
+
+/* Handles all that has happened up to now. Any context or module may have gone afterwards. */
+void loop_catch_up(struct loop *loop);
+
+enum {
+    LARGEST_RECORD = MAX_STACK_BYTES + (256 << 10)
+};

@@ -1,0 +1,37 @@
+#include "engine/options.h"
+
+#include "base/page.h"
+#include "kernel/perf_group.h"
+
+enum {
+    MAX_RING_BYTES = 1 << 30
+};
+
+/* Samples bring whole stacks, and must outlast the reading of a debug file. Wide runs sample ten times slower. */
+static size_t event_ring_size(const struct engine_options *options)
+{
+    size_t wanted = options->buffer_size;
+    if (!wanted && (options->features & (ENGINE_TIMER | ENGINE_OFF_CPU)))
+        wanted = options->wide ? MAX(16, 2 * perf_cpu_count()) << 20 : 64 << 20;
+    else if (!wanted && (options->features & ENGINE_PROBES))
+        wanted = 32 << 20;
+    else if (!wanted)
+        wanted = 256 << 10;
+    return (size_t)1 << g_bit_storage(CLAMP(wanted, page_size(), MAX_RING_BYTES) - 1);
+}
+
+static unsigned programs_needed(const struct engine_options *options)
+{
+    unsigned features = options->features;
+    bool has_uprobes = features & (ENGINE_COUNTS | ENGINE_PROBES), has_gate = has_uprobes && !options->wide;
+    return !!(features & ENGINE_COUNTS) << PROGRAM_COUNT | !!(features & ENGINE_PROBES) << PROGRAM_PROBE |
+           !!(features & ENGINE_HISTOGRAMS) << PROGRAM_TIME_CALL | has_gate << PROGRAM_GATE | has_gate << PROGRAM_LOOK |
+           has_uprobes << PROGRAM_COPY_GUARD | !!(features & ENGINE_TIMER) << PROGRAM_TIMER |
+           !!(features & ENGINE_OFF_CPU) << PROGRAM_TASK_SWITCH | options->follow << PROGRAM_TASK_FORK |
+           options->follow << PROGRAM_TASK_EXIT;
+}
+
+struct kernel_request options_kernel_request(const struct engine_options *options)
+{
+    return (struct kernel_request){programs_needed(options), event_ring_size(options), options->wide};
+}

@@ -1,0 +1,32 @@
+/* What a run may use, and what follows from that for the kernel. */
+#pragma once
+
+#include "kernel/kernel.h"
+
+/* What a run may use. Only the BPF programs for these are loaded. */
+enum engine_features {
+    ENGINE_COUNTS = 1 << 0, /* probes that only count, without a condition */
+    ENGINE_PROBES = 1 << 1, /* any probe */
+    ENGINE_TIMER = 1 << 2,
+    ENGINE_OFF_CPU = 1 << 3,
+    ENGINE_JIT = 1 << 4,        /* read the targets' JIT sources */
+    ENGINE_JIT_ONCE = 1 << 5,   /* read them only as a target is added, which needs no BPF */
+    ENGINE_HISTOGRAMS = 1 << 6, /* beside ENGINE_PROBES, which those with a condition need */
+};
+
+struct engine_options {
+    unsigned features;
+    size_t buffer_size; /* of the event ring; 0 for a default that suits the features */
+    bool follow;        /* children of targets are targets */
+    bool wide;          /* there will be cgroups or all processes as targets. With this or `follow`, probes are
+                           attached for every process and filtered in BPF. */
+    bool source_lines;  /* files, lines and inlined frames in stacks, which cost reading DWARF */
+    uint64_t max_rate;  /* detach a probe that fires more often than this in a second; 0: never */
+};
+
+static inline bool options_probe_everyone(const struct engine_options *options)
+{
+    return options->wide || options->follow;
+}
+
+struct kernel_request options_kernel_request(const struct engine_options *options);

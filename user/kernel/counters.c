@@ -1,0 +1,47 @@
+#include "kernel/counters.h"
+
+static const struct {
+    const char *what; /* NULL if "lost" says it all */
+    bool is_loss;
+} counter_meanings[COUNTER_COUNT] = {
+    [COUNTER_RING_FULL] = {NULL, true},
+    [COUNTER_NO_MEMORY] = {"events lost because the kernel had no memory for them", true},
+    [COUNTER_CALLS_UNTRACKED] = {"returns lost because too many calls were open", true},
+    [COUNTER_CONDITION_BAD_READ] = {.what = "expressions taken as false or 0: they read unreadable memory"},
+    [COUNTER_CONDITION_DIVISION] = {.what = "expressions taken as false or 0: division by zero"},
+    [COUNTER_CONDITION_UNAVAILABLE] = {.what = "expressions taken as false or 0: a value was unavailable"},
+    [COUNTER_TARGETS_FULL] = {.what = "children not followed: too many processes"},
+    [COUNTER_HOLDS_MISSED] = {.what = "times a thread could not be stopped, and ran on"},
+    [COUNTER_JIT_ARMED_LATE] = {.what = "times new JIT code ran on before its probes were armed"},
+    [COUNTER_DEBUGGER_GAPS] = {.what = "gaps in probing, in which calls were missed while a debugger was attached"},
+    [COUNTER_TRAPS_COPIED] = {.what =
+                                  "probed places that a target copied: counts are incomplete, as a copy has no probe"},
+    [COUNTER_FILES_REWRITTEN] = {.what = "times a probed file was rewritten in place, and lost its probes"},
+};
+
+uint64_t counter_value(const struct shared_state *shared, enum counter counter)
+{
+    return __atomic_load_n(&shared->counters[counter], __ATOMIC_RELAXED);
+}
+
+void counter_add_one(struct shared_state *shared, enum counter counter)
+{
+    __atomic_add_fetch(&shared->counters[counter], 1, __ATOMIC_RELAXED);
+}
+
+bool counters_show_gaps(const struct shared_state *shared)
+{
+    return counter_value(shared, COUNTER_RING_FULL) || counter_value(shared, COUNTER_DEBUGGER_GAPS);
+}
+
+void counters_collect(const struct shared_state *shared, uint64_t seen[COUNTER_COUNT], struct tallies *tallies)
+{
+    for (int counter = 0; counter < COUNTER_COUNT; counter++) {
+        uint64_t added = counter_value(shared, counter) - seen[counter];
+        seen[counter] += added;
+        if (counter_meanings[counter].is_loss)
+            tally_lost(tallies, added);
+        if (counter_meanings[counter].what)
+            tally_trouble(tallies, counter_meanings[counter].what, added);
+    }
+}

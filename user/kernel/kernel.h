@@ -1,0 +1,53 @@
+/* snag's half in the kernel: the BPF programs and their maps, for any thread. Destroying this leaves nothing of them in
+ * the kernel. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/cleanup.h"
+#include "base/error.h"
+#include "bpf/shared.h"
+
+enum program_id {
+    PROGRAM_COUNT,
+    PROGRAM_TIME_CALL,
+    PROGRAM_PROBE,
+    PROGRAM_GATE,
+    PROGRAM_COPY_GUARD,
+    PROGRAM_LOOK,
+    PROGRAM_INTERRUPT,
+    PROGRAM_BREAKPOINT,
+    PROGRAM_TIMER,
+    PROGRAM_TASK_SWITCH,
+    PROGRAM_TASK_FORK,
+    PROGRAM_TASK_EXIT,
+    PROGRAM_IDS,
+};
+
+struct kernel_request {
+    unsigned preload; /* a bit for each program that will be needed; loading them together is quicker */
+    size_t event_ring_size;
+    bool may_have_cgroups;
+};
+
+struct kernel *kernel_load(const struct kernel_request *request, GError **error);
+void kernel_destroy(struct kernel *kernel);
+DEFINE_AUTO(kernel, kernel_destroy)
+
+/* Whether the kernel has uprobe_multi links whose pid filter covers all of a process's threads. */
+bool kernel_has_multi(const struct kernel *kernel);
+
+/* Loads the program if need be. A uprobe program is built for uprobe_multi links or for perf events, not both. */
+int kernel_program(struct kernel *kernel, enum program_id program, bool for_multi, GError **error);
+
+/* Attaches a tracepoint program until kernel_detach_tracepoints(). Doing so again changes nothing. */
+bool kernel_attach_tracepoint(struct kernel *kernel, enum program_id program, GError **error);
+void kernel_detach_tracepoints(struct kernel *kernel);
+
+/* Has BPF send each RECORD_THREAD_EXIT of the targets from now on. */
+bool kernel_report_exits(struct kernel *kernel, GError **error);
+
+/* The descriptors that these functions give, and the shared state, are borrowed until kernel_destroy(). */
+int kernel_map(const struct kernel *kernel, const char *name);
+size_t kernel_map_capacity(const struct kernel *kernel, const char *name);
+struct shared_state *kernel_state(const struct kernel *kernel);

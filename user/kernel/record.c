@@ -1,0 +1,38 @@
+#include "kernel/record.h"
+
+#include <string.h>
+
+#include "base/cursor.h"
+
+struct memory_piece record_section(const struct record *record, enum record_section section)
+{
+    struct memory_piece sections[] = {
+        [SECTION_COPIES] = {.size = record->fetched_size},
+        [SECTION_KERNEL_FRAMES] = {.size = record->kernel_depth * sizeof(uint64_t)},
+        [SECTION_STACK] = {record->stack[0].address, record->stack[0].size, NULL},
+        [SECTION_INTERRUPTED_STACK] = {record->stack[1].address, record->stack[1].size, NULL},
+    };
+    struct memory_piece found = sections[section];
+    found.bytes = (const uint8_t *)(record + 1);
+    for (unsigned earlier = 0; earlier < section; earlier++)
+        found.bytes += sections[earlier].size;
+    return found;
+}
+
+struct registers record_registers(const struct record *record)
+{
+    struct registers registers = {.known = REGISTERS_ALL};
+    memcpy(registers.value, record->thread.registers, sizeof registers.value);
+    return registers;
+}
+
+size_t record_copies(const struct record *record, struct memory_piece pieces[MAX_RECORD_COPIES])
+{
+    size_t count = 0;
+    for (struct cursor copies = cursor_over(record + 1, record->fetched_size); copies.left && !copies.failed; count++) {
+        pieces[count].address = cursor_u64(&copies);
+        pieces[count].size = cursor_u64(&copies);
+        pieces[count].bytes = cursor_take(&copies, (pieces[count].size + 7) & ~(size_t)7);
+    }
+    return count;
+}

@@ -1,0 +1,46 @@
+#include "kernel/requests.h"
+
+#include "kernel/ring.h"
+
+struct requests {
+    struct ring ring;
+    struct hold_table *holds;
+    enum waited_for whom;
+};
+
+struct requests *requests_open(struct kernel *kernel, enum waited_for whom, GError **error)
+{
+    const char *map = whom == WAITED_FOR_ENGINE ? "gate_requests" : "watchdog_requests";
+    g_autofree struct requests *requests = g_new(struct requests, 1);
+    *requests = (struct requests){.holds = &kernel_state(kernel)->holds, .whom = whom};
+    if (!ring_init(&requests->ring, kernel_map(kernel, map), kernel_map_capacity(kernel, map), CPU_PAGE_SIZE, error))
+        return NULL;
+    return g_steal_pointer(&requests);
+}
+
+void requests_close(struct requests *requests)
+{
+    ring_deinit(&requests->ring);
+    g_free(requests);
+}
+
+int requests_fd(const struct requests *requests)
+{
+    return requests->ring.fd;
+}
+
+void requests_serve(struct requests *requests, void (*serve)(void *user, const struct request *request), void *user)
+{
+    /* A thread that asks again as soon as it is answered must not keep the caller here. */
+    uint64_t end = __atomic_load_n(requests->ring.producer, __ATOMIC_ACQUIRE);
+    size_t size;
+    const struct request *request;
+    while ((request = ring_peek(&requests->ring, &size)) && requests->ring.position < end) {
+        if (serve)
+            serve(user, request);
+        if (request->ticket)
+            hold_swap(requests->holds, request->ticket, 0);
+        ring_consume(&requests->ring);
+    }
+    __atomic_store_n(&requests->holds->is_unresponsive[requests->whom], false, __ATOMIC_RELEASE);
+}

@@ -1,0 +1,14 @@
+/* The answering end of BPF's requests to one of snag's threads: see bpf/hold_table.h. */
+#pragma once
+
+#include "kernel/kernel.h"
+
+/* Borrows the programs. */
+struct requests *requests_open(struct kernel *kernel, enum waited_for whom, GError **error);
+void requests_close(struct requests *requests);
+
+/* Readable while there are requests. */
+int requests_fd(const struct requests *requests);
+
+/* Has those that are there served in their order, and ends each one's wait. `serve` may be NULL. */
+void requests_serve(struct requests *requests, void (*serve)(void *user, const struct request *request), void *user);

@@ -1,0 +1,6 @@
+/* The runtime for code that a JIT announces by itself: through descriptors, a jitdump or a perf map. */
+#pragma once
+
+#include "runtime/runtime.h"
+
+struct runtime *jit_watch_create(const struct runtime_setup *setup);

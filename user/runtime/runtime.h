@@ -1,0 +1,48 @@
+/*
+ * A unit that knows code which no file describes: generated or interpreted. It recognises its processes by what they
+ * map, keeps its own state for each, and answers for their frames. A new one is a file and a line in runtimes.c.
+ */
+#pragma once
+
+#include "jit/space.h"
+#include "safeguard/copy_guard.h"
+#include "symbols/source.h"
+#include "track/tracking.h"
+#include "unwind/unwind.h"
+
+/* A runtime borrows all of these. */
+struct runtime_setup {
+    struct registry *registry;
+    struct tallies *tallies;
+    struct kernel *kernel; /* NULL, like the next two, if a process is read only once, as it is added */
+    struct uprobe_set *uprobes;
+    struct copy_guard *copy_guard;
+    bool may_have_probes;
+    jit_observer *on_code; /* code has come or gone */
+    void *user;
+};
+
+/* How far the names of a process's code lag behind the code. */
+struct naming {
+    uint64_t complete_ns;  /* what ran until then has all the names that it will get */
+    bool is_buffered;      /* later, even code that has a name may have been replaced already */
+    bool comes_on_request; /* as a snapshot, which tells what is there and not since when */
+    const char *advice;    /* a literal, for when code stays without names; or NULL */
+};
+
+struct runtime {
+    void (*hear)(struct runtime *runtime, const struct announcement *news);
+    /* Comes before the records up to now are handled. Regions have times, so it does no harm to be ahead of those. */
+    void (*poll)(struct runtime *runtime, bool is_last);
+    /* The last reading of what a program that has ended left behind. */
+    void (*read_remains)(struct runtime *runtime, const struct context *context);
+    /* Adds what it knows to what the unwinder will be told of the code at an address. */
+    void (*find_code)(struct runtime *runtime, const struct context *context, uint64_t address,
+                      struct unwind_code *code);
+    /* The frames at an address of a module of its own, innermost first and valid until the next call; or NULL. */
+    const struct source_frame *(*describe)(struct runtime *runtime, const struct module *module, uint64_t address,
+                                           bool with_lines, size_t *count);
+    /* False for a context of which it knows nothing of the kind. */
+    bool (*find_naming)(struct runtime *runtime, const struct context *context, struct naming *naming);
+    void (*destroy)(struct runtime *runtime);
+};

@@ -1,0 +1,162 @@
+#include "safeguard/debuggers.h"
+
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "proc/proc.h"
+
+/* A look at many processes is followed by a rest of this many times its length. */
+enum {
+    REST_FACTOR = 100
+};
+
+struct debugged {
+    struct proc_status debugger;
+    GHashTable *inodes; /* a set, of the files whose code it had mapped when the debugger came */
+    bool is_counted;
+};
+
+struct debuggers {
+    GMutex lock;
+    GHashTable *watched;  /* a set of pids */
+    GHashTable *debugged; /* pid -> struct debugged */
+    __u64 *gap_count;
+    uint64_t next_poll_ns;
+};
+
+static void debugged_destroy(void *pointer)
+{
+    struct debugged *debugged = pointer;
+    g_hash_table_unref(debugged->inodes);
+    g_free(debugged);
+}
+
+struct debuggers *debuggers_create(__u64 *gap_count)
+{
+    struct debuggers *debuggers = g_new0(struct debuggers, 1);
+    g_mutex_init(&debuggers->lock);
+    debuggers->watched = g_hash_table_new(NULL, NULL);
+    debuggers->debugged = g_hash_table_new_full(NULL, NULL, NULL, debugged_destroy);
+    debuggers->gap_count = gap_count;
+    return debuggers;
+}
+
+void debuggers_destroy(struct debuggers *debuggers)
+{
+    g_hash_table_unref(debuggers->watched);
+    g_hash_table_unref(debuggers->debugged);
+    g_mutex_clear(&debuggers->lock);
+    g_free(debuggers);
+}
+
+void debuggers_watch(struct debuggers *debuggers, pid_t pid)
+{
+    LOCK_SCOPE(&debuggers->lock);
+    g_hash_table_add(debuggers->watched, GINT_TO_POINTER(pid));
+}
+
+void debuggers_forget(struct debuggers *debuggers, pid_t pid)
+{
+    LOCK_SCOPE(&debuggers->lock);
+    /* The next poll finds that one which was debugged has gone, and has the uprobes put back. */
+    if (!g_hash_table_contains(debuggers->debugged, GINT_TO_POINTER(pid)))
+        g_hash_table_remove(debuggers->watched, GINT_TO_POINTER(pid));
+}
+
+static bool find_debugger(pid_t pid, struct proc_status *debugger)
+{
+    static const char *const never_write_code[] = {"snag-tracer", "strace", "eu-stack", "py-spy", NULL};
+    pid_t tracer = proc_tracer_of(pid);
+    return tracer && proc_read_status(tracer, debugger, NULL) && !g_strv_contains(never_write_code, debugger->comm);
+}
+
+static GHashTable *inodes_of_code(pid_t pid)
+{
+    GHashTable *inodes = g_hash_table_new(NULL, NULL);
+    g_autoptr(GArray) mappings = proc_read_mappings(pid, NULL);
+    for (size_t i = 0; mappings && i < mappings->len; i++) {
+        const struct proc_mapping *mapping = &g_array_index(mappings, struct proc_mapping, i);
+        if (mapping->is_executable && mapping->inode)
+            g_hash_table_add(inodes, GSIZE_TO_POINTER(mapping->inode));
+    }
+    return inodes;
+}
+
+/* With the lock held. Returns whether a debugger has come or gone. */
+static bool look_at(struct debuggers *debuggers, pid_t pid)
+{
+    struct debugged now = {0};
+    const struct debugged *before = g_hash_table_lookup(debuggers->debugged, GINT_TO_POINTER(pid));
+    bool is_debugged = find_debugger(pid, &now.debugger);
+    if (is_debugged == (before != NULL))
+        return false;
+    if (is_debugged) {
+        now.inodes = inodes_of_code(pid);
+        g_hash_table_insert(debuggers->debugged, GINT_TO_POINTER(pid), g_memdup2(&now, sizeof now));
+        return true;
+    }
+    if (before->is_counted)
+        log_note("%s has left process %d, and the probes are back", before->debugger.comm, pid);
+    g_hash_table_remove(debuggers->debugged, GINT_TO_POINTER(pid));
+    return true;
+}
+
+bool debuggers_poll(struct debuggers *debuggers)
+{
+    uint64_t start_ns = clock_now_ns();
+    if (start_ns < debuggers->next_poll_ns)
+        return false;
+    g_mutex_lock(&debuggers->lock);
+    g_autoptr(GList) pids = g_hash_table_get_keys(debuggers->watched);
+    g_mutex_unlock(&debuggers->lock);
+    bool has_changed = false;
+    uint64_t cpu_before_ns = clock_thread_cpu_ns();
+    for (GList *link = pids; link; link = link->next) {
+        LOCK_SCOPE(&debuggers->lock);
+        has_changed |= look_at(debuggers, GPOINTER_TO_INT(link->data));
+    }
+    debuggers->next_poll_ns = start_ns + (has_changed ? 0 : (clock_thread_cpu_ns() - cpu_before_ns) * REST_FACTOR);
+    return has_changed;
+}
+
+static void count_gap(struct debuggers *debuggers, pid_t pid, struct debugged *debugged)
+{
+    if (debugged->is_counted)
+        return;
+    debugged->is_counted = true;
+    __atomic_add_fetch(debuggers->gap_count, 1, __ATOMIC_RELAXED);
+    log_warning("%s (pid %d) is attached to process %d; the probes are lifted until it leaves, and calls are missed",
+                debugged->debugger.comm, debugged->debugger.pid, pid);
+}
+
+static bool allow_for_everyone(struct debuggers *debuggers, const struct binary *binary)
+{
+    struct stat file = {0};
+    fstat(binary_fd(binary), &file);
+    bool is_allowed = true;
+    GHashTableIter processes;
+    g_hash_table_iter_init(&processes, debuggers->debugged);
+    for (void *pid, *value; g_hash_table_iter_next(&processes, &pid, &value);) {
+        struct debugged *debugged = value;
+        if (g_hash_table_contains(debugged->inodes, GSIZE_TO_POINTER(file.st_ino))) {
+            count_gap(debuggers, GPOINTER_TO_INT(pid), debugged);
+            is_allowed = false;
+        }
+    }
+    return is_allowed;
+}
+
+bool debuggers_allow(struct debuggers *debuggers, const struct uprobes_request *request)
+{
+    LOCK_SCOPE(&debuggers->lock);
+    if (!request->pid)
+        return allow_for_everyone(debuggers, request->binary);
+    if (g_hash_table_add(debuggers->watched, GINT_TO_POINTER(request->pid)))
+        look_at(debuggers, request->pid);
+    struct debugged *debugged = g_hash_table_lookup(debuggers->debugged, GINT_TO_POINTER(request->pid));
+    /* No call is missed for want of snag's own uprobes. */
+    if (debugged && request->probe_index)
+        count_gap(debuggers, request->pid, debugged);
+    return !debugged;
+}

@@ -1,0 +1,22 @@
+/*
+ * Other debuggers on the targets. One that sets a breakpoint on a uprobe takes the trap for the program's own byte, and
+ * writes it back when it leaves, which kills the program if the uprobe has gone by then. So a process that is being
+ * debugged has no uprobes. Any thread may call these.
+ */
+#pragma once
+
+#include "kernel/uprobe_links.h"
+
+/* `gap_count` is borrowed, and counts the debuggers for which uprobes were lifted. */
+struct debuggers *debuggers_create(__u64 *gap_count);
+void debuggers_destroy(struct debuggers *debuggers);
+
+/* For a process that has the traps of uprobes for everyone. Others are watched once they are asked about. */
+void debuggers_watch(struct debuggers *debuggers, pid_t pid);
+void debuggers_forget(struct debuggers *debuggers, pid_t pid);
+
+/* Looks at the processes, unless the last look was too recent. Returns whether a debugger has come or gone. */
+bool debuggers_poll(struct debuggers *debuggers);
+
+/* Whether the uprobes would reach no process that is being debugged. Says so, the first time that they would. */
+bool debuggers_allow(struct debuggers *debuggers, const struct uprobes_request *request);

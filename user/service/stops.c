@@ -1,0 +1,73 @@
+#include "service/stops.h"
+
+#include "capture/wire_value.h"
+#include "service/describe.h"
+#include "service/frames.h"
+
+void stops_announce_hit(void *service, struct debugged_thread *thread, uint64_t breakpoint_id)
+{
+    auto_arena arena = {0};
+    struct rpc_invocation invocation = frames_describe_thread(thread, &arena);
+    struct rpc_breakpoint_hit event = {.breakpoint_id = breakpoint_id, .invocation = &invocation};
+    event.arguments = frames_arguments(thread, &arena, &event.arguments_count);
+    service_broadcast(service, RPC_EVENT_BREAKPOINT_HIT, &event);
+}
+
+void stops_announce_step(void *service, struct debugged_thread *thread, uint64_t breakpoint_id)
+{
+    auto_arena arena = {0};
+    struct rpc_invocation invocation = frames_describe_thread(thread, &arena);
+    struct rpc_step_completed event = {
+        .step_id = thread->step_id,
+        .invocation = &invocation,
+        .breakpoint_id = breakpoint_id,
+        .status = describe_status(thread->step_failure, &arena),
+    };
+    if (thread->stop)
+        event.arguments = frames_arguments(thread, &arena, &event.arguments_count);
+    bool has_arrived = thread->step && !thread->step_failure && !breakpoint_id;
+    const struct value *result = has_arrived ? step_result(thread->step, thread->stop, &arena) : NULL;
+    event.result = result ? values_to_wire(result, 1, &arena) : NULL;
+    service_broadcast(service, RPC_EVENT_STEP_COMPLETED, &event);
+}
+
+static bool plan_step(struct debugged_thread *thread, const struct rpc_step_invocation *request,
+                      struct step_request *step, GError **error)
+{
+    static const enum step_kind kinds[] = {
+        [RPC_STEP_MODE_INSTRUCTION] = STEP_INSTRUCTION,
+        [RPC_STEP_MODE_INTO] = STEP_INTO,
+        [RPC_STEP_MODE_OVER] = STEP_OVER,
+        [RPC_STEP_MODE_OUT] = STEP_OUT,
+        [RPC_STEP_MODE_TO_ADDRESS] = STEP_TO_ADDRESS,
+        [RPC_STEP_MODE_TO_LINE] = STEP_TO_LINE,
+    };
+    if (request->mode >= G_N_ELEMENTS(kinds))
+        return fail(error, STATUS_INVALID_ARGUMENT, "there is no step mode %u", request->mode);
+    *step = (struct step_request){
+        .kind = request->mode == RPC_STEP_MODE_TO_LINE && request->line == 0 ? STEP_PAST_LINE : kinds[request->mode],
+        .address = request->address,
+        .file = request->file && *request->file ? request->file : NULL,
+        .line = request->line,
+    };
+    return step->kind != STEP_OUT ||
+           thread_stop_locate(thread->stop, request->frame_index, &step->frame, &step->inline_depth, error);
+}
+
+bool handle_step_invocation(struct call *call, GError **error)
+{
+    const struct rpc_step_invocation *request = call->request.step_invocation;
+    struct debugged_thread *thread = service_find_stopped(call->service, request->invocation_id, error);
+    struct step_request step;
+    if (!thread || !plan_step(thread, request, &step, error))
+        return false;
+    if (call->service->is_waiting)
+        return fail(error, STATUS_FAILED_PRECONDITION, "the command has not started; continue to a breakpoint first");
+    if (!threads_begin_step(thread, step, call->session, request->step_id, error))
+        return false;
+    /* The response comes before the step's end, which can be at once. */
+    call->is_deferred = true;
+    service_respond(call->session, call->request_id, call->reply, NULL);
+    threads_run_step(thread);
+    return true;
+}
