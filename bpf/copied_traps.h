@@ -1,16 +1,18 @@
 /*
  * A program that copies its own code copies the traps of uprobes with it. The kernel does not know the copies, and
- * kills a thread that reaches one. So memory that becomes executable is searched for them, by the bytes around each
- * trap, and the thread waits while the watchdog mends what was found.
+ * kills a thread that reaches one. So when memory becomes executable, the thread waits while the mender searches it.
+ * Small ranges are frequent, and are passed on only if they have the mark of a trap.
  */
 #pragma once
 
 #include "bpf/hold.h"
+#include "bpf/trap_marks.h"
 
 enum {
     /* A JIT makes the same large range executable again and again, so only the first time is searched. */
     ALWAYS_SEARCHED_BYTES = 16 << 10,
-    MAX_SEARCHED_PAGES = 1 << 18,
+    /* Beyond this, waking the mender costs less than searching here. */
+    MAX_SIFTED_BYTES = 128 << 10,
     HALF_PAGE = CPU_PAGE_SIZE / 2, /* what the scratch memory has room for */
     PROTECTION_EXECUTE = 4,
     MAPPING_FIXED = 0x10,
@@ -20,91 +22,73 @@ enum {
 #define EVERY_BYTE 0x0101010101010101ULL
 #define ALL_TRAPS (BREAKPOINT_BYTE * EVERY_BYTE)
 
-/* In the scratch memory: `cursor` is the start of the bytes in `fetched`, and `limit` the file that is mapped there. */
+/* In the scratch memory, where `cursor` is the start of the bytes in `fetched`. */
 #define MAPPED_INODE(scratch) ((scratch)->limit)
-#define UNMENDED(scratch) ((scratch)->offset)
+#define HAS_MARK(scratch) ((scratch)->offset)
+#define LAST_WORD(scratch) ((scratch)->word[0])
 
-INLINE const struct trap_origin *find_origin(__u64 address, __u32 side)
+INLINE bool is_marked(const struct scratch *scratch, __u64 address, enum trap_edge edge)
 {
-    struct trap_surroundings key = {.side = side};
-    if (bpf_probe_read_user(key.bytes, sizeof(key.bytes), (const void *)(address - side)))
-        return NULL;
-    return bpf_map_lookup_elem(&trap_origins, &key);
+    __u64 words[2];
+    if (bpf_probe_read_user(words, sizeof(words), (const void *)(address - edge)))
+        return false;
+    __u64 mark = trap_mark(words, edge);
+    const __u64 *inode = bpf_map_lookup_elem(&trap_marks, &mark);
+    return inode && *inode != MAPPED_INODE(scratch);
 }
 
-GLOBAL int report_if_copied(struct scratch *scratch, __u64 address)
+GLOBAL int sift_edge(struct scratch *scratch, __u64 address, int begins_run)
 {
-    const struct trap_origin *origin = find_origin(address, TRAP_IS_FIRST) ?: find_origin(address, TRAP_IS_LAST);
-    if (!scratch || !origin || origin->inode == MAPPED_INODE(scratch))
-        return 0;
-    struct ids ids = current_ids();
-    struct request request = {
-        .kind = REQUEST_MEND, .pid = ids.pid, .tid = ids.tid, .address = address, .value = origin->byte};
-    UNMENDED(scratch) += !bpf_ringbuf_output(&watchdog_requests, &request, sizeof(request), BPF_RB_NO_WAKEUP);
+    if (scratch &&
+        (begins_run ? is_marked(scratch, address, TRAP_RUN_BEGINS) : is_marked(scratch, address, TRAP_RUN_ENDS)))
+        HAS_MARK(scratch) = true;
     return 0;
 }
 
-GLOBAL int search_word(struct scratch *scratch, __u64 address, __u64 word)
+GLOBAL int sift_word(struct scratch *scratch, __u64 address, __u64 word, __u64 last_word)
 {
+    bool was_in_run = last_word >> 56 == BREAKPOINT_BYTE;
     for (int i = 0; i < 8; i++) {
-        if ((__u8)(word >> 8 * i) == BREAKPOINT_BYTE)
-            report_if_copied(scratch, address + i);
+        bool is_in_run = (__u8)(word >> 8 * i) == BREAKPOINT_BYTE;
+        if (is_in_run != was_in_run)
+            sift_edge(scratch, address + i - was_in_run, is_in_run);
+        was_in_run = is_in_run;
     }
     return 0;
 }
 
-static long search_next_word(__u32 index, struct scratch **pointer)
+static long sift_next_word(__u32 index, struct scratch **pointer)
 {
     struct scratch *scratch = *pointer;
     __u64 offset = index * sizeof(__u64) % HALF_PAGE;
-    __u64 word = *(__u64 *)&scratch->event.fetched[offset], others = word ^ ALL_TRAPS;
+    __u64 word = *(__u64 *)&scratch->event.fetched[offset], others = word ^ ALL_TRAPS, last_word = LAST_WORD(scratch);
     bool has_trap = (others - EVERY_BYTE) & ~others & 0x80 * EVERY_BYTE;
-    bool is_padding = !others && scratch->word[0] == ALL_TRAPS;
-    scratch->word[0] = word;
-    if (has_trap && !is_padding)
-        search_word(scratch, scratch->cursor + offset, word);
+    LAST_WORD(scratch) = word;
+    if (last_word >> 56 == BREAKPOINT_BYTE ? others != 0 : has_trap)
+        sift_word(scratch, scratch->cursor + offset, word, last_word);
     return 0;
 }
 
-GLOBAL int await_mending(struct scratch *scratch)
+/* A copy has just been written, so its pages are resident. */
+static long sift_next_half_page(__u32 turn __attribute__((unused)), struct scratch **pointer)
 {
-    struct shared_state *shared = get_state();
-    if (!shared || !scratch)
-        return 0;
-    struct ids ids = current_ids();
-    struct request request = {.kind = REQUEST_ANSWER, .pid = ids.pid, .tid = ids.tid};
-    ask_and_wait(shared, WAITED_FOR_WATCHDOG, &watchdog_requests, &request);
-    UNMENDED(scratch) = 0;
-    return 0;
-}
-
-/* A copy has just been written, so its pages are resident; unless they are those of a file that has been mapped. */
-static long search_next_half_page(__u32 turn __attribute__((unused)), struct scratch **pointer)
-{
-    struct scratch *scratch = *pointer;
-    bool brings_in = scratch->word[1];
-    if (read_user(scratch->event.fetched, HALF_PAGE, scratch->cursor, brings_in)) {
-        struct scratch *again = scratch;
-        bpf_loop(HALF_PAGE / sizeof(__u64), search_next_word, &again, 0);
-    }
+    struct scratch *scratch = *pointer, *again = scratch;
+    if (read_user(scratch->event.fetched, HALF_PAGE, scratch->cursor, false))
+        bpf_loop(HALF_PAGE / sizeof(__u64), sift_next_word, &again, 0);
     scratch->cursor += HALF_PAGE;
-    if (UNMENDED(scratch) >= MAX_UNMENDED_TRAPS)
-        await_mending(scratch);
-    return 0;
+    return HAS_MARK(scratch) != 0;
 }
 
-GLOBAL int search_range(struct scratch *scratch, __u64 start, __u64 size)
+GLOBAL int has_mark(__u64 start, __u64 size, __u64 mapped_inode)
 {
+    struct scratch *scratch = get_scratch(true), *pointer = scratch;
     if (!scratch)
-        return 0;
-    struct scratch *pointer = scratch;
+        return true;
     scratch->cursor = start;
-    scratch->word[0] = UNMENDED(scratch) = 0;
-    __u64 pages = (size + CPU_PAGE_SIZE - 1) / CPU_PAGE_SIZE;
-    bpf_loop(2 * at_most(pages, MAX_SEARCHED_PAGES), search_next_half_page, &pointer, 0);
-    if (UNMENDED(scratch))
-        await_mending(scratch);
-    return 0;
+    MAPPED_INODE(scratch) = mapped_inode;
+    LAST_WORD(scratch) = HAS_MARK(scratch) = 0;
+    bpf_loop(size / HALF_PAGE, sift_next_half_page, &pointer, 0);
+    return HAS_MARK(scratch) != 0;
 }
 
 struct mapping_facts {
@@ -155,10 +139,14 @@ INLINE void guard_against_copies(struct shared_state *shared, enum copy_hook hoo
         return;
     if (hook == HOOK_MPROTECT && !replaces_program && was_searched(shared, start, size))
         return;
-    struct scratch *scratch = get_scratch(true);
-    if (!scratch)
+    size = (size + CPU_PAGE_SIZE - 1) & -(__u64)CPU_PAGE_SIZE;
+    if (hook != HOOK_AFTER_MMAP && size <= MAX_SIFTED_BYTES && !has_mark(start, size, facts.inode))
         return;
-    MAPPED_INODE(scratch) = facts.inode;
-    scratch->word[1] = hook == HOOK_AFTER_MMAP;
-    search_range(scratch, start, size);
+    struct ids ids = current_ids();
+    struct request request = {.kind = hook == HOOK_AFTER_MMAP ? REQUEST_MEND_FILE : REQUEST_MEND,
+                              .pid = ids.pid,
+                              .tid = ids.tid,
+                              .range = {start, size, facts.inode}};
+    if (!ask_and_wait(shared, WAITED_FOR_MENDER, &mender_requests, &request))
+        count_trouble(COUNTER_COPIES_UNSEARCHED);
 }

@@ -5,20 +5,40 @@
 
 enum {
     MAX_LOOP_TURNS = 1 << 23,
+    /* Yielding takes the lock of the mappings, which attaching a uprobe needs too. So most of a wait is spent without.
+     */
+    PAUSE_NS = 10 * 1000,
     SIGNAL_URGENT = 23,
 };
+
+INLINE bool tracer_is_alive(const struct shared_state *shared, __u64 now)
+{
+    return (__s64)(now - shared->holds.heartbeat_ns) < HOLD_HEARTBEAT_STALE_NS;
+}
 
 struct waiting {
     volatile __u64 *slot;
     __u64 value, deadline_ns;
+    __u64 last_deadline_ns; /* while uprobes are being attached */
 };
+
+static long pause_one_turn(__u32 turn __attribute__((unused)), struct waiting *waiting)
+{
+    return *waiting->slot != waiting->value || bpf_ktime_get_ns() > waiting->deadline_ns;
+}
 
 static long wait_one_turn(__u32 turn __attribute__((unused)), struct waiting *waiting)
 {
-    if (*waiting->slot != waiting->value || bpf_ktime_get_ns() > waiting->deadline_ns)
+    __u64 now = bpf_ktime_get_ns();
+    const struct shared_state *shared = get_state();
+    if (!shared || *waiting->slot != waiting->value || now > waiting->last_deadline_ns)
+        return 1;
+    if (now > waiting->deadline_ns && (now > shared->holds.attaching_until_ns || !tracer_is_alive(shared, now)))
         return 1;
     /* Without this, snag would never get a CPU that it shares with us. */
     yield_to_others();
+    struct waiting pause = {waiting->slot, waiting->value, .deadline_ns = now + PAUSE_NS};
+    bpf_loop(MAX_LOOP_TURNS, pause_one_turn, &pause, 0);
     return 0;
 }
 
@@ -28,7 +48,11 @@ GLOBAL int await_answer(__u64 value, __u64 patience_ns)
     struct shared_state *shared = get_state();
     if (!shared)
         return false;
-    struct waiting waiting = {&shared->holds.slots[value % HOLD_SLOTS], value, bpf_ktime_get_ns() + patience_ns};
+    __u64 deadline_ns = bpf_ktime_get_ns() + patience_ns;
+    bool is_launched =
+        shared->holds.wait_deadline_ns == HOLD_LAUNCHED_DEADLINE_NS && patience_ns == HOLD_LAUNCHED_DEADLINE_NS;
+    struct waiting waiting = {&shared->holds.slots[value % HOLD_SLOTS], value, deadline_ns,
+                              deadline_ns + is_launched * HOLD_ATTACHING_SECONDS * 1000000000ULL};
     bpf_loop(MAX_LOOP_TURNS, wait_one_turn, &waiting, 0);
     return !hold_swap(&shared->holds, value, 0);
 }
@@ -38,11 +62,6 @@ INLINE __u64 take_ticket(struct hold_table *holds)
 {
     __u64 ticket = __sync_fetch_and_add(&holds->tickets_issued, 1) + 1;
     return __sync_val_compare_and_swap(&holds->slots[ticket % HOLD_SLOTS], 0, ticket) ? 0 : ticket;
-}
-
-INLINE bool tracer_is_alive(const struct shared_state *shared, __u64 now)
-{
-    return (__s64)(now - shared->holds.heartbeat_ns) < HOLD_HEARTBEAT_STALE_NS;
 }
 
 INLINE bool tell_tracer(struct fetched_record *event)
@@ -74,7 +93,8 @@ INLINE bool ask_and_wait(struct shared_state *shared, enum waited_for whom, void
     if (holds->is_unresponsive[whom] || !(request->ticket = take_ticket(holds)))
         return false;
     bool is_sent = !bpf_ringbuf_output(ring, request, sizeof(*request), BPF_RB_FORCE_WAKEUP);
-    if (await_answer(request->ticket, is_sent ? holds->wait_deadline_ns : 0))
+    if (await_answer(request->ticket, is_sent ? holds->wait_deadline_ns : 0) &&
+        (whom != WAITED_FOR_MENDER || await_answer(request->ticket | HOLD_CLAIMED, HOLD_CLAIMED_DEADLINE_NS)))
         return true;
     holds->is_unresponsive[whom] = true;
     /* The reader may have finished just now, and has to come again to clear the mark. */

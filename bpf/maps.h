@@ -80,7 +80,8 @@ MAP(pursued_threads, HASH, MAX_TARGETS, __u32, __u32, BPF_F_NO_PREALLOC);
 MAP(gate_settings, HASH, MAX_TARGETS, __u32, struct gate_setting, BPF_F_NO_PREALLOC);
 MAP(gate_passages, HASH, MAX_TARGETS, __u32, struct gate_passage, BPF_F_NO_PREALLOC);
 MAP(settled_files, LRU_HASH, MAX_SETTLED_FILES, struct settled_file, __u32, 0);
-MAP(trap_origins, HASH, MAX_TRAP_ORIGINS, struct trap_surroundings, struct trap_origin, BPF_F_NO_PREALLOC);
+/* To the inode in whose mappings the trap is no copy. */
+MAP(trap_marks, HASH, MAX_TRAP_MARKS / 2, __u64, __u64, BPF_F_NO_PREALLOC);
 MAP(searched_ranges, LRU_HASH, MAX_SEARCHED_RANGES, struct searched_range, __u32, 0);
 MAP(cpu_scratch, PERCPU_ARRAY, 1, __u32, struct scratch, 0);
 MAP(task_scratch, TASK_STORAGE, 0, int, struct scratch, BPF_F_NO_PREALLOC);
@@ -88,7 +89,8 @@ MAP(last_hits, TASK_STORAGE, 0, int, struct last_hit, BPF_F_NO_PREALLOC);
 RING(events, CPU_PAGE_SIZE); /* the engine sets the size */
 RING(control, 1 << 20);
 RING(gate_requests, 64 << 10);
-RING(watchdog_requests, 256 << 10);
+RING(watchdog_requests, 128 << 10);
+RING(mender_requests, 64 << 10);
 
 INLINE struct shared_state *get_state(void)
 {

@@ -17,9 +17,8 @@ enum {
     MAX_KERNEL_FRAMES = 127,
     MAX_STACK_BYTES = 1 << 20,
     MAX_SETTLED_FILES = 8192,
-    MAX_TRAP_ORIGINS = 2 * MAX_SITES,
+    MAX_TRAP_MARKS = 4 * MAX_SITES,
     MAX_SEARCHED_RANGES = 4096,
-    MAX_UNMENDED_TRAPS = 1024,
     SIGNAL_COUNT = 64,
 };
 
@@ -163,25 +162,30 @@ enum counter {
     COUNTER_TARGETS_FULL,
     COUNTER_HOLDS_MISSED,
     COUNTER_JIT_ARMED_LATE,
+    COUNTER_COPIES_UNSEARCHED,
     /* snag's own threads add to these. */
     COUNTER_DEBUGGER_GAPS,
     COUNTER_TRAPS_COPIED,
+    COUNTER_TRAPS_UNMENDED,
     COUNTER_FILES_REWRITTEN,
     COUNTER_COUNT,
 };
 
 enum request_kind {
-    REQUEST_PROBES, /* to the engine: new code of this process awaits its probes */
-    REQUEST_GATE,   /* to the watchdog: this child of the process `value` needs a loader gate like its parent's */
-    REQUEST_MEND,   /* to the watchdog: the trap at `address` is a copy, and stands for the byte `value` */
-    REQUEST_ANSWER, /* only an answer, once the requests before this one have been served */
+    REQUEST_PROBES,    /* to the engine: new code of this process awaits its probes */
+    REQUEST_GATE,      /* to the watchdog: this child of the process `value` needs a loader gate like its parent's */
+    REQUEST_MEND,      /* to the mender: `range` has become executable */
+    REQUEST_MEND_FILE, /* the same for a file that has been mapped, whose pages are not resident */
 };
 
 struct request {
     __u32 kind;
     __u32 pid, tid;
     __u32 value;
-    __u64 address;
+    struct {
+        __u64 start, size;
+        __u64 inode; /* of the file that is mapped there; or 0 */
+    } range;
     __u64 ticket; /* 0 if the thread does not wait */
 };
 
@@ -225,23 +229,6 @@ enum copy_hook {
     HOOK_AFTER_MMAP,
 };
 
-enum {
-    TRAP_SURROUNDINGS_BYTES = 16,
-    TRAP_IS_FIRST = 0,
-    TRAP_IS_LAST = TRAP_SURROUNDINGS_BYTES - 1,
-};
-
-/* The key of the `trap_origins` map: code as it reads with its traps. */
-struct trap_surroundings {
-    __u8 bytes[TRAP_SURROUNDINGS_BYTES];
-    __u32 side; /* which of the bytes is the trap */
-};
-
-struct trap_origin {
-    __u64 inode; /* in whose mappings the trap is no copy */
-    __u64 byte;
-};
-
 /* What the `look` iterator writes. `kernel_depth` addresses follow, and then `handler_count` signal handlers. */
 struct thread_look {
     __u64 registers[REGISTER_COUNT]; /* as they were when the thread last entered the kernel */
@@ -270,7 +257,8 @@ struct shared_state {
     __u32 measures_rates;
     __u16 has_breakpoints, has_jit_probes;
     __u32 reports_exits;
-    __u32 trap_generation;      /* counts the additions to the `trap_origins` map */
+    __u32 trap_generation; /* counts the additions to the `trap_marks` map */
+    __u64 mender_pid;
     __u64 gap_ended_ns;         /* when lifted uprobes were last put back */
     __u64 cgroups[MAX_CGROUPS]; /* ids; 0 for none */
     __u64 counters[COUNTER_COUNT];

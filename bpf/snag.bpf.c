@@ -77,7 +77,7 @@ int copy_guard(struct pt_regs *context)
 {
     struct shared_state *shared = get_state();
     __u32 hook = bpf_get_attach_cookie(context), pid = current_ids().pid;
-    if (shared && hook && pid && pid != own_pid)
+    if (shared && hook && pid && pid != own_pid && pid != shared->mender_pid)
         guard_against_copies(shared, hook);
     return 0;
 }

@@ -55,7 +55,7 @@ GLOBAL int is_in_target_cgroup(void)
 
 INLINE bool is_target(const struct shared_state *shared, struct ids ids)
 {
-    if (!shared->active || !ids.pid || ids.pid == own_pid)
+    if (!shared->active || !ids.pid || ids.pid == own_pid || ids.pid == shared->mender_pid)
         return false;
     if (shared->all_processes)
         return true;

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import threads
-from harness import SNAG, Process, events, snag, wait_until
+from harness import SNAG, Process, events, run, snag, wait_until
 from puppets import full_pipe, paused
 from service_client import ServiceError, serve
 from stop_client import Debugger
@@ -145,9 +145,9 @@ def suspending(target):
 
 def with_paused_snag(target):
     tracer = target.attach("trace", "-r", "-o", "out", "prob*d")
-    target.phase()
     with paused(tracer):
         target.phase()
+    target.phase()
     assert something(tracer.interrupt().stderr.splitlines()[-1])
 
 
@@ -221,6 +221,13 @@ def test_attached(start, program, mode):
     MODES[mode](target)
     wait_until(lambda: target.process.popen.poll() is not None or threads.is_untouched(target.pid), "the release")
     assert target.finish() == expected
+
+
+def test_a_launched_command_inherits_what_snag_ignores(bpf):
+    def ignored(*prefix):
+        return run("env", "--ignore-signal=CHLD,USR1", *prefix, "grep", "SigIgn", "/proc/self/status").stdout
+
+    assert ignored(SNAG, "record", "--") == ignored()
 
 
 @pytest.mark.parametrize("follow", [[], ["-f"]], ids=["alone", "followed"])

@@ -1,9 +1,12 @@
 """A target that another debugger or tracer attaches to."""
 
+import os
+import shutil
+
 import pytest
 import threads
-from harness import counts, wait_until
-from puppets import code_of, summary
+from harness import SNAG, counts, wait_until
+from puppets import Puppet, code_of, summary
 from service_client import serve
 from stop_client import Debugger
 
@@ -53,7 +56,7 @@ def test_probes_are_lifted_for_gdb_and_the_gap_is_counted(puppet, attach, put_un
     tracer = attach("trace", "--count", "--json", "work", "-p", target.pid)
     target.order("call", 3)
     gdb = put_under(target, *GDB)
-    tracer.wait_for_error_text(f"gdb (pid {gdb.pid}) is attached")
+    tracer.wait_for_error_text(f"gdb (pid {gdb.pid}) is debugging")
     wait_until(lambda: code_of(target.pid) == untouched, "the lifting")
     detach(gdb)
     wait_until(lambda: target.order("trapped"), "the probe's return")
@@ -95,3 +98,12 @@ def test_a_stop_that_strace_prevents_is_counted_and_announced(start, bpf, puppet
             assert target.order("call", 1) == 0
             assert debugger.event("StopsMissed").count == 1
             assert debugger.call("GetStatus").missedStops == missed
+
+
+@pytest.mark.parametrize("command", [["trace", "work"], ["trace", "-f", "twin:work"], ["jit", "--watch"]], ids=" ".join)
+def test_a_program_under_valgrind_meets_no_trap(start, bpf, puppet_program, command):
+    program = os.path.abspath(shutil.copy(puppet_program, "twin"))
+    tracer = start(SNAG, *command, "-o", "out", "--", "valgrind", "-q", program)
+    target = Puppet(tracer)
+    assert target.order("call", 3) == 0 and target.order("trapped") == 0
+    assert "trace" not in command or "runs under valgrind" in tracer.finish(None).stderr

@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 
 import pytest
+import threads
 from harness import SNAG, TIMEOUT, events, wait_until
 from puppets import children_of, full_pipe, summary
 from service_client import Client
@@ -69,7 +70,7 @@ def test_a_command_ends_at_the_time_limit_though_the_reader_has_gone(start, bpf,
     command = ["sh", "-c", 'exec "$0" > /dev/null', puppet_program]
     tracer = start(SNAG, "trace", "-d", "1", "puppet:work", "--", *command, stdin=orders.popen.stdout)
     assert "work(" in tracer.read_line()
-    (launched,) = children_of(tracer.pid)
+    (launched,) = (pid for pid in children_of(tracer.pid) if threads.status(pid, "Name") != "mender")
     tracer.popen.stdout.close()
     wait_until(lambda: has_ended(launched), "the command's end")
 

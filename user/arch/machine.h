@@ -17,6 +17,12 @@ struct relocation_kind machine_relocation_kind(uint32_t type);
 /* Whether it fills a GOT slot with a variable's address. */
 bool machine_is_got_relocation(uint32_t type);
 
+/* Whether the byte occurs in what fills the gaps between functions. */
+bool machine_may_be_padding(uint8_t byte);
+
+/* Globs for the paths of the programs that run another by translating its code; up to a NULL. */
+extern const char *const machine_translators[];
+
 enum {
     MACHINE_STUB_SIZE = 16
 };

@@ -298,6 +298,9 @@ static bool attach(struct provider *provider, struct probe *probe, GError **erro
         return fail(error, STATUS_INVALID_ARGUMENT,
                     "'%s': the returns of JIT code cannot be probed; leave out -r, --hist, retval and duration",
                     probe->spec->text);
+    /* Loading it takes longer than a thread may wait for its new code to be armed. */
+    if (kernel_program(self->setup.kernel, PROGRAM_BREAKPOINT, false, error) < 0)
+        return false;
     g_ptr_array_add(self->probes, probe);
     kernel_state(self->setup.kernel)->has_jit_probes = true;
     g_autoptr(GPtrArray) contexts = registry_contexts(self->setup.registry);

@@ -148,7 +148,7 @@ static bool attach_for(struct uprobe_provider *self, struct installation *instal
     return true;
 }
 
-/* Returns whether that took new uprobes. */
+/* Returns whether that called for new uprobes, which a process that has ended meanwhile did not get. */
 static bool resolve_in_module(struct uprobe_provider *self, struct probe *probe, struct context *context,
                               struct module *module)
 {
@@ -158,7 +158,7 @@ static bool resolve_in_module(struct uprobe_provider *self, struct probe *probe,
     probed_files_join(self->files, installation, context);
     bool is_new;
     if (!attach_for(self, installation, context->pid, &is_new))
-        return false;
+        return true;
     debuggers_watch(self->setup.debuggers, context->pid);
     probe_note_resolved(probe, context, module, installation->plan);
     return is_new;

@@ -113,8 +113,20 @@ static void take(struct collector *collector, struct context *context, const str
 
 static void hear(struct collector *collector, const struct announcement *news)
 {
+    struct waits *waits = (struct waits *)collector;
     if (news->kind == PROCESS_THREAD_ENDED)
-        g_hash_table_remove(((struct waits *)collector)->by_tid, GINT_TO_POINTER(news->tid));
+        g_hash_table_remove(waits->by_tid, GINT_TO_POINTER(news->tid));
+    /* A process whose threads have all been seen to end has no waits, and that is the usual case. */
+    if (news->kind != PROCESS_PROGRAM_ENDING || (news->context && !g_hash_table_size(news->context->invocations)))
+        return;
+    GHashTableIter all;
+    g_hash_table_iter_init(&all, waits->by_tid);
+    for (void *wait; g_hash_table_iter_next(&all, NULL, &wait);) {
+        if (((struct wait *)wait)->sample.thread.pid == news->pid) {
+            report(waits, wait, news->time_ns);
+            g_hash_table_iter_remove(&all);
+        }
+    }
 }
 
 static void flush(struct collector *collector, uint64_t time_ns, enum flush_reason reason)

@@ -183,7 +183,7 @@ bool dap_serve(GError **error)
         .step_id = g_random_int(),
     };
     struct input input = {g_string_new(NULL), g_unix_fd_add(STDIN_FILENO, G_IO_IN, on_input, &input)};
-    auto_ptr(endings) endings = adapter.endings = endings_create(&adapter.leaving, &adapter.leaving);
+    auto_ptr(endings) endings G_GNUC_UNUSED = adapter.endings = endings_create(&adapter.leaving, &adapter.leaving);
 
     bool succeeded = converse(&adapter, &input, error);
 

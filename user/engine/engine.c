@@ -125,7 +125,9 @@ static bool wire_kernel(struct engine *engine, GError **error)
     log_keep_warnings();
     engine->uprobes = uprobe_set_create(kernel);
     engine->gates = loader_gates_create(kernel, engine->uprobes);
-    engine->copy_guard = copy_guard_create(kernel, engine->uprobes);
+    engine->copy_guard = copy_guard_create(kernel, engine->uprobes, error);
+    if (!engine->copy_guard)
+        return false;
     struct watchdog_setup setup = {kernel, engine->uprobes, engine->options.max_rate, on_fork, engine->gates};
     engine->watchdog = watchdog_create(&setup, error);
     if (!engine->watchdog)

@@ -80,7 +80,11 @@ void holds_on_missed(void *user, const struct record *record, const GError *why)
         miss_gate(holds, (pid_t)record->thread.pid, why);
         return;
     }
-    log_warning("%s", why->message);
+    /* A client hears of a late stop as a count, and gains nothing from a warning too. */
+    if (why->code == STATUS_DEADLINE_EXCEEDED)
+        log_note("warning: %s", why->message);
+    else
+        log_warning("%s", why->message);
     /* BPF has counted the waits that it gave up, and a thread that ended did not run on. */
     if (why->code != STATUS_DEADLINE_EXCEEDED && why->code != STATUS_NOT_FOUND && why->code != STATUS_CANCELLED)
         counter_add_one(holds->shared, COUNTER_HOLDS_MISSED);

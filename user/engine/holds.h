@@ -21,8 +21,8 @@ struct holds {
 };
 
 /* For struct tracer_setup, with the holds as its user. */
-void holds_on_held(void *holds, const struct record *record);
-void holds_on_missed(void *holds, const struct record *record, const GError *why);
+void holds_on_held(void *user, const struct record *record);
+void holds_on_missed(void *user, const struct record *record, const GError *why);
 
 /* For a watch on the descriptor of the gate's requests, whose threads wait in BPF and are not seized. */
 gboolean holds_on_gate_requests(int fd, GIOCondition condition, void *holds);

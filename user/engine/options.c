@@ -24,11 +24,22 @@ static unsigned programs_needed(const struct engine_options *options)
 {
     unsigned features = options->features;
     bool has_uprobes = features & (ENGINE_COUNTS | ENGINE_PROBES), has_gate = has_uprobes && !options->wide;
-    return !!(features & ENGINE_COUNTS) << PROGRAM_COUNT | !!(features & ENGINE_PROBES) << PROGRAM_PROBE |
-           !!(features & ENGINE_HISTOGRAMS) << PROGRAM_TIME_CALL | has_gate << PROGRAM_GATE | has_gate << PROGRAM_LOOK |
-           has_uprobes << PROGRAM_COPY_GUARD | !!(features & ENGINE_TIMER) << PROGRAM_TIMER |
-           !!(features & ENGINE_OFF_CPU) << PROGRAM_TASK_SWITCH | options->follow << PROGRAM_TASK_FORK |
-           options->follow << PROGRAM_TASK_EXIT;
+    const bool is_needed[PROGRAM_IDS] = {
+        [PROGRAM_COUNT] = features & ENGINE_COUNTS,
+        [PROGRAM_PROBE] = features & ENGINE_PROBES,
+        [PROGRAM_TIME_CALL] = features & ENGINE_HISTOGRAMS,
+        [PROGRAM_GATE] = has_gate,
+        [PROGRAM_LOOK] = has_gate,
+        [PROGRAM_COPY_GUARD] = has_uprobes,
+        [PROGRAM_TIMER] = features & ENGINE_TIMER,
+        [PROGRAM_TASK_SWITCH] = features & ENGINE_OFF_CPU,
+        [PROGRAM_TASK_FORK] = options->follow,
+        [PROGRAM_TASK_EXIT] = options->follow,
+    };
+    unsigned bits = 0;
+    for (int id = 0; id < PROGRAM_IDS; id++)
+        bits |= is_needed[id] ? 1U << id : 0;
+    return bits;
 }
 
 struct kernel_request options_kernel_request(const struct engine_options *options)

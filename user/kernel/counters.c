@@ -13,9 +13,14 @@ static const struct {
     [COUNTER_TARGETS_FULL] = {.what = "children not followed: too many processes"},
     [COUNTER_HOLDS_MISSED] = {.what = "times a thread could not be stopped, and ran on"},
     [COUNTER_JIT_ARMED_LATE] = {.what = "times new JIT code ran on before its probes were armed"},
-    [COUNTER_DEBUGGER_GAPS] = {.what = "gaps in probing, in which calls were missed while a debugger was attached"},
+    [COUNTER_DEBUGGER_GAPS] =
+        {.what = "gaps in probing, in which calls were missed while a debugger was attached or a translator ran"},
     [COUNTER_TRAPS_COPIED] = {.what =
                                   "probed places that a target copied: counts are incomplete, as a copy has no probe"},
+    [COUNTER_TRAPS_UNMENDED] = {.what =
+                                    "copied traps that could not be taken out, and that kill a thread that meets one"},
+    [COUNTER_COPIES_UNSEARCHED] = {.what =
+                                       "times new executable memory ran before it had been searched for copied traps"},
     [COUNTER_FILES_REWRITTEN] = {.what = "times a probed file was rewritten in place, and lost its probes"},
 };
 

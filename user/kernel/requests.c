@@ -10,7 +10,12 @@ struct requests {
 
 struct requests *requests_open(struct kernel *kernel, enum waited_for whom, GError **error)
 {
-    const char *map = whom == WAITED_FOR_ENGINE ? "gate_requests" : "watchdog_requests";
+    static const char *const maps[WAITED_FOR_COUNT] = {
+        [WAITED_FOR_ENGINE] = "gate_requests",
+        [WAITED_FOR_WATCHDOG] = "watchdog_requests",
+        [WAITED_FOR_MENDER] = "mender_requests",
+    };
+    const char *map = maps[whom];
     g_autofree struct requests *requests = g_new(struct requests, 1);
     *requests = (struct requests){.holds = &kernel_state(kernel)->holds, .whom = whom};
     if (!ring_init(&requests->ring, kernel_map(kernel, map), kernel_map_capacity(kernel, map), CPU_PAGE_SIZE, error))
@@ -38,8 +43,8 @@ void requests_serve(struct requests *requests, void (*serve)(void *user, const s
     while ((request = ring_peek(&requests->ring, &size)) && requests->ring.position < end) {
         if (serve)
             serve(user, request);
-        if (request->ticket)
-            hold_swap(requests->holds, request->ticket, 0);
+        if (request->ticket && !hold_swap(requests->holds, request->ticket, 0))
+            hold_swap(requests->holds, request->ticket | HOLD_CLAIMED, 0);
         ring_consume(&requests->ring);
     }
     __atomic_store_n(&requests->holds->is_unresponsive[requests->whom], false, __ATOMIC_RELEASE);

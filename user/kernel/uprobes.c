@@ -53,13 +53,21 @@ static bool is_allowed(const struct uprobes *uprobes)
     return !uprobes->set->rule || uprobes->set->rule(uprobes->set->user, &uprobes->request);
 }
 
+static bool attach_links(struct uprobes *uprobes, GError **error)
+{
+    struct hold_table *holds = &kernel_state(uprobes->set->kernel)->holds;
+    holds->attaching_until_ns = UINT64_MAX;
+    uprobes->links = uprobe_links_attach(uprobes->set->kernel, &uprobes->request, error);
+    holds->attaching_until_ns = clock_now_ns() + HOLD_WAIT_DEADLINE_NS;
+    return uprobes->links;
+}
+
 static void put_back(struct uprobes *uprobes)
 {
     struct kernel *kernel = uprobes->set->kernel;
     g_autoptr(GError) error = NULL;
     kernel_state(kernel)->gap_ended_ns = clock_now_ns();
-    uprobes->links = uprobe_links_attach(kernel, &uprobes->request, &error);
-    if (error && error->code != STATUS_NOT_FOUND)
+    if (!attach_links(uprobes, &error) && error->code != STATUS_NOT_FOUND)
         log_warning("probes stay lifted: %s", error->message);
 }
 
@@ -164,7 +172,7 @@ struct uprobes *uprobes_attach(struct uprobe_set *set, const struct uprobes_requ
     LOCK_SCOPE(&set->lock);
     lift_rewritten(set);
     uprobes->watch = file_watches_add(set->watches, binary_fd(request->binary));
-    if (is_allowed(uprobes) && !(uprobes->links = uprobe_links_attach(set->kernel, &uprobes->request, error))) {
+    if (is_allowed(uprobes) && !attach_links(uprobes, error)) {
         uprobes_free(uprobes);
         return NULL;
     }

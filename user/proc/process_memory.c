@@ -74,14 +74,3 @@ struct process_memory process_memory_while_stopped(pid_t tid)
 {
     return (struct process_memory){.memory.read = read_without_asking, .tid = tid};
 }
-
-bool process_memory_swap_code(pid_t tid, uint64_t address, uint8_t from, uint8_t to, GError **error)
-{
-    auto_fd fd = open_thread_file(tid, "mem", O_RDWR);
-    uint8_t byte;
-    if (fd < 0)
-        return fail_errno(error, "cannot open its memory");
-    if (pread(fd, &byte, 1, (off_t)address) != 1 || byte != from)
-        return false;
-    return pwrite(fd, &to, 1, (off_t)address) == 1 || fail_errno(error, "cannot write its memory");
-}

@@ -18,6 +18,3 @@ struct process_memory process_memory_of(pid_t tid);
  * userfaultfd or FUSE, so a page that would have to be asked for cannot be read.
  */
 struct process_memory process_memory_while_stopped(pid_t tid);
-
-/* Changes a byte, also of read-only code. False, without an error, if it is not `from`. */
-bool process_memory_swap_code(pid_t tid, uint64_t address, uint8_t from, uint8_t to, GError **error);

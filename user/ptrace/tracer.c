@@ -324,6 +324,11 @@ struct tracer *tracer_create(const struct tracer_setup *setup, GError **error)
     return tracer;
 }
 
+void tracer_restore_child_signal(const struct tracer *tracer)
+{
+    sigaction(SIGCHLD, &tracer->earlier_action, NULL);
+}
+
 static bool run_leave(struct tracer *tracer, struct call *call G_GNUC_UNUSED)
 {
     tracer->leaving = true;
@@ -334,7 +339,7 @@ void tracer_destroy(struct tracer *tracer)
 {
     perform(tracer, (struct call){.run = run_leave});
     g_thread_join(tracer->thread);
-    sigaction(SIGCHLD, &tracer->earlier_action, NULL);
+    tracer_restore_child_signal(tracer);
     g_source_remove(tracer->notice_source);
     thread_table_deinit(&tracer->table);
     g_async_queue_unref(tracer->calls);

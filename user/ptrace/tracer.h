@@ -43,6 +43,9 @@ void tracer_dispatch(struct tracer *tracer);
  */
 bool tracer_hold_at_exec(struct tracer *tracer, pid_t pid, int go_fd, GError **error);
 
+/* For a forked child that is to inherit SIGCHLD as snag did. */
+void tracer_restore_child_signal(const struct tracer *tracer);
+
 /* Gives up one hold on a thread. It runs on when none is left. */
 void tracer_release(struct tracer *tracer, pid_t tid);
 

@@ -4,146 +4,149 @@
 
 #include "arch/copy_hooks.h"
 #include "base/log.h"
+#include "bpf/trap_marks.h"
 #include "kernel/map.h"
+#include "safeguard/mender.h"
 
-enum {
-    /* Surroundings that are mostly padding would match too much. */
-    MIN_TELLING_BYTES = 6,
-    NOP_BYTE = 0x90,
-};
-
-/* The `trap_origins` map. A binary can outlast the guard, so this is counted by reference. */
-struct origins {
-    int map;           /* -1 once the guard has gone */
-    GHashTable *users; /* the hash of a key -> how often it has been added; copies of a file have the same keys */
+/* The marks of all traps. A binary can outlast the guard, so this is counted by reference. */
+struct marks {
+    struct trap_table *table;
+    int map;             /* -1 once the guard has gone */
+    GHashTable *users;   /* a mark -> how many entries of the table have it */
+    GHashTable *lessons; /* a set */
 };
 
 struct copy_guard {
     struct kernel *kernel;
     struct uprobe_set *uprobes;
-    struct origins *origins;
-    GHashTable *hooks; /* pid, or 0 for all -> (struct binary, with a reference -> struct uprobes, or NULL) */
+    struct marks *marks;
+    struct mender *mender; /* NULL until there is a trap */
+    GHashTable *hooks;     /* pid, or 0 for all -> (struct binary, with a reference -> struct uprobes, or NULL) */
     bool has_warned;
 };
 
 /* What has been learnt of one binary, which keeps it. */
 struct lesson {
-    struct origins *origins; /* with a reference */
-    int fd;                  /* the binary's */
+    struct marks *marks; /* with a reference */
+    const struct binary *binary;
     uint64_t inode;
     GHashTable *traps; /* a set of the offsets that have had one */
-    GArray *keys;      /* all that have been added */
+    GArray *numbers;   /* of its entries in the table */
 };
 
-struct copy_guard *copy_guard_create(struct kernel *kernel, struct uprobe_set *uprobes)
+struct copy_guard *copy_guard_create(struct kernel *kernel, struct uprobe_set *uprobes, GError **error)
 {
+    struct trap_table *table = trap_table_create(error);
+    if (!table)
+        return NULL;
     struct copy_guard *guard = g_new(struct copy_guard, 1);
     *guard = (struct copy_guard){
         .kernel = kernel,
         .uprobes = uprobes,
-        .origins = g_rc_box_new(struct origins),
+        .marks = g_rc_box_new(struct marks),
         .hooks = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref),
     };
-    *guard->origins = (struct origins){kernel_map(kernel, "trap_origins"), g_hash_table_new(NULL, NULL)};
+    *guard->marks = (struct marks){table, kernel_map(kernel, "trap_marks"), g_hash_table_new(NULL, NULL),
+                                   g_hash_table_new(NULL, NULL)};
     return guard;
 }
 
-static void origins_deinit(void *origins)
+static void marks_deinit(void *pointer)
 {
-    g_hash_table_unref(((struct origins *)origins)->users);
+    struct marks *marks = pointer;
+    trap_table_destroy(marks->table);
+    g_hash_table_unref(marks->users);
+    g_hash_table_unref(marks->lessons);
 }
 
 void copy_guard_destroy(struct copy_guard *guard)
 {
-    guard->origins->map = -1;
-    g_rc_box_release_full(guard->origins, origins_deinit);
+    guard->marks->map = -1;
     g_hash_table_unref(guard->hooks);
+    g_clear_pointer(&guard->mender, mender_stop);
+    g_rc_box_release_full(guard->marks, marks_deinit);
     g_free(guard);
 }
 
-/* Returns how many users the key then has. Keys whose hashes collide only stay longer. */
-static unsigned count_user(struct origins *origins, const struct trap_surroundings *key, int change)
+/* Returns how many users the mark then has. */
+static unsigned count_user(struct marks *marks, uint64_t mark, int change)
 {
-    uint64_t words[2];
-    memcpy(words, key->bytes, sizeof words);
-    void *hash = GSIZE_TO_POINTER((words[0] + key->side) * UINT64_C(0x9e3779b97f4a7c15) ^ words[1]);
-    unsigned count = GPOINTER_TO_UINT(g_hash_table_lookup(origins->users, hash)) + change;
+    unsigned count = GPOINTER_TO_UINT(g_hash_table_lookup(marks->users, GSIZE_TO_POINTER(mark))) + change;
     if (count)
-        g_hash_table_insert(origins->users, hash, GUINT_TO_POINTER(count));
+        g_hash_table_insert(marks->users, GSIZE_TO_POINTER(mark), GUINT_TO_POINTER(count));
     else
-        g_hash_table_remove(origins->users, hash);
+        g_hash_table_remove(marks->users, GSIZE_TO_POINTER(mark));
     return count;
+}
+
+static void unlearn(struct lesson *lesson)
+{
+    struct marks *marks = lesson->marks;
+    g_autoptr(GArray) unused = g_array_new(false, false, sizeof(uint64_t));
+    for (size_t i = 0; marks->map >= 0 && i < lesson->numbers->len; i++) {
+        uint32_t number = g_array_index(lesson->numbers, uint32_t, i);
+        uint64_t mark = trap_table_get(marks->table, number)->mark;
+        trap_table_remove(marks->table, number);
+        if (!count_user(marks, mark, -1))
+            g_array_append_val(unused, mark);
+    }
+    if (unused->len)
+        map_delete_all(marks->map, unused->data, unused->len);
+    g_array_set_size(lesson->numbers, 0);
+    g_hash_table_remove_all(lesson->traps);
+}
+
+/* Such a file is kept for a while in case it comes back, but has neither probes nor a target that maps it. */
+static void unlearn_if_unused(void *lesson, void *value G_GNUC_UNUSED, void *user G_GNUC_UNUSED)
+{
+    if (binary_is_unshared(((struct lesson *)lesson)->binary))
+        unlearn(lesson);
 }
 
 static void lesson_destroy(void *pointer)
 {
     struct lesson *lesson = pointer;
-    struct trap_surroundings *keys = (struct trap_surroundings *)lesson->keys->data;
-    uint32_t unused = 0;
-    for (size_t i = 0; lesson->origins->map >= 0 && i < lesson->keys->len; i++) {
-        if (!count_user(lesson->origins, &keys[i], -1))
-            keys[unused++] = keys[i];
-    }
-    if (unused)
-        map_delete_all(lesson->origins->map, keys, unused);
-    g_rc_box_release_full(lesson->origins, origins_deinit);
+    unlearn(lesson);
+    g_hash_table_remove(lesson->marks->lessons, lesson);
+    g_rc_box_release_full(lesson->marks, marks_deinit);
     g_hash_table_unref(lesson->traps);
-    g_array_unref(lesson->keys);
+    g_array_unref(lesson->numbers);
     g_free(lesson);
 }
 
 static struct lesson *lesson_of(struct copy_guard *guard, struct binary *binary)
 {
-    struct lesson *lesson = binary_attachment(binary, guard->origins);
+    struct lesson *lesson = binary_attachment(binary, guard->marks);
     if (lesson)
         return lesson;
     struct stat file = {0};
     fstat(binary_fd(binary), &file);
     lesson = g_new(struct lesson, 1);
-    *lesson =
-        (struct lesson){g_rc_box_acquire(guard->origins), binary_fd(binary), file.st_ino, g_hash_table_new(NULL, NULL),
-                        g_array_new(false, false, sizeof(struct trap_surroundings))};
-    binary_attach(binary, guard->origins, lesson, lesson_destroy);
+    *lesson = (struct lesson){g_rc_box_acquire(guard->marks), binary, file.st_ino, g_hash_table_new(NULL, NULL),
+                              g_array_new(false, false, sizeof(uint32_t))};
+    g_hash_table_add(guard->marks->lessons, lesson);
+    binary_attach(binary, guard->marks, lesson, lesson_destroy);
     return lesson;
 }
 
-static bool is_telling(const struct trap_surroundings *key)
+/* Fails with errno. */
+static bool add_entries(struct lesson *lesson, const GArray *entries)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < TRAP_SURROUNDINGS_BYTES; i++)
-        count += key->bytes[i] && key->bytes[i] != BREAKPOINT_BYTE && key->bytes[i] != NOP_BYTE;
-    return count >= MIN_TELLING_BYTES;
-}
-
-static void add_entry(struct lesson *lesson, const struct trap_surroundings *key, struct trap_origin origin,
-                      GArray *values)
-{
-    if (!is_telling(key))
-        return;
-    count_user(lesson->origins, key, 1);
-    g_array_append_vals(lesson->keys, key, 1);
-    g_array_append_val(values, origin);
-}
-
-/* Traps nearby come and go, so the surroundings are learnt with them and without. */
-static void describe_side(struct lesson *lesson, uint64_t offset, uint32_t side, GArray *values)
-{
-    struct trap_surroundings key = {.side = side};
-    uint64_t start = offset - side;
-    if (pread(lesson->fd, key.bytes, sizeof key.bytes, (off_t)start) != sizeof key.bytes)
-        return;
-    struct trap_origin origin = {lesson->inode, key.bytes[side]};
-    key.bytes[side] = BREAKPOINT_BYTE;
-    add_entry(lesson, &key, origin, values);
-    bool has_neighbours = false;
-    for (size_t i = 0; i < TRAP_SURROUNDINGS_BYTES; i++) {
-        if (i != side && g_hash_table_contains(lesson->traps, GSIZE_TO_POINTER(start + i))) {
-            key.bytes[i] = BREAKPOINT_BYTE;
-            has_neighbours = true;
-        }
+    g_autofree uint64_t *marks = g_new(uint64_t, entries->len);
+    g_autofree uint64_t *inodes = g_new(uint64_t, entries->len);
+    uint32_t count = 0;
+    for (; count < entries->len; count++) {
+        const struct trap_entry *entry = &g_array_index(entries, struct trap_entry, count);
+        uint32_t number = trap_table_add(lesson->marks->table, entry);
+        if (!number)
+            break;
+        g_array_append_val(lesson->numbers, number);
+        count_user(lesson->marks, entry->mark, 1);
+        marks[count] = entry->mark;
+        inodes[count] = lesson->inode;
     }
-    if (has_neighbours)
-        add_entry(lesson, &key, origin, values);
+    errno = ENOSPC;
+    return map_put_all(lesson->marks->map, marks, inodes, count) && count == entries->len;
 }
 
 /* A new set: the traps that are new, and those in whose surroundings they lie. */
@@ -154,7 +157,7 @@ static GHashTable *add_traps(GHashTable *traps, const struct uprobes_request *re
         uint64_t offset = request->points[i].offset;
         if (!g_hash_table_add(traps, GSIZE_TO_POINTER(offset)))
             continue;
-        for (uint64_t near = offset - MIN(offset, TRAP_IS_LAST); near <= offset + TRAP_IS_LAST; near++) {
+        for (uint64_t near = offset - MIN(offset, TRAP_EDGE_BYTES); near <= offset + TRAP_EDGE_BYTES; near++) {
             if (g_hash_table_contains(traps, GSIZE_TO_POINTER(near)))
                 g_hash_table_add(changed, GSIZE_TO_POINTER(near));
         }
@@ -164,20 +167,24 @@ static GHashTable *add_traps(GHashTable *traps, const struct uprobes_request *re
 
 static void learn_traps(struct copy_guard *guard, const struct uprobes_request *request)
 {
+    if (trap_table_size(guard->marks->table) > MAX_TRAP_MARKS / 4)
+        g_hash_table_foreach(guard->marks->lessons, unlearn_if_unused, NULL);
     struct lesson *lesson = lesson_of(guard, request->binary);
     g_autoptr(GHashTable) changed = add_traps(lesson->traps, request);
     g_autoptr(GList) offsets = g_hash_table_get_keys(changed);
-    g_autoptr(GArray) values = g_array_new(false, false, sizeof(struct trap_origin));
-    for (GList *link = offsets; link; link = link->next) {
-        describe_side(lesson, GPOINTER_TO_SIZE(link->data), TRAP_IS_FIRST, values);
-        describe_side(lesson, GPOINTER_TO_SIZE(link->data), TRAP_IS_LAST, values);
-    }
-    if (!values->len)
+    g_autoptr(GArray) entries = g_array_new(false, false, sizeof(struct trap_entry));
+    for (GList *link = offsets; link; link = link->next)
+        trap_describe(binary_fd(request->binary), GPOINTER_TO_SIZE(link->data), lesson->traps, entries);
+    if (!entries->len)
         return;
-    const void *new_keys = &g_array_index(lesson->keys, struct trap_surroundings, lesson->keys->len - values->len);
-    if (!map_put_all(guard->origins->map, new_keys, values->data, values->len))
+    g_autoptr(GError) error = NULL;
+    if (!add_entries(lesson, entries))
+        error_set_errno(&error, "cannot note the traps");
+    else if (!guard->mender)
+        guard->mender = mender_start(guard->kernel, guard->marks->table, &error);
+    if (error)
         log_warning_once(&guard->has_warned, "a target that copies its code is not safe from all the probes: %s",
-                         g_strerror(errno));
+                         error->message);
     kernel_state(guard->kernel)->trap_generation++;
 }
 

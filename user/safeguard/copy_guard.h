@@ -1,10 +1,11 @@
-/* Tells BPF what each trap looks like, and where to search for copies of them: see bpf/copied_traps.h. */
+/* Tells BPF and the mender what each trap looks like, and where to search for copies of them: see bpf/copied_traps.h.
+ */
 #pragma once
 
 #include "kernel/uprobes.h"
 
 /* Borrows both. */
-struct copy_guard *copy_guard_create(struct kernel *kernel, struct uprobe_set *uprobes);
+struct copy_guard *copy_guard_create(struct kernel *kernel, struct uprobe_set *uprobes, GError **error);
 void copy_guard_destroy(struct copy_guard *guard);
 
 /* Call it before such uprobes are attached. What it learns lasts as long as their binary. If they are for everyone, so

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "arch/machine.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "proc/proc.h"
@@ -14,7 +15,7 @@ enum {
 struct debugged {
     struct proc_status debugger;
     GHashTable *inodes; /* a set, of the files whose code it had mapped when the debugger came */
-    bool is_counted;
+    bool is_translator, is_counted;
 };
 
 struct debuggers {
@@ -71,32 +72,53 @@ static bool find_debugger(pid_t pid, struct proc_status *debugger)
     return tracer && proc_read_status(tracer, debugger, NULL) && !g_strv_contains(never_write_code, debugger->comm);
 }
 
-static GHashTable *inodes_of_code(pid_t pid)
+static bool find_translator(pid_t pid, struct proc_status *translator)
+{
+    g_autofree char *link = g_strdup_printf("/proc/%d/exe", pid);
+    g_autofree char *program = g_file_read_link(link, NULL);
+    for (const char *const *glob = machine_translators; program && *glob; glob++) {
+        if (g_pattern_match_simple(*glob, program))
+            return proc_read_status(pid, translator, NULL);
+    }
+    return false;
+}
+
+/* A translator need not map the code as executable. */
+static GHashTable *inodes_of_code(pid_t pid, bool is_translated)
 {
     GHashTable *inodes = g_hash_table_new(NULL, NULL);
     g_autoptr(GArray) mappings = proc_read_mappings(pid, NULL);
     for (size_t i = 0; mappings && i < mappings->len; i++) {
         const struct proc_mapping *mapping = &g_array_index(mappings, struct proc_mapping, i);
-        if (mapping->is_executable && mapping->inode)
+        if ((mapping->is_executable || is_translated) && mapping->inode)
             g_hash_table_add(inodes, GSIZE_TO_POINTER(mapping->inode));
     }
     return inodes;
+}
+
+/* A translator is there from the start, and maps the files later. Returns whether their number has changed. */
+static bool follow_translator(struct debugged *debugged, pid_t pid)
+{
+    g_autoptr(GHashTable) before = debugged->inodes;
+    debugged->inodes = inodes_of_code(pid, true);
+    return g_hash_table_size(debugged->inodes) != g_hash_table_size(before);
 }
 
 /* With the lock held. Returns whether a debugger has come or gone. */
 static bool look_at(struct debuggers *debuggers, pid_t pid)
 {
     struct debugged now = {0};
-    const struct debugged *before = g_hash_table_lookup(debuggers->debugged, GINT_TO_POINTER(pid));
-    bool is_debugged = find_debugger(pid, &now.debugger);
+    struct debugged *before = g_hash_table_lookup(debuggers->debugged, GINT_TO_POINTER(pid));
+    now.is_translator = find_translator(pid, &now.debugger);
+    bool is_debugged = now.is_translator || find_debugger(pid, &now.debugger);
     if (is_debugged == (before != NULL))
-        return false;
+        return before && now.is_translator && follow_translator(before, pid);
     if (is_debugged) {
-        now.inodes = inodes_of_code(pid);
+        now.inodes = inodes_of_code(pid, now.is_translator);
         g_hash_table_insert(debuggers->debugged, GINT_TO_POINTER(pid), g_memdup2(&now, sizeof now));
         return true;
     }
-    if (before->is_counted)
+    if (before->is_counted && !before->is_translator)
         log_note("%s has left process %d, and the probes are back", before->debugger.comm, pid);
     g_hash_table_remove(debuggers->debugged, GINT_TO_POINTER(pid));
     return true;
@@ -126,8 +148,13 @@ static void count_gap(struct debuggers *debuggers, pid_t pid, struct debugged *d
         return;
     debugged->is_counted = true;
     __atomic_add_fetch(debuggers->gap_count, 1, __ATOMIC_RELAXED);
-    log_warning("%s (pid %d) is attached to process %d; the probes are lifted until it leaves, and calls are missed",
-                debugged->debugger.comm, debugged->debugger.pid, pid);
+    if (debugged->is_translator)
+        log_warning("process %d runs under valgrind or another translator, and would die of a probe; the probes are "
+                    "lifted, and calls are missed",
+                    pid);
+    else
+        log_warning("%s (pid %d) is debugging process %d; the probes are lifted until it leaves, and calls are missed",
+                    debugged->debugger.comm, debugged->debugger.pid, pid);
 }
 
 static bool allow_for_everyone(struct debuggers *debuggers, const struct binary *binary)

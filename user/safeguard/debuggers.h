@@ -1,7 +1,8 @@
 /*
  * Other debuggers on the targets. One that sets a breakpoint on a uprobe takes the trap for the program's own byte, and
  * writes it back when it leaves, which kills the program if the uprobe has gone by then. So a process that is being
- * debugged has no uprobes. Any thread may call these.
+ * debugged has no uprobes. Nor has one under a translator such as valgrind, which would translate the traps. Any thread
+ * may call these.
  */
 #pragma once
 

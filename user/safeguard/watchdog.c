@@ -4,11 +4,8 @@
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/urgent_thread.h"
-#include "kernel/counters.h"
 #include "kernel/requests.h"
-#include "proc/process_memory.h"
 #include "safeguard/debuggers.h"
 
 enum {
@@ -27,7 +24,6 @@ struct watchdog {
     GThread *thread;
     int leave_fd;
     _Atomic bool is_cut_off;
-    bool has_warned_of_failure;
     struct rate rates[MAX_PROBES];
 };
 
@@ -59,26 +55,10 @@ static bool limit_rates(struct watchdog *watchdog)
     return is_passed;
 }
 
-static void mend(struct watchdog *watchdog, const struct request *request)
-{
-    g_autoptr(GError) error = NULL;
-    pid_t pid = (pid_t)request->pid;
-    if (!process_memory_swap_code((pid_t)request->tid, request->address, BREAKPOINT_BYTE, request->value, &error)) {
-        if (error && error->code != STATUS_NOT_FOUND)
-            log_warning_once(&watchdog->has_warned_of_failure,
-                             "process %d has copied a probe's trap, which will kill it: %s", pid, error->message);
-        return;
-    }
-    counter_add_one(watchdog->shared, COUNTER_TRAPS_COPIED);
-}
-
 static void serve(void *user, const struct request *request)
 {
     struct watchdog *watchdog = user;
-    if (request->kind == REQUEST_MEND)
-        mend(watchdog, request);
-    else if (request->kind == REQUEST_GATE)
-        watchdog->setup.on_fork(watchdog->setup.user, (pid_t)request->value, (pid_t)request->pid);
+    watchdog->setup.on_fork(watchdog->setup.user, (pid_t)request->value, (pid_t)request->pid);
 }
 
 static void *run(void *user)

@@ -160,6 +160,7 @@ static bool spawn(struct launcher *launcher, const struct launch_request *reques
         return fail_errno(error, "cannot start %s", launch->name);
     if (!pid) {
         close(launch->go_fd);
+        tracer_restore_child_signal(launcher->setup.tracer);
         run_child(request, &identity, launcher->setup.file_limit, child_go, child_report);
     }
     launch->pid = pid;

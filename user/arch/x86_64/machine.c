@@ -6,6 +6,18 @@
 
 const uint16_t machine_number = EM_X86_64;
 
+const char *const machine_translators[] = {
+    "*-amd64-linux", /* valgrind's tools */
+    "*/qemu-x86_64", "*/qemu-x86_64-static", "*/libdynamorio.so", NULL,
+};
+
+/* Zeros, int3, and nops of every length. */
+bool machine_may_be_padding(uint8_t byte)
+{
+    static const uint8_t padding[] = {0x00, 0xcc, 0x90, 0x66, 0x2e, 0x0f, 0x1f, 0x40, 0x44, 0x80, 0x84};
+    return memchr(padding, byte, sizeof padding);
+}
+
 struct relocation_kind machine_relocation_kind(uint32_t type)
 {
     switch (type) {
