@@ -7,6 +7,7 @@ import sys
 import machine_rows
 import probe_rows
 import profile_rows
+import soak_rows
 import thread_rows
 from table import Table
 
@@ -22,6 +23,7 @@ USUAL = [
     profile_rows.sampling,
     profile_rows.scaling,
     machine_rows.machine,
+    soak_rows.lifetimes,
 ]
 ROWS = {rows.__name__: rows for rows in [*USUAL, machine_rows.soak, probe_rows.perf_probe]}
 

@@ -11,6 +11,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 SNAG = os.environ.get("SNAG", str(ROOT / "build" / "snag"))
+# For measuring memory and work, which the sanitizers would distort.
+PLAIN_SNAG = SNAG.replace("/sanitized/", "/")
 TIMEOUT = float(os.environ.get("SNAG_TEST_TIMEOUT", "90"))
 
 

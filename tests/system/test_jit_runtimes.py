@@ -92,7 +92,9 @@ def test_lines_come_from_dwarf_and_from_a_jitdump(tmp_path):
 
     lli = ["lli-14", "--jit-kind=mcjit", compile_for_lli(tmp_path, "-g"), 50, 2000000]
     assert place_of("total += f(", WORK / "work.c") in lines_of("drive", *lli)
-    assert place_of("sum * 31", WORK / "work.js") in lines_of(":*", "node", "--perf-prof", WORK / "work.js", 500)
+    # Otherwise V8 may inline spin before it has optimised it on its own.
+    node = ["node", "--perf-prof", "--no-turbo-inlining", WORK / "work.js", 500]
+    assert place_of("sum * 31", WORK / "work.js") in lines_of("*spin", *node)
 
 
 def test_every_object_of_a_thousand_short_queries(attach):

@@ -40,7 +40,8 @@ def test_a_stack_past_the_limit_is_marked_and_explained(burn):
     [("signal", "handler"), ("altstack", "handler"), ("vdso", "clock_gettime"), ("plt", "labs"), ("kernel", "_[k]")],
 )
 def test_main_is_in_every_stack(burn, place, sign):
-    snag("record", "--", burn, place, 400)
+    # On some CPUs, few interrupts land in so short a function as labs.
+    snag("record", "-F", 15000 if place == "plt" else 999, "--", burn, place, 400)
     inside = [frames for frames, _ in stacks_of() if {"spin", "call_often"} & set(frames) or "labs@plt" in frames]
     assert any(sign in frame for frames in inside for frame in frames)
     assert all("main" in frames for frames in inside)

@@ -120,6 +120,14 @@ def miss_a_stop(server, client, shop):
     client.call("RemoveBreakpoint", breakpointId=added.breakpointId)
 
 
+def provoke_a_warning(start, client, shop):
+    added = client.call("AddBreakpoint", probe="price").breakpoint
+    gdb = start("gdb", "-nx", "-q", "--readnever", "-p", shop.pid)
+    assert f"gdb (pid {gdb.pid}) is debugging" in client.event("Warning").text
+    gdb.finish()
+    client.call("RemoveBreakpoint", breakpointId=added.breakpointId)
+
+
 def profile(client, shop):
     client.call("StartProfiling")
     shop.send("burn")
@@ -142,6 +150,7 @@ def test_every_request_and_every_event(start, shop, program, plugin):
         edit_at_a_stop(client, shop)
         miss_a_stop(server, client, shop)
         profile(client, shop)
+        provoke_a_warning(start, client, shop)
 
         shop.send(f"load {plugin}\ncrowd 1")
         client.event("ModuleLoaded", lambda event: event.module.name == plugin.name)

@@ -8,8 +8,10 @@ from harness import SNAG, events, folded, functions, run, snag
 
 
 def user_stacks():
-    """Leaves out a thread that is exiting, which has only kernel frames."""
+    """Leaves out a thread that is exiting, which alone may have only kernel frames."""
     samples = folded(Path("out.folded").read_text())
+    bare = [stack for stack, _ in samples if all(name.endswith("_[k]") for name in stack[1:])]
+    assert [stack for stack in bare if "do_exit_[k]" not in stack] == []
     stacks = [([name for name in stack[1:] if not name.endswith("_[k]")], weight) for stack, weight in samples]
     return [(stack, weight) for stack, weight in stacks if stack]
 
