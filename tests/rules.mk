@@ -51,7 +51,7 @@ SANITIZER_REPORTS := $(abspath $(BUILD))/sanitized/reports
 test-sanitized: $(BUILD)/sanitized/snag all
 	@rm -rf $(SANITIZER_REPORTS) && mkdir -m 1777 $(SANITIZER_REPORTS)
 	@$(SANITIZER_ENVIRONMENT) ASAN_OPTIONS=log_path=$(SANITIZER_REPORTS)/report:exitcode=99 SNAG=$(abspath $<) \
-		$(PYTEST); status=$$?; ! grep -rh '' $(SANITIZER_REPORTS) && [ $$status = 0 ]
+		$(PYTEST) -m 'not plain'; status=$$?; ! grep -rh '' $(SANITIZER_REPORTS) && [ $$status = 0 ]
 
 # One libFuzzer program for each file of tests/fuzz. What it finds stays in $(BUILD)/fuzz, and so does its corpus.
 FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.c)))

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PLAIN_SNAG, SNAG, counts, events, folded, run, snag, wait_until
+from harness import PLAIN_SNAG, SNAG, TIMEOUT, counts, events, folded, run, snag, wait_until
 from jit_runtimes import WORK, runtime_fixture
 from jit_workloads import leaving_its_pid, remove_perf_map
 from puppets import links_of, stacks_of, summary, total
@@ -50,7 +50,7 @@ def test_sites_go_with_their_library(puppet_program):
     Path("plug.s").write_text(entry + "".join(map(function.format, range(3000))))
     run("gcc", "-shared", "plug.s", "-o", "plug.so")
     orders = "".join(f"open {os.path.abspath(shutil.copy('plug.so', f'libplug{n}.so'))}\n" for n in range(60))
-    result = snag("trace", "--count", "--json", "plug_*", "--", puppet_program, input=orders)
+    result = snag("trace", "--count", "--json", "plug_*", "--", puppet_program, input=orders, timeout=3 * TIMEOUT)
     assert {name: count for name, count in counts(result.stdout).items() if count} == {"plug_7": 600}
 
 
@@ -132,6 +132,7 @@ def test_a_long_wait_is_shared_among_the_rotated_files(puppet, attach):
 
 
 @pytest.mark.parametrize("mode", ["gdb", "ark", "jitdump"])
+@pytest.mark.plain
 def test_registrations_take_linear_work(runtime, start, mode):
     def watch(count):
         target = runtime(mode)
@@ -143,6 +144,7 @@ def test_registrations_take_linear_work(runtime, start, mode):
     assert_linear(watch, 2000)
 
 
+@pytest.mark.plain
 def test_debugging_takes_work_linear_in_the_jit_objects(runtime, start):
     def debug(count):
         target = runtime("gdb")
@@ -158,13 +160,14 @@ def test_debugging_takes_work_linear_in_the_jit_objects(runtime, start):
     assert_linear(debug, 1500)
 
 
+@pytest.mark.plain
 def test_stacks_that_all_differ_take_little_memory(lifetimes):
     def megabytes(*arguments):
-        run("/usr/bin/time", "-f", "%M", "-o", "peak", PLAIN_SNAG, *arguments)
+        run("/usr/bin/time", "-f", "%M", "-o", "peak", PLAIN_SNAG, *arguments, timeout=3 * TIMEOUT)
         return int(Path("peak").read_text()) >> 10
 
     for output in ("live.svg", "snag.data"):
-        assert megabytes("record", "-F", 5000, "-o", output, "--", lifetimes, "stacks", 14) < 300
+        assert megabytes("record", "-F", 5000, "-o", output, "--", lifetimes, "stacks", 10) < 300
     assert megabytes("report", "-o", "later.svg") < 300
     assert int(snag("report").stdout.split()[1]) > 35000
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import threads
-from harness import SNAG, Process, events, functions, line_with, run, wait_until
+from harness import PLAIN_SNAG, Process, events, functions, line_with, run, wait_until
 from jit_runtimes import postgres
 from service_client import ServiceError, bindings, python_value, python_values, serve
 from stop_client import Debugger
@@ -419,10 +419,12 @@ def test_the_end_of_snag_leaves_the_target_as_it_was(served, debug, ending, was_
     assert target.finish(send_signal=signal.SIGCONT).stdout == "15\n"
 
 
+@pytest.mark.plain
 def test_the_work_of_a_suspend_is_linear_in_threads(start_ready, build, bpf):
     def system_calls(thread_count):
         target = start_ready(build("stops/crowd.c"), thread_count)
-        run("strace", "-fc", "-U", "calls", "-o", "tally", SNAG, "debug", "--batch", "-x", "suspend", "-p", target.pid)
+        suspend = [PLAIN_SNAG, "debug", "--batch", "-x", "suspend", "-p", target.pid]
+        run("strace", "-fc", "-U", "calls", "-o", "tally", *suspend)
         return int(Path("tally").read_text().split()[-2])
 
     assert system_calls(800) < 5 * system_calls(200)
