@@ -9,11 +9,12 @@
 #include "bpf/trap_marks.h"
 
 enum {
-    /* A JIT makes the same large range executable again and again, so only the first time is searched. */
+    /* A JIT makes the same large range writable and executable by turns, so only the first time is searched. */
     ALWAYS_SEARCHED_BYTES = 16 << 10,
     /* Beyond this, waking the mender costs less than searching here. */
     MAX_SIFTED_BYTES = 128 << 10,
     HALF_PAGE = CPU_PAGE_SIZE / 2, /* what the scratch memory has room for */
+    MAX_INQUIRIES = 256,
     PROTECTION_EXECUTE = 4,
     MAPPING_FIXED = 0x10,
     MAPPING_ANONYMOUS = 0x20,
@@ -105,13 +106,43 @@ static long note_facts(struct task_struct *task __attribute__((unused)), struct 
     return 0;
 }
 
-INLINE bool was_searched(struct shared_state *shared, __u64 start, __u64 size)
+struct mapping_inquiry {
+    __u64 address;
+    long result;
+    struct mapping_facts facts;
+};
+
+/* Attaching uprobes takes the lock again and again, and that is just when a copy gets traps. */
+static long inquire_again(__u32 turn, struct mapping_inquiry *inquiry)
+{
+    struct mapping_facts facts = {0};
+    if (turn)
+        yield_to_others();
+    inquiry->result = bpf_find_vma(bpf_get_current_task_btf(), inquiry->address, note_facts, &facts, 0);
+    inquiry->facts = facts;
+    return inquiry->result != -ERROR_BUSY;
+}
+
+/*
+ * Notes a change of a large range's protection. Returns whether the range has been searched, and has been made writable
+ * since. Without that step, it is a new mapping at an old address.
+ */
+INLINE bool is_toggled(struct shared_state *shared, __u64 start, __u64 size, bool makes_executable)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct searched_range key = {task->group_leader->start_time + task->self_exec_id, start, size,
                                  shared->trap_generation};
-    __u32 nothing = 0;
-    return size > ALWAYS_SEARCHED_BYTES && bpf_map_update_elem(&searched_ranges, &key, &nothing, BPF_NOEXIST);
+    if (size <= ALWAYS_SEARCHED_BYTES)
+        return false;
+    __u32 no = false, *is_writable = bpf_map_lookup_elem(&searched_ranges, &key);
+    if (!is_writable) {
+        if (makes_executable)
+            bpf_map_update_elem(&searched_ranges, &key, &no, BPF_ANY);
+        return false;
+    }
+    bool was_writable = *is_writable;
+    *is_writable = !makes_executable;
+    return was_writable;
 }
 
 INLINE void guard_against_copies(struct shared_state *shared, enum copy_hook hook)
@@ -123,21 +154,25 @@ INLINE void guard_against_copies(struct shared_state *shared, enum copy_hook hoo
     bool replaces_program = start < task->mm->end_code && start + size > task->mm->start_code;
     if (hook == HOOK_AFTER_MREMAP)
         start = system_call_result(registers);
-    if (hook == HOOK_MPROTECT && !makes_executable)
+    if (hook == HOOK_MPROTECT && !makes_executable) {
+        is_toggled(shared, start, size, false);
         return;
+    }
     if (hook == HOOK_AFTER_MMAP &&
         !(makes_executable && replaces_program &&
           (system_call_argument(registers, 3) & (MAPPING_FIXED | MAPPING_ANONYMOUS)) == MAPPING_FIXED))
         return;
 
-    struct mapping_facts facts = {0};
-    if (FIND_MAPPING(start, note_facts, &facts))
+    struct mapping_inquiry inquiry = {.address = start};
+    bpf_loop(MAX_INQUIRIES, inquire_again, &inquiry, 0);
+    struct mapping_facts facts = inquiry.result ? (struct mapping_facts){.flags = VM_EXEC} : inquiry.facts;
+    if (inquiry.result && inquiry.result != -ERROR_BUSY)
         return;
     bool is_untouched = !facts.inode && !facts.has_own_pages && facts.end >= start + size;
     bool is_moved = hook == HOOK_BEFORE_MREMAP || hook == HOOK_AFTER_MREMAP;
     if (is_untouched || (is_moved && !(facts.flags & VM_EXEC)))
         return;
-    if (hook == HOOK_MPROTECT && !replaces_program && was_searched(shared, start, size))
+    if (hook == HOOK_MPROTECT && !replaces_program && is_toggled(shared, start, size, true))
         return;
     size = (size + CPU_PAGE_SIZE - 1) & -(__u64)CPU_PAGE_SIZE;
     if (hook != HOOK_AFTER_MMAP && size <= MAX_SIFTED_BYTES && !has_mark(start, size, facts.inode))

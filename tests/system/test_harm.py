@@ -235,3 +235,12 @@ def test_launched(start, program, follow):
     path, expected = program
     assert Target(start, SNAG, "trace", "-r", *follow, "-o", "out", "target:probed", "--", path).finish() == expected
     assert "<- probed" in Path("out").read_text()
+
+
+def test_probes_come_and_go_while_their_code_is_being_copied(start, build, bpf):
+    target = Target(start, build("harm/busy_copier.c", "-O2"))
+    for _ in range(PHASES):
+        tracer = target.attach("trace", "--count", "-o", "out", "many_*")
+        target.phase()
+        assert "counts are incomplete" in tracer.interrupt().stderr
+    assert target.finish()[0] == 0

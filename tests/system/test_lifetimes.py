@@ -10,7 +10,7 @@ import pytest
 from harness import PLAIN_SNAG, SNAG, TIMEOUT, counts, events, folded, run, snag, wait_until
 from jit_runtimes import WORK, runtime_fixture
 from jit_workloads import leaving_its_pid, remove_perf_map
-from puppets import links_of, stacks_of, summary, total
+from puppets import Puppet, links_of, stacks_of, summary, total
 from service_client import serve
 from stop_client import Debugger
 from work_counts import COUNTED_SNAG, assert_linear
@@ -210,3 +210,20 @@ def test_a_library_that_is_rewritten_in_place_loses_its_probes(puppet, attach, b
     target.order("open", library)
     result = tracer.interrupt()
     assert counts(result.stdout) == {"plugin_work": 22} and "rewritten in place" in result.stderr
+
+
+def test_files_that_come_back_after_their_probes_were_freed_count_once(puppet_program, build):
+    plugin = build("engine/plugin.c", "-shared", "-fPIC")
+    orders = "".join(f"open {os.path.abspath(shutil.copy(plugin, f'libround{n}.so'))}\n" for n in range(70)) * 4
+    result = snag("trace", "--count", "--json", "libround*:plugin_work", "--", puppet_program, input=orders)
+    assert counts(result.stdout) == {"plugin_work": 70 * 4 * 11}
+
+
+@pytest.mark.parametrize("module", ["libtouched", "./libtouched.so"])
+def test_a_file_that_is_touched_counts_once(start, puppet_program, build, module):
+    library = os.path.abspath(shutil.copy(build("engine/plugin.c", "-shared", "-fPIC"), "libtouched.so"))
+    target = Puppet(start(SNAG, "trace", "--count", "--json", f"{module}:plugin_work", "--", puppet_program))
+    for second in range(4):
+        target.order("open", library)
+        os.utime(library, (second, second))
+    assert counts(target.finish().stdout) == {"plugin_work": 44}

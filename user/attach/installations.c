@@ -143,6 +143,7 @@ struct installation *installation_create(struct installations *installations, st
 
 void installation_retire(struct installations *installations, struct installation *installation)
 {
+    site_table_silence(installations->table, installation->first_site, installation->plan->sites->len);
     installation->retired_ns = clock_now_ns();
     g_queue_push_tail(&installations->retired, installation);
     for (size_t i = 0; i < installations->observers->len; i++) {

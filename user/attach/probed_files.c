@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "track/files.h"
+
 /* How much is kept that no target maps. */
 enum {
     MAX_IDLE_FILES = 64,
@@ -99,6 +101,22 @@ struct installation *probed_files_find(const struct probed_files *files, const s
     return NULL;
 }
 
+struct installation *probed_files_find_touched(struct probed_files *files, const struct probe *probe,
+                                               struct binary *binary)
+{
+    for (size_t i = 0; i < probe->installations->len; i++) {
+        struct probed_file *file = g_hash_table_lookup(files->all, probe->installations->pdata[i]);
+        if (!file || !files_are_one(binary_of(file), binary))
+            continue;
+        g_autoptr(GList) attached = g_hash_table_get_values(file->attached);
+        if (attached && !uprobes_are_outdated(((GPtrArray *)attached->data)->pdata[0]))
+            return file->installation;
+        /* Nothing of it fires any more, and it must not be attached beside its successor. */
+        retire(files, file);
+    }
+    return NULL;
+}
+
 struct installation *probed_files_install(struct probed_files *files, struct probe *probe, struct plan *plan,
                                           const char *module_name, bool is_lasting, GError **error)
 {
@@ -135,13 +153,13 @@ void probed_files_join(struct probed_files *files, const struct installation *in
     g_hash_table_add(file->users, (void *)context);
 }
 
-void probed_files_leave(struct probed_files *files, const struct context *context, const struct binary *binary)
+void probed_files_leave(struct probed_files *files, const struct context *context, struct binary *binary)
 {
     GHashTableIter all;
     g_hash_table_iter_init(&all, files->all);
     for (void *value; g_hash_table_iter_next(&all, NULL, &value);) {
         struct probed_file *file = value;
-        if ((binary && binary_of(file) != binary) || !g_hash_table_remove(file->users, context))
+        if ((binary && !files_are_one(binary_of(file), binary)) || !g_hash_table_remove(file->users, context))
             continue;
         if (!g_hash_table_size(file->users) && !file->is_lasting) {
             g_queue_push_tail(&files->idle, file);

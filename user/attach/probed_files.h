@@ -12,6 +12,10 @@ void probed_files_destroy(struct probed_files *files);
 struct installation *probed_files_find(const struct probed_files *files, const struct probe *probe,
                                        const struct binary *binary);
 
+/* The same for an earlier binary of that file, if only its time has changed. Any other of that file is retired. */
+struct installation *probed_files_find_touched(struct probed_files *files, const struct probe *probe,
+                                               struct binary *binary);
+
 /* Takes over the plan. Unless the installation `is_lasting`, it is retired some time after its last user has gone. */
 struct installation *probed_files_install(struct probed_files *files, struct probe *probe, struct plan *plan,
                                           const char *module_name, bool is_lasting, GError **error);
@@ -23,7 +27,7 @@ bool probed_files_attach(struct probed_files *files, const struct installation *
 /* A context maps the file, and is borrowed until it leaves: that binary, or with NULL all of them. */
 void probed_files_join(struct probed_files *files, const struct installation *installation,
                        const struct context *context);
-void probed_files_leave(struct probed_files *files, const struct context *context, const struct binary *binary);
+void probed_files_leave(struct probed_files *files, const struct context *context, struct binary *binary);
 
 void probed_files_detach_process(struct probed_files *files, pid_t pid);
 

@@ -123,6 +123,9 @@ static struct installation *installation_in(struct uprobe_provider *self, struct
     void *id = GSIZE_TO_POINTER(probe->breakpoint.id);
     if (installation || g_hash_table_contains(probes_without_sites(self, binary), id))
         return installation;
+    installation = probed_files_find_touched(self->files, probe, binary);
+    if (installation)
+        return installation;
     GError *error = NULL;
     installation = install(self, probe, binary, &error);
     if (installation) {
@@ -164,12 +167,42 @@ static bool resolve_in_module(struct uprobe_provider *self, struct probe *probe,
     return is_new;
 }
 
+/* It may have been rewritten since, and the old plan would then put traps amid the new instructions. */
+static void follow_named_file(struct uprobe_provider *self, struct probe *probe)
+{
+    struct binary *now = probe->named_file ? files_open_path(self->setup.files, probe->path, NULL) : NULL;
+    if (now && files_are_one(now, probe->named_file)) {
+        binary_unref(probe->named_file);
+        probe->named_file = g_steal_pointer(&now);
+    }
+    g_clear_pointer(&now, binary_unref);
+}
+
 static void resolve_named_file(struct uprobe_provider *self, struct probe *probe, pid_t pid)
 {
+    follow_named_file(self, probe);
     struct installation *installation = probe->named_file ? installation_in(self, probe, probe->named_file) : NULL;
     bool is_new;
     if (installation)
         attach_for(self, installation, pid, &is_new);
+}
+
+/* A process that has put a copy in the place of its code never reaches the file's. */
+static void notice_moved_code(struct uprobe_provider *self, const struct probe *probe, const struct context *context,
+                              const struct module *module)
+{
+    const struct installation *installation = probed_files_find(self->files, probe, module->backing);
+    const GArray *sites = installation ? installation->plan->sites : NULL;
+    size_t moved = 0;
+    for (size_t i = 0; sites && i < sites->len; i++) {
+        const struct module *there = module_at(context, module->bias + g_array_index(sites, struct site, i).address);
+        moved += there && there != module;
+    }
+    if (moved)
+        log_warning("process %d runs a copy of the code of %s, as large pages need, and '%s' sees no calls in that",
+                    context->pid, module->name, probe->spec->text);
+    tally_trouble(self->setup.tallies, "probed places that a target had replaced by a copy: counts are incomplete",
+                  moved);
 }
 
 /* The file that the probe names may be mapped later. */
@@ -179,7 +212,8 @@ static void resolve_in_context(struct uprobe_provider *self, struct probe *probe
     bool is_mapped = false;
     for (size_t i = 0; i < mapped->len; i++) {
         is_mapped |= covers(probe, mapped->pdata[i]);
-        resolve_in_module(self, probe, context, mapped->pdata[i]);
+        if (resolve_in_module(self, probe, context, mapped->pdata[i]))
+            notice_moved_code(self, probe, context, mapped->pdata[i]);
     }
     if (!is_mapped)
         resolve_named_file(self, probe, context->pid);

@@ -292,6 +292,8 @@ static void lift_uprobes(struct engine *engine)
 static void stop_observing(struct engine *engine)
 {
     lift_uprobes(engine);
+    if (engine->copy_guard)
+        copy_guard_outlast_probes(engine->copy_guard);
     engine_stop_timer(engine);
     if (engine->kernel)
         kernel_detach_tracepoints(engine->kernel);

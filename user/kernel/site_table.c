@@ -64,6 +64,14 @@ uint32_t site_table_reserve(struct site_table *table, uint32_t count, void *owne
     return first;
 }
 
+void site_table_silence(struct site_table *table, uint32_t first, uint32_t count)
+{
+    g_autofree struct site_entry *entries = site_table_read(table, first, count);
+    for (uint32_t i = 0; i < count; i++)
+        entries[i].probe = 0;
+    site_table_write(table, first, entries, count, NULL);
+}
+
 void site_table_release(struct site_table *table, uint32_t first, uint32_t count)
 {
     g_autofree struct site_entry *blanks = g_new0(struct site_entry, count);

@@ -12,6 +12,9 @@ void site_table_destroy(struct site_table *table);
 /* The first of `count` consecutive indexes, or 0 if there is no room. `owner` is borrowed until they are released. */
 uint32_t site_table_reserve(struct site_table *table, uint32_t count, void *owner);
 
+/* They keep their counts, and add no more: their links fire until they have closed, and may have successors by then. */
+void site_table_silence(struct site_table *table, uint32_t first, uint32_t count);
+
 /* Blanks the sites: their links fire until they have closed, and a blank site does nothing. */
 void site_table_release(struct site_table *table, uint32_t first, uint32_t count);
 

@@ -190,6 +190,13 @@ struct uprobes *uprobes_attach_like(const struct uprobes *model, pid_t pid)
     return uprobes_attach(model->set, &request, NULL);
 }
 
+bool uprobes_are_outdated(struct uprobes *uprobes)
+{
+    LOCK_SCOPE(&uprobes->set->lock);
+    lift_rewritten(uprobes->set);
+    return file_watch_has_fired(uprobes->watch);
+}
+
 void uprobes_detach(struct uprobes *uprobes)
 {
     struct uprobe_set *set = uprobes->set;

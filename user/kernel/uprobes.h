@@ -39,4 +39,7 @@ struct uprobes *uprobes_attach(struct uprobe_set *set, const struct uprobes_requ
 /* The same uprobes for another process; or NULL. */
 struct uprobes *uprobes_attach_like(const struct uprobes *model, pid_t pid);
 
+/* Whether their file has been written to since they were attached. */
+bool uprobes_are_outdated(struct uprobes *uprobes);
+
 void uprobes_detach(struct uprobes *uprobes);

@@ -5,8 +5,14 @@
 #include "arch/copy_hooks.h"
 #include "base/log.h"
 #include "bpf/trap_marks.h"
+#include "kernel/closer.h"
 #include "kernel/map.h"
 #include "safeguard/mender.h"
+
+/* So few traps are gone as quickly as the search is, and waiting for them would only delay snag's exit. */
+enum {
+    FEW_MARKS = 64
+};
 
 /* The marks of all traps. A binary can outlast the guard, so this is counted by reference. */
 struct marks {
@@ -22,7 +28,7 @@ struct copy_guard {
     struct marks *marks;
     struct mender *mender; /* NULL until there is a trap */
     GHashTable *hooks;     /* pid, or 0 for all -> (struct binary, with a reference -> struct uprobes, or NULL) */
-    bool has_warned;
+    bool has_warned, outlasts_probes;
 };
 
 /* What has been learnt of one binary, which keeps it. */
@@ -62,6 +68,8 @@ static void marks_deinit(void *pointer)
 void copy_guard_destroy(struct copy_guard *guard)
 {
     guard->marks->map = -1;
+    if (guard->outlasts_probes)
+        closer_wait();
     g_hash_table_unref(guard->hooks);
     g_clear_pointer(&guard->mender, mender_stop);
     g_rc_box_release_full(guard->marks, marks_deinit);
@@ -232,14 +240,20 @@ void copy_guard_learn(struct copy_guard *guard, const struct uprobes_request *re
         copy_guard_cover(guard, 0, request->binary);
 }
 
+void copy_guard_outlast_probes(struct copy_guard *guard)
+{
+    guard->outlasts_probes |= trap_table_size(guard->marks->table) > FEW_MARKS;
+}
+
 void copy_guard_uncover(struct copy_guard *guard, pid_t pid, struct binary *binary)
 {
     GHashTable *hooks = g_hash_table_lookup(guard->hooks, GINT_TO_POINTER(pid));
-    if (hooks)
+    if (hooks && !guard->outlasts_probes)
         g_hash_table_remove(hooks, binary);
 }
 
 void copy_guard_forget_process(struct copy_guard *guard, pid_t pid)
 {
-    g_hash_table_remove(guard->hooks, GINT_TO_POINTER(pid));
+    if (!guard->outlasts_probes)
+        g_hash_table_remove(guard->hooks, GINT_TO_POINTER(pid));
 }

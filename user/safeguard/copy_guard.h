@@ -15,6 +15,9 @@ void copy_guard_learn(struct copy_guard *guard, const struct uprobes_request *re
 /* Searches a process from the calls in this binary, if it is a C library. Doing so again changes nothing. */
 void copy_guard_cover(struct copy_guard *guard, pid_t pid, struct binary *binary);
 
+/* For the end of a run: the search then goes on until the guard is destroyed, which waits for the traps to go. */
+void copy_guard_outlast_probes(struct copy_guard *guard);
+
 /* For a process that has unmapped the binary; or, with 0, when it has no uprobes for everyone any more. */
 void copy_guard_uncover(struct copy_guard *guard, pid_t pid, struct binary *binary);
 void copy_guard_forget_process(struct copy_guard *guard, pid_t pid);

@@ -30,7 +30,9 @@ struct watchdog {
 static bool allows(void *user, const struct uprobes_request *request)
 {
     struct watchdog *watchdog = user;
-    return !watchdog->is_cut_off && !watchdog->shared->probes[request->probe_index].is_too_frequent &&
+    /* Lifting many probes takes a while, in which their traps can still be copied. */
+    bool is_cut_off = watchdog->is_cut_off && request->program != PROGRAM_COPY_GUARD;
+    return !is_cut_off && !watchdog->shared->probes[request->probe_index].is_too_frequent &&
            debuggers_allow(watchdog->debuggers, request);
 }
 

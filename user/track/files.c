@@ -142,10 +142,35 @@ struct binary *files_vdso(struct files *files)
     return files->vdso;
 }
 
+static const char *inode_of(struct binary *binary)
+{
+    static const char key;
+    char *inode = binary_attachment(binary, &key);
+    if (inode)
+        return inode;
+    struct statx file = {0};
+    statx(binary_fd(binary), "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &file);
+    inode = g_strdup_printf("%x:%x:%llx:%llx.%x", file.stx_dev_major, file.stx_dev_minor, file.stx_ino,
+                            file.stx_btime.tv_sec, file.stx_btime.tv_nsec);
+    binary_attach(binary, &key, inode, g_free);
+    return inode;
+}
+
+bool files_are_one(struct binary *a, struct binary *b)
+{
+    return a == b || g_str_equal(inode_of(a), inode_of(b));
+}
+
+static bool is_deleted(const struct file *file)
+{
+    struct stat status;
+    return fstat(binary_fd(file->binary), &status) == 0 && !status.st_nlink;
+}
+
 static gboolean is_stale(void *key G_GNUC_UNUSED, void *value, void *now_ns)
 {
     const struct file *file = value;
-    return binary_is_unshared(file->binary) && file->used_ns + LINGER_NS < *(uint64_t *)now_ns;
+    return binary_is_unshared(file->binary) && (file->used_ns + LINGER_NS < *(uint64_t *)now_ns || is_deleted(file));
 }
 
 void files_sweep(struct files *files, uint64_t now_ns)

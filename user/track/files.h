@@ -15,5 +15,8 @@ struct binary *files_open_path(struct files *files, const char *path, GError **e
 /* Borrowed, or NULL. Every 64-bit process has the same one as snag. */
 struct binary *files_vdso(struct files *files);
 
+/* A file is parsed anew when its time changes, and this tells whether two binaries are of one file all the same. */
+bool files_are_one(struct binary *a, struct binary *b);
+
 /* Closes what no process has mapped for a while. */
 void files_sweep(struct files *files, uint64_t now_ns);
