@@ -1,6 +1,7 @@
 # make                 build build/snag
 # make test            unit tests under ASan and UBSan, then system tests on the running kernel
 # make test-sanitized  the system tests, with snag itself under ASan and UBSan
+# make test-toolchains the tests of Go programs, with compilers that Debian lacks; needs micromamba
 # make lint            formatting, static analysis, the include order, and warnings under gcc and clang
 # make fuzz            each fuzzer for FUZZ_SECONDS; fuzz-NAME runs one, as unit-NAME runs one folder of unit tests
 # make test-vm         a core set of the system tests, on Debian's 6.1 and 6.12 kernels under QEMU
@@ -22,7 +23,7 @@ BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 # Debian's own interpreter is the one that sees Debian's Python packages.
 PYTHON ?= /usr/bin/python3
 
-PACKAGES := glib-2.0 libbpf libdw libelf zlib liblzma jansson libedit
+PACKAGES := glib-2.0 libbpf libdw libelf zlib liblzma libzstd jansson libedit
 CFLAGS ?= -O2 -g
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes

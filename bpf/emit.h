@@ -74,7 +74,8 @@ static long restore_return_address(__u32 turn __attribute__((unused)), struct em
     return 0;
 }
 
-GLOBAL int emit(struct scratch *scratch)
+/* False if the ring is full. */
+GLOBAL int try_to_emit(struct scratch *scratch)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     if (!scratch)
@@ -89,8 +90,7 @@ GLOBAL int emit(struct scratch *scratch)
     struct emission emission = {.scratch = scratch};
     if (bpf_ringbuf_reserve_dynptr(&events, size, 0, &emission.reservation)) {
         bpf_ringbuf_discard_dynptr(&emission.reservation, BPF_RB_NO_WAKEUP);
-        count_trouble(COUNTER_RING_FULL);
-        return 0;
+        return false;
     }
     bpf_dynptr_write(&emission.reservation, 0, &scratch->event, head_size, 0);
     if (record->kernel_depth)
@@ -105,11 +105,17 @@ GLOBAL int emit(struct scratch *scratch)
         bpf_loop(MAX_URETPROBE_DEPTH, restore_return_address, &emission, 0);
     }
     bpf_ringbuf_submit_dynptr(&emission.reservation, wake);
-    return 0;
+    return true;
+}
+
+INLINE void emit(struct scratch *scratch)
+{
+    if (!try_to_emit(scratch))
+        count_trouble(COUNTER_RING_FULL);
 }
 
 /* A sample of wherever the thread is, in the kernel or not. */
-INLINE void emit_sample(void *context, struct scratch *scratch, enum record_kind kind, struct ids ids)
+INLINE void begin_sample(void *context, struct scratch *scratch, enum record_kind kind, struct ids ids)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct record *record = &scratch->event.record;
@@ -125,5 +131,10 @@ INLINE void emit_sample(void *context, struct scratch *scratch, enum record_kind
             record->flags |= RECORD_MAYBE_IN_TRAP;
         measure_stack(scratch);
     }
+}
+
+INLINE void emit_sample(void *context, struct scratch *scratch, enum record_kind kind, struct ids ids)
+{
+    begin_sample(context, scratch, kind, ids);
     emit(scratch);
 }

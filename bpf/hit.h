@@ -128,6 +128,8 @@ INLINE void track_call(struct scratch *scratch, const struct hit *hit, const str
     struct record *record = &scratch->event.record;
     bool reports = hit->probe->action == ACTION_REPORT;
     const struct open_call *earlier = reports ? bpf_map_lookup_elem(&open_calls, key) : NULL;
+    if (reports)
+        record->return_address = return_address_at(record->thread.registers[REGISTER_SP] + hit->site->frame_distance);
     if (earlier && earlier->followed)
         record->flags |= RECORD_AFTER_TAIL_CALL;
     scratch->call.start_ns = record->time_ns;

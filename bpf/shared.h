@@ -20,6 +20,7 @@ enum {
     MAX_TRAP_MARKS = 4 * MAX_SITES,
     MAX_SEARCHED_RANGES = 4096,
     SIGNAL_COUNT = 64,
+    EXIT_SIGNAL_MASK = 0x7f,
 };
 
 /* Keys of the `targets` map are process ids, or thread ids with this bit. All ids are of snag's PID namespace. */
@@ -123,6 +124,7 @@ enum record_kind {
     RECORD_SWITCH_IN,
     RECORD_HOLD,        /* on the control ring: the thread waits in BPF for the tracer */
     RECORD_THREAD_EXIT, /* only ids: the main thread, or another after it, exits while its process goes on */
+    RECORD_DEATH,       /* only ids: the signal in `amount` has ended the process */
 };
 
 enum record_flags {
@@ -146,14 +148,21 @@ struct record {
     struct vm_thread thread;
     __u64 cgroup;
     __u64 amount; /* a weight; a duration; a sample's system call, as in thread_look; or a hold's ticket */
-    __u64 frame;  /* as in call_key */
+    union {
+        __u64 frame; /* as in call_key */
+        __u64 ticks; /* that a timer's sample stands for */
+    };
     __u64 goroutine;
+    __u64 return_address; /* of a call whose end is awaited */
+    __u64 goroutine_sp;   /* where the goroutine left its stack, if the thread is on another; or 0 */
     __u32 fetched_size, kernel_depth;
-    struct stack_piece stack[2]; /* the second is the interrupted stack, under a handler on an alternate one */
+    struct stack_piece
+        stack[2]; /* the second is the interrupted stack, under a handler on an alternate one; or a goroutine's */
 };
 
 enum counter {
     COUNTER_RING_FULL,
+    COUNTER_TICKS_LOST,
     COUNTER_NO_MEMORY,
     COUNTER_CALLS_UNTRACKED,
     COUNTER_CONDITION_BAD_READ,
@@ -258,9 +267,11 @@ struct shared_state {
     __u16 has_breakpoints, has_jit_probes;
     __u32 reports_exits;
     __u32 trap_generation; /* counts the additions to the `trap_marks` map */
-    __u64 mender_pid;
-    __u64 gap_ended_ns;         /* when lifted uprobes were last put back */
-    __u64 cgroups[MAX_CGROUPS]; /* ids; 0 for none */
+    __u32 mender_pid;
+    __u32 has_go_targets;
+    __u64 timer_period_ns, timer_began_ns; /* of the sampling timer; without it, a tick is a look at one thread */
+    __u64 gap_ended_ns;                    /* when lifted uprobes were last put back */
+    __u64 cgroups[MAX_CGROUPS];            /* ids; 0 for none */
     __u64 counters[COUNTER_COUNT];
     struct hold_table holds;
     struct probe_entry probes[MAX_PROBES];

@@ -3,6 +3,7 @@
 #include "bpf/gate.h"
 #include "bpf/hit.h"
 #include "bpf/look.h"
+#include "bpf/ticks.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -122,9 +123,13 @@ int timer(void *context)
 {
     struct shared_state *shared = get_state();
     struct scratch *scratch = get_scratch(false);
-    struct ids ids = current_ids();
-    if (shared && scratch && is_target(shared, ids))
-        emit_sample(context, scratch, RECORD_TIMER, ids);
+    if (!shared || !scratch)
+        return 0;
+    __u64 period_ns = shared->timer_period_ns;
+    if (period_ns)
+        take_tick(context, shared, scratch, period_ns);
+    else if (is_target(shared, current_ids()))
+        emit_sample(context, scratch, RECORD_TIMER, current_ids());
     return 0;
 }
 
@@ -178,6 +183,14 @@ int task_fork(struct bpf_raw_tracepoint_args *context)
     return 0;
 }
 
+INLINE void report_end(enum record_kind kind, struct ids ids, __u64 signal)
+{
+    struct record record = {
+        .time_ns = bpf_ktime_get_ns(), .kind = kind, .thread.pid = ids.pid, .thread.tid = ids.tid, .amount = signal};
+    if (bpf_ringbuf_output(&events, &record, sizeof(record), wake_flag(sizeof(record))))
+        count_trouble(COUNTER_RING_FULL);
+}
+
 /* Perf's own record of an exit does not tell whether the whole process is ending. */
 INLINE void report_exit(struct task_struct *task, struct ids ids)
 {
@@ -185,10 +198,7 @@ INLINE void report_exit(struct task_struct *task, struct ids ids)
     if (!shared || !shared->reports_exits || (task->signal->flags & SIGNAL_GROUP_EXIT) ||
         !(task->group_leader->flags & PF_EXITING))
         return;
-    struct record record = {
-        .time_ns = bpf_ktime_get_ns(), .kind = RECORD_THREAD_EXIT, .thread.pid = ids.pid, .thread.tid = ids.tid};
-    if (bpf_ringbuf_output(&events, &record, sizeof(record), wake_flag(sizeof(record))))
-        count_trouble(COUNTER_RING_FULL);
+    report_end(RECORD_THREAD_EXIT, ids, 0);
 }
 
 /* An id stops being a target before anything else can be given it. */
@@ -201,9 +211,10 @@ int task_exit(void *context __attribute__((unused)))
     if (!bpf_map_lookup_elem(&targets, &ids.pid))
         return 0;
     bpf_map_delete_elem(&targets, &thread_key);
+    __u32 signal = task->signal->group_exit_code & EXIT_SIGNAL_MASK;
     if (task->signal->live.counter)
         report_exit(task, ids);
-    else
-        bpf_map_delete_elem(&targets, &ids.pid);
+    else if (bpf_map_delete_elem(&targets, &ids.pid) == 0 && signal)
+        report_end(RECORD_DEATH, ids, signal);
     return 0;
 }

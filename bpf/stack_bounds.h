@@ -10,6 +10,12 @@ enum {
     SMALL_STACK_BYTES = 32 << 10,
     USUAL_STACK_LIMIT = 8 << 20,
     SIGNAL_FRAME_SEARCH_BYTES = 16 << 10,
+    /* In Go's descriptors of a goroutine and of a thread. The last one moves between versions. */
+    GOROUTINE_THREAD = 48,
+    GOROUTINE_SAVED_SP = 56,
+    THREAD_GOROUTINE_FIRST = 184,
+    THREAD_GOROUTINE_LAST = 192,
+    MAX_VDSO_FRAMES = 4,
 };
 
 static long note_mapping_end(struct task_struct *task __attribute__((unused)), struct vm_area_struct *mapping,
@@ -76,6 +82,47 @@ static long find_signal_frame(__u32 turn __attribute__((unused)), struct scratch
     return 1;
 }
 
+/* The goroutine that the thread runs, also while it is on its own stack for the runtime, C or the vDSO; or 0. */
+GLOBAL __u64 running_goroutine(__u64 descriptor)
+{
+    __u64 thread = peek_user(descriptor + GOROUTINE_THREAD);
+    if (!thread)
+        return 0;
+    if (peek_user(thread) != descriptor)
+        return peek_user(peek_user(thread) + GOROUTINE_THREAD) == thread ? descriptor : 0;
+    for (int offset = THREAD_GOROUTINE_FIRST; offset <= THREAD_GOROUTINE_LAST; offset += sizeof(__u64)) {
+        __u64 goroutine = peek_user(thread + offset);
+        if (goroutine && peek_user(goroutine + GOROUTINE_THREAD) == thread)
+            return goroutine;
+    }
+    return 0;
+}
+
+/* Adds the stack of a goroutine that the thread has left for a while. */
+GLOBAL int add_goroutine_piece(struct scratch *scratch)
+{
+    if (!scratch)
+        return 0;
+    struct record *record = &scratch->event.record;
+    __u64 present = saved_goroutine(bpf_get_current_task_btf()), goroutine = present ? running_goroutine(present) : 0;
+    if (!goroutine)
+        return 0;
+    __u64 low = peek_user(goroutine), size = peek_user(goroutine + sizeof(__u64)) - low;
+    if (record->thread.registers[REGISTER_SP] - low < size)
+        return 0;
+    /* For the vDSO, only the stack pointer changes, and the frame pointers lead back. */
+    __u64 sp = record->thread.registers[REGISTER_FP];
+    for (int i = 0; i < MAX_VDSO_FRAMES && goroutine == present && sp - low >= size; i++)
+        sp = peek_user(sp);
+    if (goroutine != present)
+        sp = record->goroutine_sp = peek_user(goroutine + GOROUTINE_SAVED_SP);
+    else if (sp - low >= size && size <= SMALL_STACK_BYTES)
+        sp = low + STACK_RED_ZONE;
+    if (sp - low < size)
+        set_piece(record, &record->stack[1], sp, low + size, MAX_STACK_BYTES);
+    return 0;
+}
+
 /* Fills in the record's stack pieces. */
 GLOBAL int measure_stack(struct scratch *scratch)
 {
@@ -103,5 +150,8 @@ GLOBAL int measure_stack(struct scratch *scratch)
         top = goroutine_stack_top(record, sp) ?: top;
     __u64 bound = scratch->limit ?: sp + USUAL_STACK_LIMIT;
     set_piece(record, piece, sp, top ?: bound, top ? MAX_STACK_BYTES : FOREIGN_STACK_BYTES);
+    const struct shared_state *shared = get_state();
+    if (shared && shared->has_go_targets && !record->stack[1].size && piece->size <= FOREIGN_STACK_BYTES)
+        add_goroutine_piece(scratch);
     return 0;
 }

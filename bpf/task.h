@@ -13,7 +13,11 @@ GLOBAL __u32 number_in_own_namespace(__u64 pid_address)
     struct pid *pid = (struct pid *)pid_address;
     __u32 level = BPF_CORE_READ(pid, level);
     char *numbers = (char *)pid + bpf_core_field_offset(pid->numbers);
-    for (__u32 i = 0; i <= MAX_PID_NS_LEVEL && i <= level; i++) {
+    for (__u32 i = 0; i <= MAX_PID_NS_LEVEL; i++) {
+        /* Otherwise clang 18 and later merge the two bounds into one that Linux 6.1 cannot verify. */
+        barrier_var(level);
+        if (i > level)
+            break;
         struct upid *number = (struct upid *)(numbers + i * bpf_core_type_size(struct upid));
         if (BPF_CORE_READ(number, ns, ns.inum) == pid_namespace_inode)
             return BPF_CORE_READ(number, nr);

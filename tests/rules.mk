@@ -38,6 +38,15 @@ $(BUILD)/dap/node_modules/.installed: tests/dap/package.json
 $(BUILD)/python312/bin/python3.12:
 	micromamba create -q -y -p $(abspath $(BUILD))/python312 -c conda-forge python=3.12
 
+# Debian 12 has one Go. These are the oldest and the newest that snag reads, from conda-forge.
+GO_VERSIONS ?= 1.18 1.26
+$(BUILD)/go%/bin/go:
+	micromamba create -q -y -p $(abspath $(BUILD))/go$* -c conda-forge go-nocgo=$*
+
+.PHONY: test-toolchains
+test-toolchains: $(GO_VERSIONS:%=$(BUILD)/go%/bin/go) all
+	@SNAG_GO='$(abspath $(filter %/go,$^))' $(MAKE) test-system SYSTEM_TESTS=tests/system/test_go.py
+
 SYSTEM_TESTS ?= tests/system
 # More than there are CPUs, since tests spend much of their time waiting for the kernel. 0 runs them one by one.
 TEST_JOBS ?= 4

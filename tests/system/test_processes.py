@@ -131,8 +131,8 @@ def test_sampling_outlives_the_exec_of_a_setuid_program(unprivileged, attach):
     with paused(recorder):
         become_setuid(unprivileged)
         unprivileged.order("fork")
-    # Each of the two gets a timer, and an event on each CPU for its changes.
-    wait_until(lambda: descriptors_of(recorder, "[perf_event]") >= opened + 2 * (1 + os.cpu_count()), "new events")
+    # Each of the two gets an event on each CPU for its changes.
+    wait_until(lambda: descriptors_of(recorder, "[perf_event]") >= opened + 2 * os.cpu_count(), "new events")
     child = children_of(unprivileged.pid)[0]
     unprivileged.order("spin", 200)
     unprivileged.order("quit", 0)

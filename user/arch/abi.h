@@ -26,7 +26,14 @@ const struct location *abi_next_argument(struct abi_call *call, const struct typ
 const struct location *abi_result(const struct type *type, struct arena *arena);
 
 /* The Nth integer argument of a function of which nothing else is known. */
-const struct location *abi_argument_register(unsigned index, bool is_go, struct arena *arena);
+const struct location *abi_argument_register(unsigned index, struct arena *arena);
+const struct location *abi_go_argument_register(unsigned index, struct arena *arena);
+
+/*
+ * The registers of Go's next argument, or of its next result. NULL if it is on the stack, or if the call is lost. A
+ * call's arguments, and its results, each begin with all zeros.
+ */
+const struct location *abi_go_next_value(struct abi_call *call, const struct type *type, struct arena *arena);
 
 /* Whether a register holds a value of the caller's own at entry, and so cannot hold an argument. */
 bool abi_is_preserved(unsigned number);

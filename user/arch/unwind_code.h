@@ -6,6 +6,16 @@
 
 struct rule code_rule_in_file(const struct memory *code, uint64_t pc, bool is_return);
 
+/* For a function with a frame pointer that calls others on another stack. */
+struct rule code_rule_across_stacks(const struct memory *code, uint64_t pc, bool is_return);
+
+/*
+ * For a function of Go's runtime that leaves the goroutine's stack. `notes_caller`: the stack pointer that it saves is
+ * its caller's. False where it is still on that stack, or is back.
+ */
+bool code_rule_off_goroutine(const struct memory *code, uint64_t function_start, uint64_t function_size, uint64_t pc,
+                             bool is_return, bool notes_caller, struct rule *rule);
+
 /* `code` may be NULL, and the function's size 0 if it is not known. This reads as little as it can. */
 struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
                                    uint64_t function_size);
@@ -20,6 +30,10 @@ bool code_may_follow_call(const struct memory *code, uint64_t address);
 /* Whether `address` is in the instructions at a file's entry point with which a process begins. */
 bool code_is_process_entry(const struct memory *code, uint64_t entry, uint64_t address);
 
+/* Whether the thread has just been made by clone(), whose rules there are those of the parent. */
+bool code_begins_thread(const struct memory *code, uint64_t pc, const struct registers *registers);
+
+bool code_is_thread_entry(const struct memory *code, uint64_t return_address);
 bool code_is_goroutine_exit(const struct memory *code, uint64_t return_address);
 bool code_is_signal_return(const struct memory *code, uint64_t pc);
 

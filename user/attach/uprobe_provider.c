@@ -46,7 +46,9 @@ static bool open_named_file(struct uprobe_provider *self, struct probe *probe, G
 {
     if (!probe_spec_names_path(probe->spec))
         return true;
-    probe->path = realpath(probe->spec->module, NULL);
+    /* The links of /proc lead into a container or to a deleted file, and their text does not. */
+    bool is_in_proc = g_str_has_prefix(probe->spec->module, "/proc/") && access(probe->spec->module, F_OK) == 0;
+    probe->path = is_in_proc ? g_strdup(probe->spec->module) : realpath(probe->spec->module, NULL);
     if (!probe->path) {
         probe->path = g_canonicalize_filename(probe->spec->module, NULL);
         return true;

@@ -15,9 +15,12 @@ static inline uint64_t clock_read_ns(clockid_t clock)
     return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
 
+/* By how much snag's time namespace is ahead of the kernel, whose own time BPF and perf give. */
+extern uint64_t clock_namespace_offset_ns;
+
 static inline uint64_t clock_now_ns(void)
 {
-    return clock_read_ns(CLOCK_MONOTONIC);
+    return clock_read_ns(CLOCK_MONOTONIC) - clock_namespace_offset_ns;
 }
 
 /* For measuring what the calling thread's work costs, whatever else the machine is doing. */

@@ -137,7 +137,7 @@ static void define_branch(struct dictionary *dictionary, struct cursor *branches
 {
     const struct stack *stack = dictionary_stack(dictionary, read_leb128(branches));
     uint32_t length = read_leb128(branches);
-    if (branches->failed || length > CAPTURE_DEEPEST_STACK - (stack ? stack->depth : 0))
+    if (branches->failed || length > CAPTURE_DEEPEST_STACK - (stack ? (uint32_t)stack->depth : 0))
         note_fault(dictionary, "a stack is cut off or too deep");
     for (; length && !dictionary->fault; length--) {
         const struct frame *frame = find_required(dictionary, dictionary->frames, read_leb128(branches));

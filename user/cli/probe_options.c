@@ -5,6 +5,8 @@ static bool add_features(const struct probe_request *request, const char *text, 
     auto_ptr(probe_spec) spec = probe_spec_parse(text, error);
     if (!spec)
         return false;
+    if (request->action == BREAKPOINT_HISTOGRAM && (spec->kind == PROBE_USDT || spec->kind == PROBE_LINE))
+        return fail(error, STATUS_USAGE, "'%s' is a point, which has no duration; use --count", spec->text);
     *features |= request->action == BREAKPOINT_COUNT && !spec->condition ? ENGINE_COUNTS : ENGINE_PROBES;
     if (request->action == BREAKPOINT_HISTOGRAM)
         *features |= ENGINE_HISTOGRAMS;

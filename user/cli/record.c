@@ -4,6 +4,7 @@
 #include "cli/probe_options.h"
 #include "cli/target_run.h"
 #include "output/output.h"
+#include "output/rotation.h"
 
 extern const struct command record_command;
 
@@ -71,8 +72,9 @@ static int record(struct record_options *options, const struct target *target, G
     if (!engine || (start.period_ns && !engine_start_timer(engine, NS_PER_SECOND / start.period_ns, error)))
         return EXIT_FAILURE;
     int status = target_run(target, engine, sink, start, error);
+    g_autofree char *rotated = options->output.rotate_ns ? rotation_names(sink) : NULL;
     if (!*error)
-        output_log_summary(engine_summary(engine), "samples", options->output.path);
+        output_log_summary(engine_summary(engine), "samples", rotated ?: options->output.path);
     return status;
 }
 

@@ -102,7 +102,9 @@ static int observe(const struct target *target, struct engine *engine, struct ev
     engine_set_sink(engine, sink);
     if (!engine_start(engine, error))
         return EXIT_FAILURE;
-    endings_limit_time(endings, target->duration_ns);
+    uint64_t observed_ns = engine_observed_ns(engine);
+    if (target->duration_ns)
+        endings_limit_time(endings, MAX(target->duration_ns, observed_ns + 1) - observed_ns);
     size_t count = registry_context_count(engine_registry(engine));
     if (!target->command)
         log_note("attached to %zu %s", count, count == 1 ? "process" : "processes");

@@ -76,6 +76,7 @@ static bool describe(struct calls *calls, const struct record *entry, struct eve
         return false;
     event->call.module = installation->module_name;
     event->call.function = site->function->name;
+    event->call.is_inlined = site->is_inlined;
     event->call.arguments = values_of(calls, entry, site->variables);
     event->call.argument_count = site->variables.count;
     return true;
@@ -124,9 +125,48 @@ static unsigned depth_under(const GQueue *queue, const struct call_key *key)
     return 0;
 }
 
+/* Go keeps its thread pointer in the heap, among the goroutines' stacks, which can then pass for the thread's own. */
+static bool share_stack(const struct record *a, const struct record *b)
+{
+    if (a->goroutine || b->goroutine)
+        return a->goroutine == b->goroutine;
+    return a->flags & b->flags & RECORD_ON_THREAD_STACK;
+}
+
+/* Later calls that lie deeper on the same stack are gone. One on another stack may be a suspended coroutine. */
+static void abandon_inner_calls(struct calls *calls, struct context *context, const struct pending_call *outer,
+                                uint64_t time_ns)
+{
+    GList *link = calls_of_thread(calls, outer->record.thread.tid)->tail;
+    while (link != &outer->link) {
+        struct pending_call *inner = link->data;
+        link = link->prev;
+        if (share_stack(&inner->record, &outer->record) && inner->key.frame < outer->key.frame)
+            abandon(calls, context, inner, RETURN_UNWOUND, time_ns);
+    }
+}
+
+/* A call in the very frame of an earlier one shows that that is gone, unless it has jumped here. */
+static void abandon_overwritten(struct calls *calls, struct context *context, const struct record *record)
+{
+    const GQueue *queue = g_hash_table_lookup(calls->threads, GINT_TO_POINTER(record->thread.tid));
+    for (GList *link = queue ? queue->tail : NULL; link;) {
+        struct pending_call *earlier = link->data;
+        const struct record *entry = &earlier->record;
+        link = link->prev;
+        if (entry->goroutine != record->goroutine || entry->frame > record->frame)
+            return;
+        if (entry->frame == record->frame && entry->return_address != record->return_address) {
+            abandon_inner_calls(calls, context, earlier, record->time_ns);
+            abandon(calls, context, earlier, RETURN_UNWOUND, record->time_ns);
+        }
+    }
+}
+
 static struct pending_call *open_call(struct calls *calls, struct context *context, const struct record *record,
                                       const struct call_key *key)
 {
+    abandon_overwritten(calls, context, record);
     struct pending_call *earlier = g_hash_table_lookup(calls->open, key);
     if (earlier)
         abandon(calls, context, earlier, record->flags & RECORD_AFTER_TAIL_CALL ? RETURN_TAIL_CALL : RETURN_UNWOUND,
@@ -139,27 +179,6 @@ static struct pending_call *open_call(struct calls *calls, struct context *conte
     g_queue_push_tail_link(queue, &call->link);
     g_hash_table_add(calls->open, call);
     return call;
-}
-
-/* Go keeps its thread pointer in the heap, among the goroutines' stacks, which can then pass for the thread's own. */
-static bool share_stack(const struct pending_call *a, const struct pending_call *b)
-{
-    if (a->key.goroutine || b->key.goroutine)
-        return a->key.goroutine == b->key.goroutine;
-    return a->record.flags & b->record.flags & RECORD_ON_THREAD_STACK;
-}
-
-/* Later calls that lie deeper on the same stack are gone. One on another stack may be a suspended coroutine. */
-static void abandon_inner_calls(struct calls *calls, struct context *context, const struct pending_call *outer,
-                                uint64_t time_ns)
-{
-    GList *link = calls_of_thread(calls, outer->record.thread.tid)->tail;
-    while (link != &outer->link) {
-        struct pending_call *inner = link->data;
-        link = link->prev;
-        if (share_stack(inner, outer) && inner->key.frame < outer->key.frame)
-            abandon(calls, context, inner, RETURN_UNWOUND, time_ns);
-    }
 }
 
 static void handle_exit(struct calls *calls, struct context *context, const struct installation *installation,

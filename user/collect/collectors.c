@@ -2,13 +2,14 @@
 
 #include "collect/calls.h"
 #include "collect/dead_calls.h"
+#include "collect/deaths.h"
 #include "collect/samples.h"
 #include "collect/totals.h"
 #include "collect/waits.h"
 
 /* In the order in which they are flushed. */
 static struct collector *(*const makers[])(const struct collector_setup *setup) = {
-    samples_create, waits_create, calls_create, dead_calls_create, totals_create,
+    samples_create, waits_create, calls_create, dead_calls_create, deaths_create, totals_create,
 };
 
 struct collectors {

@@ -12,6 +12,8 @@ enum {
     /* Advice is for a process that spends a real share of its time in code without a name. */
     ADVICE_MIN_SAMPLES = 10,
     ADVICE_MIN_PERCENT = 5,
+    /* Any virtual machine misses a tick now and then. */
+    BORROWED_MIN_PERCENT = 5,
 };
 
 struct waiting_sample {
@@ -36,6 +38,7 @@ struct samples {
     GHashTable *processes; /* struct context -> struct sampled, which it owns */
     GHashTable *advice;    /* the set of what has been given */
     size_t waiting_count;
+    uint64_t ticks, borrowed_ticks; /* since the last flush: all, and those that had no sample of their own */
 };
 
 static bool is_unnamed(const struct frame *frame)
@@ -100,21 +103,27 @@ static struct sampled *sampled_of(struct samples *samples, const struct context 
     return process;
 }
 
+/* A sample for several ticks is repeated, since perf's formats and snag's own JSON give each the same weight. */
 static void take(struct collector *collector, struct context *context, const struct record *record)
 {
     struct samples *samples = (struct samples *)collector;
     const struct collector_setup *setup = samples->setup;
     struct event sample = event_of_record(setup->jobs, context, record, EVENT_SAMPLE);
     sample.weight = 1;
-    sample.stack =
-        count_stack(setup->outlet->tallies, stacks_of_record(setup->stacks, context, record, (struct stack_origin){0}));
+    struct recorded_stack recorded = stacks_of_record(setup->stacks, context, record, (struct stack_origin){0});
     struct sampled *process = sampled_of(samples, context);
-    if (!process)
-        outlet_emit(setup->outlet, &sample);
-    else if (samples->waiting_count < MAX_WAITING_SAMPLES && must_wait(&process->naming, &sample))
-        hold_back(samples, process, &sample);
-    else
-        emit_and_advise(samples, process, &sample);
+    uint64_t ticks = MAX(record->ticks, 1);
+    samples->ticks += ticks;
+    samples->borrowed_ticks += ticks - 1;
+    while (ticks--) {
+        sample.stack = count_stack(setup->outlet->tallies, recorded);
+        if (!process)
+            outlet_emit(setup->outlet, &sample);
+        else if (samples->waiting_count < MAX_WAITING_SAMPLES && must_wait(&process->naming, &sample))
+            hold_back(samples, process, &sample);
+        else
+            emit_and_advise(samples, process, &sample);
+    }
 }
 
 static bool find_name(const struct sampled *process, uint64_t address, uint64_t time_ns, struct region *region)
@@ -185,7 +194,12 @@ static void tick(struct collector *collector)
 /* An interval is not worth a sample's name: oldest_held() keeps the sink from closing it meanwhile. */
 static void flush(struct collector *collector, uint64_t time_ns G_GNUC_UNUSED, enum flush_reason reason)
 {
-    release_each((struct samples *)collector, reason != FLUSH_INTERVAL);
+    struct samples *samples = (struct samples *)collector;
+    release_each(samples, reason != FLUSH_INTERVAL);
+    if (samples->borrowed_ticks * 100 > samples->ticks * BORROWED_MIN_PERCENT)
+        tally_trouble(samples->setup->outlet->tallies,
+                      "ticks throttled or skipped, which repeat their thread's next sample", samples->borrowed_ticks);
+    samples->ticks = samples->borrowed_ticks = 0;
 }
 
 static void hear(struct collector *collector, const struct announcement *news)

@@ -4,6 +4,7 @@
 
 struct sample_timer {
     struct targets *targets;
+    struct shared_state *shared;
     struct perf_group *events;
 };
 
@@ -19,14 +20,16 @@ struct sample_timer *sample_timer_start(struct kernel *kernel, struct targets *t
         .attributes = {.type = PERF_TYPE_SOFTWARE,
                        .config = PERF_COUNT_SW_CPU_CLOCK,
                        .sample_period = NS_PER_SECOND / hertz},
-        .follow = targets_are_followed(targets),
         .program_fd = kernel_program(kernel, PROGRAM_TIMER, false, error),
     };
     if (setup.program_fd < 0)
         return NULL;
     struct sample_timer *timer = g_new(struct sample_timer, 1);
-    *timer = (struct sample_timer){targets, perf_group_create(&setup)};
-    if (!targets_add_group(targets, timer->events, error))
+    *timer = (struct sample_timer){targets, kernel_state(kernel), perf_group_create(&setup)};
+    timer->shared->timer_began_ns = clock_now_ns();
+    timer->shared->timer_period_ns = setup.attributes.sample_period;
+    /* On every CPU, whatever the targets: see bpf/ticks.h. */
+    if (!perf_group_add_all(timer->events, error) || !targets_add_group(targets, timer->events, error))
         g_clear_pointer(&timer, sample_timer_stop);
     return timer;
 }
@@ -35,5 +38,6 @@ void sample_timer_stop(struct sample_timer *timer)
 {
     targets_remove_group(timer->targets, timer->events);
     perf_group_destroy(timer->events);
+    timer->shared->timer_period_ns = 0;
     g_free(timer);
 }

@@ -75,6 +75,7 @@ static void add_sites(struct totals *totals, const struct installation *installa
         if (!total)
             continue;
         total->event.count += entries[i].hits;
+        total->event.inlined_hits += g_array_index(plan->sites, struct site, i).is_inlined ? entries[i].hits : 0;
         total->event.total_ns += entries[i].total_ns;
     }
 }
@@ -156,7 +157,7 @@ static void emit_all(struct outlet *outlet, GHashTable *by_name)
         has_inlined_sites |= ((const struct total *)link->data)->event.inlined_sites > 0;
     }
     if (has_inlined_sites && !outlet->failure)
-        log_note("a count with inlined sites may be too low: it misses calls that the compiler has unrolled or merged");
+        log_note("passes through inlined copies may be too low a count of calls: a compiler unrolls and merges them");
     const struct total *most = sorted ? sorted->data : NULL;
     if (most && !most->event.count && most->lacks_debug_info && !outlet->failure)
         log_note("no call was counted; %s has no debug information, so calls that were inlined cannot be seen",

@@ -57,6 +57,7 @@ struct engine {
     void *warning_user;
     uint64_t counters_seen[COUNTER_COUNT];
     uint64_t last_upkeep_ns;
+    uint64_t cut_off_ns; /* set by the endings' thread */
 };
 
 void engine_catch_up(struct engine *engine)
@@ -68,6 +69,7 @@ void engine_catch_up(struct engine *engine)
 static void keep_up(struct engine *engine, uint64_t handled_ns)
 {
     uint64_t now_ns = clock_now_ns();
+    loop_follow_cpus(engine->loop);
     gatekeeper_upkeep(engine->gatekeeper);
     targets_upkeep(engine->targets);
     probes_upkeep(engine->probes);
@@ -132,8 +134,9 @@ static bool wire_kernel(struct engine *engine, GError **error)
     engine->watchdog = watchdog_create(&setup, error);
     if (!engine->watchdog)
         return false;
-    return !engine->options.follow || (kernel_attach_tracepoint(kernel, PROGRAM_TASK_EXIT, error) &&
-                                       kernel_attach_tracepoint(kernel, PROGRAM_TASK_FORK, error));
+    if (options_watch_exits(&engine->options) && !kernel_attach_tracepoint(kernel, PROGRAM_TASK_EXIT, error))
+        return false;
+    return !engine->options.follow || kernel_attach_tracepoint(kernel, PROGRAM_TASK_FORK, error);
 }
 
 static void on_command_ended(void *engine)
@@ -401,6 +404,9 @@ pid_t engine_launch(struct engine *engine, const struct launch_request *request,
 static void cut_off(void *user)
 {
     struct engine *engine = user;
+    uint64_t not_yet = 0;
+    __atomic_compare_exchange_n(&engine->cut_off_ns, &not_yet, clock_now_ns(), false, __ATOMIC_SEQ_CST,
+                                __ATOMIC_SEQ_CST);
     tracer_abandon(engine->tracer);
     lift_uprobes(engine);
 }
@@ -523,6 +529,11 @@ bool engine_start(struct engine *engine, GError **error)
     return launcher_release(engine->launcher, engine->gates && loader_gates_is_attached(engine->gates, command), error);
 }
 
+uint64_t engine_observed_ns(const struct engine *engine)
+{
+    return clock_now_ns() - engine->tracking.observed_since_ns;
+}
+
 bool engine_is_done(const struct engine *engine)
 {
     bool has_targets = engine->options.wide || registry_context_count(engine->tracking.registry);
@@ -531,7 +542,7 @@ bool engine_is_done(const struct engine *engine)
 
 bool engine_finish(struct engine *engine, GError **error)
 {
-    uint64_t end_ns = clock_now_ns();
+    uint64_t end_ns = __atomic_load_n(&engine->cut_off_ns, __ATOMIC_SEQ_CST) ?: clock_now_ns();
     /* Whether a thread's exit left a gap can be told only while the probes are attached. */
     if (engine->shared && engine->shared->reports_exits) {
         engine->shared->active = false;

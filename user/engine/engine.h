@@ -67,6 +67,9 @@ bool engine_start(struct engine *engine, GError **error);
 
 void engine_catch_up(struct engine *engine);
 
+/* How long it has been observing. That begins during engine_start(). */
+uint64_t engine_observed_ns(const struct engine *engine);
+
 /* Whether the targets have all ended, or something failed. */
 bool engine_is_done(const struct engine *engine);
 

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "kernel/ring.h"
+#include "track/cpus.h"
 #include "track/processes.h"
 
 /* How long to wait for a thread that was preempted while it wrote a record. */
@@ -14,6 +15,7 @@ struct loop {
     struct loop_setup setup;
     struct ring events;
     struct sideband *sideband;
+    struct cpus *cpus;
     int wake_up_fd;
     unsigned tick, events_watch;
     bool is_draining, must_rescan;
@@ -112,6 +114,18 @@ void loop_catch_up(struct loop *loop)
     drain(loop, WRITER_PATIENCE_NS);
 }
 
+void loop_follow_cpus(struct loop *loop)
+{
+    if (!cpus_have_changed(loop->cpus))
+        return;
+    GError *error = NULL;
+    if (!sideband_open_rings(loop->sideband, &error) || !targets_cover_cpus_anew(loop->setup.targets, &error))
+        outlet_fail(loop->setup.outlet, error);
+    loop->must_rescan = true;
+    tally_trouble(loop->setup.outlet->tallies, "changes of the CPUs; a new one is not sampled until snag has noticed",
+                  1);
+}
+
 static gboolean on_tick(void *user)
 {
     struct loop *loop = user;
@@ -144,7 +158,7 @@ static bool open_rings(struct loop *loop, GError **error)
 struct loop *loop_create(const struct loop_setup *setup, GError **error)
 {
     struct loop *loop = g_new(struct loop, 1);
-    *loop = (struct loop){.setup = *setup, .wake_up_fd = -1};
+    *loop = (struct loop){.setup = *setup, .cpus = cpus_create(), .wake_up_fd = -1};
     if (!open_rings(loop, error)) {
         loop_destroy(loop);
         return NULL;
@@ -164,5 +178,6 @@ void loop_destroy(struct loop *loop)
     }
     fd_clear(&loop->wake_up_fd);
     ring_deinit(&loop->events);
+    cpus_destroy(loop->cpus);
     g_free(loop);
 }

@@ -25,6 +25,9 @@ struct loop_setup {
 struct loop *loop_create(const struct loop_setup *setup, GError **error);
 void loop_destroy(struct loop *loop);
 
+/* Opens the perf events again if a CPU has come online. */
+void loop_follow_cpus(struct loop *loop);
+
 /* Handles all that has happened up to now. Any context or module may have gone afterwards. */
 void loop_catch_up(struct loop *loop);
 

@@ -20,6 +20,11 @@ static size_t event_ring_size(const struct engine_options *options)
     return (size_t)1 << g_bit_storage(CLAMP(wanted, page_size(), MAX_RING_BYTES) - 1);
 }
 
+bool options_watch_exits(const struct engine_options *options)
+{
+    return options->follow || !options->wide;
+}
+
 static unsigned programs_needed(const struct engine_options *options)
 {
     unsigned features = options->features;
@@ -34,7 +39,7 @@ static unsigned programs_needed(const struct engine_options *options)
         [PROGRAM_TIMER] = features & ENGINE_TIMER,
         [PROGRAM_TASK_SWITCH] = features & ENGINE_OFF_CPU,
         [PROGRAM_TASK_FORK] = options->follow,
-        [PROGRAM_TASK_EXIT] = options->follow,
+        [PROGRAM_TASK_EXIT] = options_watch_exits(options),
     };
     unsigned bits = 0;
     for (int id = 0; id < PROGRAM_IDS; id++)

@@ -29,4 +29,7 @@ static inline bool options_probe_everyone(const struct engine_options *options)
     return options->wide || options->follow;
 }
 
+/* Whether BPF's filter has processes, whose exits it then hears of. */
+bool options_watch_exits(const struct engine_options *options);
+
 struct kernel_request options_kernel_request(const struct engine_options *options);

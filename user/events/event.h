@@ -64,6 +64,7 @@ struct call_event {
     const char *function;
     const struct value *arguments;
     size_t argument_count;
+    bool is_inlined;  /* a pass through an inlined copy */
     unsigned depth;   /* how many traced calls enclose it on its thread */
     uint64_t call_id; /* the same in a call and its return; 0 if no return will come */
     enum return_kind how;
@@ -85,6 +86,8 @@ struct count_event {
     const struct histogram_bucket *buckets; /* rising; only those that are not empty */
     size_t bucket_count;
     uint64_t total_ns;
+    uint64_t inlined_hits; /* the part of `count` that is passes through inlined copies */
+    bool is_unsplit;       /* that part is not known, as in an early capture */
 };
 
 enum jit_action {
@@ -132,6 +135,7 @@ struct summary_event {
     size_t incomplete_count;
     const struct tally *troubles;
     size_t trouble_count;
+    uint64_t weight, incomplete_weight; /* of the samples; known only to whoever has seen them all, and otherwise 0 */
 };
 
 struct event {
@@ -178,6 +182,14 @@ static inline void sink_destroy(struct event_sink *sink)
     sink->destroy(sink);
 }
 DEFINE_AUTO(event_sink, sink_destroy)
+
+static inline void summary_weigh(struct summary_event *summary, const struct event *event)
+{
+    if (event->kind != EVENT_SAMPLE)
+        return;
+    summary->weight += event->weight;
+    summary->incomplete_weight += stack_is_incomplete(event->stack) ? event->weight : 0;
+}
 
 /* What an event adds to the `events` of its stream's summary. */
 static inline uint64_t event_tally(const struct event *event)

@@ -30,6 +30,7 @@ void outlet_emit(struct outlet *outlet, const struct event *event)
         if (!outlet_has_room(outlet))
             return;
         tally_events(outlet->tallies, 1);
+        tally_weight(outlet->tallies, event);
     }
     if (outlet->sink && !outlet->sink->write(outlet->sink, event, &error))
         give_up_sink(outlet, error);

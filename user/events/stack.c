@@ -131,8 +131,9 @@ const struct stack *stack_table_push(struct stack_table *table, const struct sta
 {
     const struct stack **last = caller ? &((struct node *)caller)->last_callee : &table->last_root;
     if (!*last || (*last)->frame != frame) {
-        struct node wanted = {
-            .stack = {g_hash_table_size(table->stacks) + 1, caller ? caller->depth + 1 : 1, frame, caller}};
+        struct node wanted = {.stack = {g_hash_table_size(table->stacks) + 1, caller ? caller->depth + 1 : 1,
+                                        caller ? caller->is_incomplete : frame->kind == FRAME_TRUNCATED, frame,
+                                        caller}};
         *last = intern(table, table->stacks, &wanted, sizeof wanted);
     }
     return *last;
@@ -147,9 +148,7 @@ const struct stack *stack_table_truncated(struct stack_table *table)
 
 bool stack_is_incomplete(const struct stack *stack)
 {
-    while (stack && stack->caller)
-        stack = stack->caller;
-    return stack && stack->frame->kind == FRAME_TRUNCATED;
+    return stack && stack->is_incomplete;
 }
 
 const struct stack *stack_from_function(const struct stack *stack, const char *function)

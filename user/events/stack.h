@@ -38,7 +38,8 @@ struct frame {
 /* A stack is its innermost node. NULL is the empty stack. */
 struct stack {
     uint32_t id;
-    uint32_t depth;
+    uint32_t depth : 31;
+    uint32_t is_incomplete : 1; /* its outermost frame is FRAME_TRUNCATED */
     const struct frame *frame;
     const struct stack *caller;
 };

@@ -45,6 +45,11 @@ void tally_stack(struct tallies *tallies, const char *reason)
         add(tallies->incomplete, reason, 1);
 }
 
+void tally_weight(struct tallies *tallies, const struct event *event)
+{
+    summary_weigh(&tallies->summary, event);
+}
+
 void tally_events(struct tallies *tallies, uint64_t count)
 {
     tallies->summary.events += count;

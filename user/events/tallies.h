@@ -15,6 +15,7 @@ void tally_trouble(struct tallies *tallies, const char *what, uint64_t count);
 /* A stack, with the reason why it is incomplete, a literal too; NULL if it is whole. */
 void tally_stack(struct tallies *tallies, const char *reason);
 
+void tally_weight(struct tallies *tallies, const struct event *event);
 void tally_events(struct tallies *tallies, uint64_t count);
 void tally_lost(struct tallies *tallies, uint64_t count);
 

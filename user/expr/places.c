@@ -53,7 +53,7 @@ static bool locate(const struct variable *variable, struct operand *out)
 {
     out->form = OPERAND_LOCATED;
     out->type = variable->type ?: type_integer(sizeof(long), true);
-    out->is_untyped = !variable->type;
+    out->is_untyped = !variable->type || variable->may_be_pointer;
     out->location = variable->location;
     return true;
 }

@@ -263,7 +263,8 @@ struct value *values_read(struct variables variables, const struct value_source 
         const struct variable *variable = &variables.items[i];
         values[i].name = variable->name;
         read_into(variable->type ?: &untyped, variable->location, 0, source, arena, &values[i]);
-        if (!variable->type && values[i].kind == VALUE_SIGNED)
+        bool is_small_word = variable->may_be_pointer && values[i].kind == VALUE_UNSIGNED && values[i].integer >= 0;
+        if (is_small_word || (!variable->type && values[i].kind == VALUE_SIGNED))
             values[i].kind = VALUE_WORD;
     }
     return values;

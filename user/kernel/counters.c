@@ -5,6 +5,7 @@ static const struct {
     bool is_loss;
 } counter_meanings[COUNTER_COUNT] = {
     [COUNTER_RING_FULL] = {NULL, true},
+    [COUNTER_TICKS_LOST] = {NULL, true},
     [COUNTER_NO_MEMORY] = {"events lost because the kernel had no memory for them", true},
     [COUNTER_CALLS_UNTRACKED] = {"returns lost because too many calls were open", true},
     [COUNTER_CONDITION_BAD_READ] = {.what = "expressions taken as false or 0: they read unreadable memory"},
@@ -42,6 +43,7 @@ bool counters_show_gaps(const struct shared_state *shared)
 void counters_collect(const struct shared_state *shared, uint64_t seen[COUNTER_COUNT], struct tallies *tallies)
 {
     for (int counter = 0; counter < COUNTER_COUNT; counter++) {
+        /* That of the ticks can also fall, and the sum is right all the same. */
         uint64_t added = counter_value(shared, counter) - seen[counter];
         seen[counter] += added;
         if (counter_meanings[counter].is_loss)

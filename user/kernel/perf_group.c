@@ -115,6 +115,12 @@ bool perf_group_add_all(struct perf_group *group, GError **error)
     return true;
 }
 
+bool perf_group_cover_cpus_anew(struct perf_group *group, GError **error)
+{
+    g_hash_table_remove(group->events, GINT_TO_POINTER(EVERY_PROCESS));
+    return perf_group_add_all(group, error);
+}
+
 static bool has_same_threads(pid_t pid, const GArray *before)
 {
     g_autoptr(GArray) now = proc_list_threads(pid, NULL);

@@ -28,6 +28,9 @@ void perf_group_destroy(struct perf_group *group);
 bool perf_group_add_process(struct perf_group *group, pid_t pid, GError **error);
 bool perf_group_add_all(struct perf_group *group, GError **error);
 
+/* The same, also if it covers all already: for when a CPU has come online. */
+bool perf_group_cover_cpus_anew(struct perf_group *group, GError **error);
+
 /* With `follow`, this also ends the events that its children have inherited. */
 void perf_group_drop_process(struct perf_group *group, pid_t pid);
 

@@ -59,6 +59,15 @@ static bool open_ring(struct sideband *sideband, int cpu, GError **error)
     return true;
 }
 
+bool sideband_open_rings(struct sideband *sideband, GError **error)
+{
+    for (int cpu = 0; cpu < perf_cpu_count(); cpu++) {
+        if (sideband->ring_fds[cpu] < 0 && !open_ring(sideband, cpu, error))
+            return false;
+    }
+    return true;
+}
+
 struct sideband *sideband_create(bool follow, GSourceFunc wake, void *user, GError **error)
 {
     struct sideband *sideband = g_new(struct sideband, 1);
@@ -71,12 +80,8 @@ struct sideband *sideband_create(bool follow, GSourceFunc wake, void *user, GErr
     setup.attributes.task = setup.attributes.comm = setup.attributes.comm_exec = true;
     setup.attributes.mmap = setup.attributes.mmap2 = true;
     sideband->sources = perf_group_create(&setup);
-    for (int cpu = 0; cpu < perf_cpu_count(); cpu++) {
-        if (!open_ring(sideband, cpu, error)) {
-            sideband_destroy(sideband);
-            return NULL;
-        }
-    }
+    if (!sideband_open_rings(sideband, error))
+        g_clear_pointer(&sideband, sideband_destroy);
     return sideband;
 }
 

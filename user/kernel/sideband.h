@@ -24,6 +24,9 @@ struct change {
 struct sideband *sideband_create(bool follow, GSourceFunc wake, void *user, GError **error);
 void sideband_destroy(struct sideband *sideband);
 
+/* For the CPUs that are online and have none yet. */
+bool sideband_open_rings(struct sideband *sideband, GError **error);
+
 /* Whose changes are reported. */
 struct perf_group *sideband_sources(struct sideband *sideband);
 

@@ -50,6 +50,8 @@ static void append_call(GString *out, const struct event *event)
     json_append_string(json_key(out, "module"), call->module);
     json_append_string(json_key(out, "function"), call->function);
     json_append_members(json_key(out, "args"), call->arguments, call->argument_count);
+    if (call->is_inlined)
+        append(json_key(out, "inlined"), "true");
     if (call->call_id) {
         append_unsigned(json_key(out, "call_id"), call->call_id);
         append_unsigned(json_key(out, "depth"), call->depth);
@@ -79,6 +81,16 @@ static void append_count(GString *out, const char *kind, const struct count_even
     json_append_string(json_key(out, "function"), count->function);
     append_unsigned(json_key(out, "count"), count->count);
     append_unsigned(json_key(out, "inlined_sites"), count->inlined_sites);
+}
+
+static void append_parts_of_count(GString *out, const struct count_event *count)
+{
+    if (count->is_unsplit) {
+        append(out, ",\"calls\":null,\"inlined_hits\":null");
+        return;
+    }
+    append_unsigned(json_key(out, "calls"), count->count - count->inlined_hits);
+    append_unsigned(json_key(out, "inlined_hits"), count->inlined_hits);
 }
 
 static void append_histogram(GString *out, const struct count_event *histogram)
@@ -169,6 +181,7 @@ static void write_event(struct writer *writer, const struct event *event)
         break;
     case EVENT_COUNT:
         append_count(out, "count", &event->count);
+        append_parts_of_count(out, &event->count);
         break;
     case EVENT_HISTOGRAM:
         append_histogram(out, &event->count);

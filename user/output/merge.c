@@ -81,6 +81,7 @@ static bool write_filtered(struct merge *merge, const struct event *event, GErro
         return fail(error, STATUS_USAGE, "this capture holds counts for a whole run, which cannot be filtered");
     if (!keeps(merge, event))
         return true;
+    summary_weigh(&merge->summary, event);
     merge->kept += event_tally(event);
     merge->kept_stacks += event->stack != NULL;
     merge->kept_incomplete += stack_is_incomplete(event->stack);
@@ -143,6 +144,7 @@ static bool merge_write(struct event_sink *sink, const struct event *event, GErr
         log_warning("while recording: %s", event->warning);
     else if (merge->is_filtering && event->kind != EVENT_FORGET_STACKS)
         return write_filtered(merge, event, error);
+    summary_weigh(&merge->summary, event);
     return merge->output->write(merge->output, event, error);
 }
 

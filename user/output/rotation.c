@@ -173,6 +173,13 @@ static void rotation_destroy(struct event_sink *sink)
     g_free(rotation);
 }
 
+char *rotation_names(const struct event_sink *sink)
+{
+    const GQueue *paths = &((const struct rotation *)sink)->paths;
+    return paths->length == 1 ? g_strdup(paths->head->data)
+                              : g_strconcat(paths->head->data, " through ", paths->tail->data, NULL);
+}
+
 struct event_sink *rotation_open(const struct output_options *options, GError **error)
 {
     if (output_path_is_stdout(options->path)) {

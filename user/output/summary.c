@@ -14,9 +14,13 @@ static void log_incomplete_stacks(const struct summary_event *summary)
             g_string_append_printf(reasons, "%s%s: %" PRIu64, incomplete ? ", " : "", reason->what, reason->count);
         incomplete += reason->count;
     }
-    if (incomplete)
-        log_note("%" PRIu64 " of %" PRIu64 " stacks (%.1f%%) are incomplete (%s)", incomplete, summary->stacks,
-                 100.0 * incomplete / MAX(summary->stacks, incomplete), reasons->str);
+    if (!incomplete)
+        return;
+    bool is_weighted = summary->weight && summary->weight != summary->stacks;
+    double share = is_weighted ? (double)summary->incomplete_weight / summary->weight
+                               : (double)incomplete / MAX(summary->stacks, incomplete);
+    log_note("%" PRIu64 " of %" PRIu64 " stacks (%.1f%%%s) are incomplete (%s)", incomplete, summary->stacks,
+             100 * share, is_weighted ? " of the weight" : "", reasons->str);
 }
 
 void output_log_summary(const struct summary_event *summary, const char *noun, const char *path)

@@ -19,6 +19,9 @@ struct text_writer {
     uint64_t start_ns;
     bool has_returns;
     enum event_kind last_kind; /* a table's heading goes before its first row */
+    /* The rows so far, without and with a column for inlined copies, which the table has only if one needs it. */
+    GString *counts[2];
+    bool has_inlined;
 };
 
 static void append_time_and_thread(struct text_writer *text, const struct event *event)
@@ -66,6 +69,8 @@ static void write_call(struct text_writer *text, const struct event *event)
         append(out, event->kind == EVENT_CALL ? "-> " : "<- ");
     text_append_function(out, call->function, FRAME_NATIVE, colour);
     text_append_arguments(out, call->arguments, call->argument_count);
+    if (call->is_inlined)
+        append(out, " [inlined]");
     if (event->kind == EVENT_RETURN)
         append_outcome(out, call, colour);
     append(out, "\n");
@@ -82,10 +87,10 @@ static void write_sample(struct text_writer *text, const struct event *event)
     text_append_stack(out, event->stack, STACK_INDENT, text->writer.file->colour);
 }
 
-static void write_heading(struct text_writer *text, const struct event *event, const char *heading)
+static void write_heading(struct text_writer *text, enum event_kind kind, const char *heading)
 {
     struct output_file *file = text->writer.file;
-    if (text->last_kind == event->kind)
+    if (text->last_kind == kind)
         return;
     text_set_style(file->buffer, STYLE_BOLD, file->colour);
     append(file->buffer, heading);
@@ -106,13 +111,31 @@ static void append_counted_function(GString *out, const struct count_event *coun
     text_set_style(out, STYLE_PLAIN, colour);
 }
 
-static void write_count(struct text_writer *text, const struct event *event)
+static void add_count(struct text_writer *text, const struct count_event *count)
 {
-    GString *out = text->writer.file->buffer;
-    write_heading(text, event, "       CALLS  FUNCTION");
-    g_string_append_printf(out, "%12" PRIu64 "  ", event->count.count);
-    append_counted_function(out, &event->count, text->writer.file->colour);
-    append(out, "\n");
+    for (int is_wide = false; is_wide <= true; is_wide++) {
+        GString *out = text->counts[is_wide];
+        g_string_append_printf(out, "%12" PRIu64, count->count - count->inlined_hits);
+        if (is_wide && count->inlined_sites && !count->is_unsplit)
+            g_string_append_printf(out, "%12" PRIu64, count->inlined_hits);
+        else if (is_wide)
+            g_string_append_printf(out, "%12s", count->is_unsplit ? "included" : "-");
+        append(out, "  ");
+        append_counted_function(out, count, text->writer.file->colour);
+        append(out, "\n");
+    }
+    text->has_inlined |= count->inlined_sites > 0;
+}
+
+static void write_counts(struct text_writer *text)
+{
+    write_heading(text, EVENT_COUNT,
+                  text->has_inlined ? "       CALLS     INLINED  FUNCTION" : "       CALLS  FUNCTION");
+    append(text->writer.file->buffer, text->counts[text->has_inlined]->str);
+    g_string_truncate(text->counts[false], 0);
+    g_string_truncate(text->counts[true], 0);
+    text->has_inlined = false;
+    text->last_kind = EVENT_COUNT;
 }
 
 static void write_histogram(struct text_writer *text, const struct event *event)
@@ -133,7 +156,8 @@ static void write_jit(struct text_writer *text, const struct event *event)
     jit_flag_words(jit->flags, words);
     g_autofree char *flags =
         jit->is_bytecode ? g_strdup("bytecode") : g_strjoin(",", words[0], words[1], words[2], NULL);
-    write_heading(text, event, "ACTION       PID  SOURCE    ADDRESS             SIZE  FLAGS                     NAME");
+    write_heading(text, EVENT_JIT,
+                  "ACTION       PID  SOURCE    ADDRESS             SIZE  FLAGS                     NAME");
     g_string_append_printf(out, "%-7s  %7d  %-8s  0x%012" PRIx64 "  %8" PRIu64 "  %-24s  ",
                            jit_action_name(jit->action), event->thread.pid, jit_event_source_name(jit->source),
                            jit->address, jit->size, flags);
@@ -144,6 +168,8 @@ static void write_jit(struct text_writer *text, const struct event *event)
 static void write_event(struct writer *writer, const struct event *event)
 {
     struct text_writer *text = (struct text_writer *)writer;
+    if (text->counts[false]->len && event->kind != EVENT_COUNT && event->kind != EVENT_FORGET_STACKS)
+        write_counts(text);
     switch (event->kind) {
     case EVENT_START:
         text->start_ns = event->time_ns;
@@ -157,8 +183,8 @@ static void write_event(struct writer *writer, const struct event *event)
         write_sample(text, event);
         break;
     case EVENT_COUNT:
-        write_count(text, event);
-        break;
+        add_count(text, &event->count);
+        return;
     case EVENT_HISTOGRAM:
         write_histogram(text, event);
         break;
@@ -173,9 +199,18 @@ static void write_event(struct writer *writer, const struct event *event)
     text->last_kind = event->kind;
 }
 
+static void destroy(struct writer *writer)
+{
+    struct text_writer *text = (struct text_writer *)writer;
+    g_string_free(text->counts[false], true);
+    g_string_free(text->counts[true], true);
+    g_free(text);
+}
+
 struct writer *text_writer_create(const struct output_options *options G_GNUC_UNUSED)
 {
-    struct text_writer *text = g_new0(struct text_writer, 1);
-    text->writer = (struct writer){.write = write_event, .destroy = writer_free};
+    struct text_writer *text = g_new(struct text_writer, 1);
+    *text = (struct text_writer){{.write = write_event, .destroy = destroy},
+                                 .counts = {g_string_new(""), g_string_new("")}};
     return &text->writer;
 }

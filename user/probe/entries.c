@@ -31,7 +31,7 @@ struct finder {
 
 static GArray *family_of(struct finder *finder, const char *linker_name)
 {
-    g_autofree char *key = name_stem(linker_name);
+    g_autofree char *key = name_form_rank(linker_name) ? name_with_parameters(linker_name) : name_stem(linker_name);
     GArray *family = g_hash_table_lookup(finder->entries->families, key);
     if (!family) {
         family = g_array_sized_new(false, false, sizeof(struct span), 1);
@@ -82,8 +82,8 @@ static void add_symbol(struct finder *finder, const struct symbol *symbol, const
         return;
     }
     bool is_whole = part == PART_WHOLE;
-    add_match(finder, (struct match){label, body, is_whole, false, is_whole && symbol->is_exported,
-                                     family_of(finder, symbol->name)});
+    bool is_form = is_whole && (symbol->is_exported || name_form_rank(symbol->name));
+    add_match(finder, (struct match){label, body, is_whole, false, is_form, family_of(finder, symbol->name)});
 }
 
 static int compare_matches(const void *left, const void *right)
@@ -149,10 +149,78 @@ static void merge_aliases(struct finder *finder)
         for (end = first; end < finder->matches->len && matches[end].body.start == matches[first].body.start;)
             end++;
         struct entry entry = {
-            join_labels(finder->plan, matches + first, end - first), matches[first].body, matches[first].follows_abi,
+            join_labels(finder->plan, matches + first, end - first),
+            matches[first].body,
+            matches[first].follows_abi,
             matches[first].family,
-            g_hash_table_lookup(finder->entries->handovers, GSIZE_TO_POINTER(matches[first].body.start))};
+            g_hash_table_lookup(finder->entries->handovers, GSIZE_TO_POINTER(matches[first].body.start)),
+            matches[first].is_implementation};
         g_array_append_val(finder->entries->items, entry);
+    }
+}
+
+/* Beside open, open64 is another spelling. So is a name of the library's own, such as __libc_malloc. */
+static bool is_other_function(const GPtrArray *names, const char *name)
+{
+    for (size_t i = 0; i < names->len; i++) {
+        if (strstr(name, names->pdata[i]) || strstr(names->pdata[i], name))
+            return false;
+    }
+    return name[0] != '_';
+}
+
+/* An exported C name that shares its code is as a rule an alias, which a programmer made for the same function. */
+static bool may_be_folded(const struct symbol *symbol)
+{
+    return !symbol->is_exported || name_is_mangled(symbol->name);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* `symbols` are those at the entry's address. */
+static void add_twins(struct plan *plan, struct entry *entry, const struct symbol *symbols, size_t count)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    g_auto(GStrv) matched = g_strsplit(entry->name, strstr(entry->name, "operator|") ? "\n" : "|", -1);
+    for (char **name = matched; *name; name++)
+        g_ptr_array_add(names, g_strdup(*name));
+    size_t matched_count = names->len, foldable = 0;
+    for (size_t i = 0; i < count; i++)
+        foldable += may_be_folded(&symbols[i]);
+    if (foldable < count)
+        return;
+    for (size_t i = 0; i < count && names->len <= MAX_LABEL_NAMES; i++) {
+        g_autofree char *name = name_bare(symbols[i].name);
+        if (symbols[i].kind == SYMBOL_FUNCTION && symbols[i].size && is_other_function(names, name))
+            g_ptr_array_add(names, g_steal_pointer(&name));
+    }
+    if (names->len == matched_count)
+        return;
+    g_ptr_array_sort(names, compare_names);
+    if (names->len > MAX_LABEL_NAMES)
+        g_ptr_array_add(names, g_strdup("..."));
+    g_ptr_array_add(names, NULL);
+    g_autofree char *joined = g_strjoinv("|", (char **)names->pdata);
+    entry->name = arena_strdup(&plan->arena, joined);
+}
+
+/* Compilers and linkers fold equal functions into one, whose calls are then those of all. Both lists are by address. */
+static void name_folded_twins(struct finder *finder)
+{
+    size_t count, first = 0;
+    const struct symbol *symbols = binary_symbols(finder->plan->binary, &count);
+    for (size_t i = 0; i < finder->entries->items->len; i++) {
+        struct entry *entry = &g_array_index(finder->entries->items, struct entry, i);
+        while (first < count && symbols[first].address < entry->body.start)
+            first++;
+        size_t end = first;
+        while (end < count && symbols[end].address == entry->body.start)
+            end++;
+        if (end - first > 1 && !entry->is_implementation && !name_is_mangled(entry->name))
+            add_twins(finder->plan, entry, &symbols[first], end - first);
     }
 }
 
@@ -217,6 +285,7 @@ struct entries *entries_find(struct plan *plan, const struct pattern *pattern)
     g_autoptr(GHashTable) forms = list_forms(matches);
     entries->handovers = handovers_find(plan->binary, forms);
     merge_aliases(&finder);
+    name_folded_twins(&finder);
     if (!pattern->has_wildcard && matches->len > 0 && matches->len <= MAX_NOTICED_MATCHES)
         notice_other_names(&finder, has_ifunc);
     return entries;

@@ -12,6 +12,7 @@ struct entry {
     /* struct span: the code that serves one call. Its own, its cold parts, and its clones or fellow implementations. */
     const GArray *family;
     const GArray *handovers; /* struct handover: those that lead here; or NULL */
+    bool is_implementation;  /* of an IFUNC */
 };
 
 struct entries {

@@ -1,6 +1,8 @@
 #include "probe/handovers.h"
 
+#include "symbols/names.h"
 #include "symbols/relocations.h"
+#include "symbols/symbol_table.h"
 
 struct search {
     struct binary *binary;
@@ -28,6 +30,12 @@ static uint64_t slot_of(struct binary *binary, const struct instruction_outline 
                : 0;
 }
 
+static unsigned rank_at(struct binary *binary, uint64_t address)
+{
+    const struct symbol *function = binary_function_at(binary, address);
+    return function ? name_form_rank(function->name) : 0;
+}
+
 static void consider(struct search *search, struct span form, const struct instruction_outline *exit)
 {
     bool is_to_form = exit->is_direct && g_hash_table_contains(search->forms, GSIZE_TO_POINTER(exit->target));
@@ -40,6 +48,10 @@ static void consider(struct search *search, struct span form, const struct instr
     void *own = GSIZE_TO_POINTER(form.start);
     if (!target || target == own ||
         g_hash_table_lookup(search->forms, target) != g_hash_table_lookup(search->forms, own))
+        return;
+    /* Any other way round, a destructor is at work on another object. */
+    unsigned own_rank = rank_at(search->binary, form.start);
+    if (own_rank && own_rank <= rank_at(search->binary, GPOINTER_TO_SIZE(target)))
         return;
     GArray *handovers = g_hash_table_lookup(search->found, target);
     if (!handovers) {

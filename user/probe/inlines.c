@@ -2,6 +2,8 @@
 
 #include "arch/branches.h"
 #include "symbols/dies.h"
+#include "symbols/names.h"
+#include "symbols/symbol_table.h"
 
 static const char *label_of(const struct pattern *pattern, struct inlined_copy *copy, struct arena *arena)
 {
@@ -12,6 +14,19 @@ static const char *label_of(const struct pattern *pattern, struct inlined_copy *
     return arena_strdup(arena, label);
 }
 
+/* One form of a destructor that is inlined in another has been counted at that one's entry. */
+static bool is_in_another_form(struct binary *binary, struct inlined_copy *copy)
+{
+    const struct symbol *host = binary_function_at(binary, copy->entry);
+    const char *own_name = die_linkage_name(&copy->die);
+    unsigned rank = host ? name_form_rank(host->name) : 0;
+    if (rank < 2 || (own_name && name_form_rank(own_name) >= rank))
+        return false;
+    g_autofree char *host_name = name_with_parameters(host->name);
+    g_autofree char *name = own_name ? name_with_parameters(own_name) : NULL;
+    return g_strcmp0(host_name, name) == 0;
+}
+
 GArray *inlines_find(struct binary *binary, const struct pattern *pattern, struct arena *arena)
 {
     GArray *copies = source_inlined_copies(binary, pattern->name);
@@ -19,7 +34,7 @@ GArray *inlines_find(struct binary *binary, const struct pattern *pattern, struc
     for (unsigned i = 0; i < copies->len; i++) {
         struct inlined_copy copy = g_array_index(copies, struct inlined_copy, i);
         copy.function = label_of(pattern, &copy, arena);
-        if (copy.function)
+        if (copy.function && !is_in_another_form(binary, &copy))
             g_array_index(copies, struct inlined_copy, kept++) = copy;
     }
     return g_array_set_size(copies, kept);

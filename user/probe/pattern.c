@@ -96,7 +96,8 @@ static char *needle_of(const char *name)
     for (const char *at = name;; at += strlen("::")) {
         size_t length = strspn(at, IDENTIFIER);
         g_autofree char *word = g_strndup(at, length);
-        if (length > strlen(best) && !strstr(abbreviated, word)) {
+        /* Mangling spells other letters in its own ways. */
+        if (length > strlen(best) && !strstr(abbreviated, word) && (unsigned char)at[length] < 0x80) {
             g_free(best);
             best = g_steal_pointer(&word);
         }
@@ -106,8 +107,11 @@ static char *needle_of(const char *name)
     }
 }
 
-struct pattern *pattern_create(const char *text)
+struct pattern *pattern_create(const char *typed)
 {
+    g_autoptr(GString) untagged = g_string_new(typed);
+    name_erase_abi_tags(untagged);
+    const char *text = untagged->str;
     struct pattern *pattern = g_new0(struct pattern, 1);
     const char *parameters = find_parameters(text);
     pattern->name = g_strchomp(parameters ? g_strndup(text, parameters - text) : g_strdup(text));

@@ -5,6 +5,10 @@
 
 #define SYNTAX "[MODULE:]FUNCTION, [MODULE:]FILE:LINE, usdt:[MODULE:]PROVIDER:NAME or jit:FUNCTION"
 
+/* Other tracers' kinds of probe, which would pass for modules that have yet to be loaded. */
+static const char *const foreign_kinds[] = {"kprobe", "kretprobe", "kfunc",      "kretfunc",      "fentry", "fexit",
+                                            "uprobe", "uretprobe", "tracepoint", "rawtracepoint", NULL};
+
 /* The word `if`, with white space before it and white space, a bracket or nothing after it. */
 static const char *find_if(const char *text)
 {
@@ -85,6 +89,8 @@ static bool parse_place(struct probe_spec *spec, GError **error)
         if (!*(const char *)fields->pdata[i])
             return fail(error, STATUS_USAGE, "probe '%s' has an empty part: write " SYNTAX, spec->text);
     }
+    if (fields->len > 1 && g_strv_contains(foreign_kinds, fields->pdata[0]))
+        return fail(error, STATUS_USAGE, "snag has no %s: probes; write " SYNTAX, (const char *)fields->pdata[0]);
     if (!take_place(spec, fields, error))
         return false;
     if (fields->len > 1 && !strchr(fields->pdata[0], '/'))
@@ -135,12 +141,14 @@ bool probe_spec_names_path(const struct probe_spec *spec)
 /* "libc" and "libc.so" stand for libc.so.6 and libc-2.31.so, and "python3" for python3.11; none for libc-client.so. */
 static bool module_matches(const char *module, const char *name)
 {
-    if (fnmatch(module, name, FNM_NOESCAPE) == 0)
-        return true;
-    if (!g_str_has_prefix(name, module))
-        return false;
-    const char *rest = name + strlen(module);
-    return !*rest || g_str_has_prefix(rest, ".so") || ((*rest == '.' || *rest == '-') && g_ascii_isdigit(rest[1]));
+    for (const char *rest = name;; rest++) {
+        bool may_end = !*rest || g_str_has_prefix(rest, ".so") || (strchr(".-", *rest) && g_ascii_isdigit(rest[1]));
+        g_autofree char *start = may_end ? g_strndup(name, rest - name) : NULL;
+        if (start && (g_str_equal(module, start) || fnmatch(module, start, FNM_NOESCAPE) == 0))
+            return true;
+        if (!*rest)
+            return false;
+    }
 }
 
 bool probe_spec_covers(const struct probe_spec *spec, struct binary *binary)

@@ -213,8 +213,10 @@ struct recorded_stack stacks_user_part(struct stacks *stacks, const struct conte
                                           record_section(record, SECTION_INTERRUPTED_STACK)};
     struct memory_snapshot snapshot = memory_snapshot_of(pieces, G_N_ELEMENTS(pieces));
     struct registers registers = record_registers(record);
-    struct unwind_request request = {
-        .registers = &registers, .stack = &snapshot.memory, .starts_at_return = origin.returned_from};
+    struct unwind_request request = {.registers = &registers,
+                                     .stack = &snapshot.memory,
+                                     .goroutine_sp = record->goroutine_sp,
+                                     .starts_at_return = origin.returned_from};
     struct code_search search = {stacks->runtimes, context, record->time_ns};
 
     struct unwind_frame *frames = stacks->frames;

@@ -6,6 +6,7 @@
 #include "symbols/binary_internal.h"
 #include "symbols/debug_search.h"
 #include "symbols/sections.h"
+#include "symbols/zstd_sections.h"
 
 enum {
     MAX_MINI_MIB = 256,
@@ -17,6 +18,7 @@ struct debug_info {
     struct mapped_elf *file, *shared;
     char *path;
     Dwarf *dwarf, *shared_dwarf;
+    GPtrArray *unpacked; /* the bytes of sections */
     bool has_looked_for_shared;
     bool is_unusable;
 };
@@ -35,6 +37,7 @@ static void *find_debug_info(struct binary *binary)
     }
     if (info->file)
         info->elf = info->file->elf;
+    info->unpacked = g_ptr_array_new_with_free_func(g_free);
     info->is_unusable = !info->elf;
     return info;
 }
@@ -46,6 +49,7 @@ static void debug_info_destroy(void *pointer)
     dwarf_end(info->shared_dwarf);
     mapped_elf_close(info->file);
     mapped_elf_close(info->shared);
+    g_ptr_array_unref(info->unpacked);
     g_free(info->path);
     g_free(info);
 }
@@ -127,6 +131,8 @@ static Dwarf *begin_dwarf(struct debug_info *info, Elf *elf)
         give_up(info, reason);
         return NULL;
     }
+    if (info->file)
+        zstd_sections_unpack(elf, info->unpacked);
     if (!strings_end(elf)) {
         give_up(info, "its strings are damaged");
         return NULL;

@@ -30,6 +30,9 @@ static bool is_described(Dwarf_Die *function, Dwarf_Die *unit)
     g_autoptr(GArray) parameters = g_array_new(false, false, sizeof(Dwarf_Die));
     Dwarf_Die origin = die_origin(function);
     die_append_parameters(&origin, parameters);
+    /* Go keeps its types in one unit, and describes its assembly as functions without parameters too. */
+    if (dwarf_srclang(unit) == DW_LANG_Go && !parameters->len)
+        return !g_str_has_suffix(die_file(&origin, DW_AT_decl_file) ?: ".s", ".s");
     return dwarf_srclang(unit) != DW_LANG_Mips_Assembler &&
            (parameters->len || die_flag(function, DW_AT_prototyped) || dwarf_hasattr_integrate(function, DW_AT_type) ||
             unit_has_types(unit));
@@ -129,13 +132,11 @@ GArray *function_parameters(Dwarf_Die *function, bool go_results)
     return parameters;
 }
 
-/* Go's and Rust's own conventions agree with C's about a first result that is one word. */
+/* Rust's own convention agrees with C's about a first result that is one word. */
 bool function_result_follows_convention(struct function *function, const struct type *type)
 {
     if (!has_normal_convention(function))
         return false;
-    if (function->language == DW_LANG_Go)
-        return function->go_uses_registers && (type_is_word(type) || (type->kind == TYPE_FLOAT));
     if (function->language == DW_LANG_Rust)
         return function->marks_changes && (type_is_word(type) || type->kind == TYPE_FLOAT);
     return is_c_family(function) && (!may_be_rewritten(function) || (function->marks_changes && type_is_word(type)));

@@ -1,6 +1,12 @@
 #include "symbols/go_functions.h"
 
+#include "symbols/relocations.h"
 #include "symbols/sections.h"
+
+enum {
+    SIZES = 0x08010000, /* padding, the size of the shortest instruction, and that of a pointer */
+    MODULE_TEXT_OFFSET = 22 * 8,
+};
 
 static const uint32_t magic_1_18 = 0xfffffff0, magic_1_20 = 0xfffffff1;
 
@@ -10,19 +16,75 @@ static struct cursor from_offset(struct cursor bytes, uint64_t offset)
     return bytes;
 }
 
-void go_functions_walk(Elf *elf, elf_symbol_visitor *visit, void *user)
+struct header {
+    uint32_t magic, sizes;
+    uint64_t function_count, file_count, text_start, names, units, files, values, functions;
+};
+
+static bool begins_table(struct cursor bytes)
 {
-    GElf_Shdr section;
-    struct cursor table = section_bytes(section_named(elf, ".gopclntab", &section)
-                                            ?: section_named(elf, ".data.rel.ro.gopclntab", &section));
-    struct {
-        uint32_t magic, sizes;
-        uint64_t function_count, file_count, text_start, names, units, files, values, functions;
-    } header;
-    if (table.left < sizeof header)
+    uint32_t magic = cursor_u32(&bytes);
+    return (magic == magic_1_18 || magic == magic_1_20) && cursor_u32(&bytes) == SIZES &&
+           bytes.left >= sizeof(struct header);
+}
+
+/* A C linker merges the table into the relocated constants. */
+static struct cursor find_table(Elf *elf, uint64_t *address)
+{
+    static const char *const homes[] = {".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"};
+    for (size_t i = 0; i < G_N_ELEMENTS(homes); i++) {
+        GElf_Shdr section;
+        Elf_Scn *home = section_named(elf, homes[i], &section);
+        if (!home || section.sh_size > (uint64_t)SECTIONS_MAX_TABLE_GIB << 30)
+            continue;
+        struct cursor bytes = section_bytes(home);
+        for (*address = section.sh_addr; !bytes.failed; *address += sizeof(uint64_t), cursor_u64(&bytes)) {
+            if (begins_table(bytes))
+                return bytes;
+        }
+    }
+    return cursor_over(NULL, 0);
+}
+
+static bool take_if_there(const struct relocation *relocation, void *user)
+{
+    struct relocation *sought = user;
+    if (relocation->address == sought->address)
+        sought->value = relocation->value;
+    return !sought->value;
+}
+
+/* Some linkers leave a pointer's value to its relocation alone. */
+static uint64_t pointer_at(struct binary *binary, uint64_t address)
+{
+    struct relocation sought = {.address = address};
+    binary_read(binary, address, &sought.value, sizeof sought.value);
+    if (!sought.value)
+        relocations_walk(binary, take_if_there, &sought);
+    return sought.value;
+}
+
+/* From Go 1.26 on, only the runtime's description of the module has it. */
+static uint64_t find_text_start(struct binary *binary, uint64_t table)
+{
+    GElf_Shdr module;
+    uint64_t start = pointer_at(binary, table + offsetof(struct header, text_start));
+    if (start || !section_named(binary_elf(binary), ".go.module", &module) ||
+        pointer_at(binary, module.sh_addr) != table)
+        return start;
+    return pointer_at(binary, module.sh_addr + MODULE_TEXT_OFFSET);
+}
+
+void go_functions_walk(struct binary *binary, elf_symbol_visitor *visit, void *user)
+{
+    uint64_t address;
+    struct cursor table = binary_is_go(binary) ? find_table(binary_elf(binary), &address) : cursor_over(NULL, 0);
+    struct header header;
+    if (!table.left)
         return;
     memcpy(&header, table.at, sizeof header);
-    if ((header.magic != magic_1_18 && header.magic != magic_1_20) || !header.text_start)
+    header.text_start = find_text_start(binary, address);
+    if (!header.text_start)
         return;
 
     /* Pairs of a function's start and the offset of its record, and last the end of the code. */

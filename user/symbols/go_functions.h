@@ -4,4 +4,4 @@
 #include "symbols/elf_symbols.h"
 
 /* A symbol's name lasts only for the visit. */
-void go_functions_walk(Elf *elf, elf_symbol_visitor *visit, void *user);
+void go_functions_walk(struct binary *binary, elf_symbol_visitor *visit, void *user);

@@ -73,6 +73,24 @@ bool name_is_mangled(const char *linker_name)
     return linker_name[0] == '_' && (linker_name[1] == 'Z' || linker_name[1] == 'R');
 }
 
+unsigned name_form_rank(const char *linker_name)
+{
+    static const char *const marks[] = {"C1", "C2", "D0", "D1", "D2"};
+    bool has_mark = false;
+    for (size_t i = 0; i < G_N_ELEMENTS(marks) && g_str_has_prefix(linker_name, "_Z"); i++)
+        has_mark |= strstr(linker_name, marks[i]) != NULL;
+    if (!has_mark)
+        return 0;
+    g_autofree char *stem = name_stem(linker_name);
+    enum gnu_v3_dtor_kinds destructor = is_gnu_v3_mangled_dtor(stem);
+    enum gnu_v3_ctor_kinds constructor = is_gnu_v3_mangled_ctor(stem);
+    if (destructor == gnu_v3_deleting_dtor)
+        return 3;
+    if (destructor == gnu_v3_complete_object_dtor || constructor == gnu_v3_complete_object_ctor)
+        return 2;
+    return destructor || constructor;
+}
+
 struct demangling {
     GString *text;
     jmp_buf too_long;
@@ -96,8 +114,7 @@ static bool demangle_with(demangler *demangle, const char *name, int options, GS
     return demangle(name, options, append_piece, &demangling);
 }
 
-/* Nobody writes the [abi:cxx11] of a function that returns a std::string. */
-static void erase_abi_tags(GString *text)
+void name_erase_abi_tags(GString *text)
 {
     for (const char *tag, *end; (tag = strstr(text->str, "[abi:")) && (end = strchr(tag, ']'));)
         g_string_erase(text, tag - text->str, end + 1 - tag);
@@ -113,6 +130,19 @@ static void unwrap_rust_type(GString *text)
         depth += (text->str[at] == '<') - (text->str[at] == '>' && text->str[at - 1] != '-');
     if (!depth)
         g_string_erase(g_string_erase(text, at - 1, 1), 0, 1);
+}
+
+/* Rust's older mangling gives "$uf6$" for a letter beyond ASCII, which libiberty leaves as it is. */
+static void unescape_rust_letters(GString *text)
+{
+    for (const char *at = text->str; (at = strstr(at, "$u"));) {
+        char *end;
+        size_t start = at - text->str;
+        guint64 letter = g_ascii_strtoull(at + 2, &end, 16);
+        if (*end == '$' && letter > 0x7f && letter <= G_MAXUINT32 && g_unichar_isalnum(letter))
+            g_string_insert_unichar(g_string_erase(text, start, end + 1 - at), start, letter);
+        at = text->str + start + 1;
+    }
 }
 
 /* Changes one letter where it follows F or D: `always`, or unless a number of at most one digit follows it. */
@@ -141,6 +171,7 @@ static bool demangle_rust(const char *name, GString *text)
         return false;
     replace_after_f_or_d(text->str, *spare, 'G', true);
     unwrap_rust_type(text);
+    unescape_rust_letters(text);
     return true;
 }
 
@@ -157,7 +188,7 @@ static char *readable_name(const char *linker_name, int options)
         g_autofree char *mangled = g_strndup(stem, suffix - stem);
         if (!demangle_with(cplus_demangle_v3_callback, mangled, options, text))
             return g_steal_pointer(&stem);
-        erase_abi_tags(text);
+        name_erase_abi_tags(text);
         g_string_append(text, suffix);
     }
     return g_strdup(text->str);
@@ -198,9 +229,44 @@ static bool matches_as_written(const char *pattern, const char *name)
     return strcmp(pattern, name) == 0 || (strpbrk(pattern, "*?[") && fnmatch(pattern, name, FNM_NOESCAPE) == 0);
 }
 
+/* Go's "main.(*Box[go.shape.int]).Put" becomes "main.(*Box).Put". */
+static char *without_type_parameters(const char *name)
+{
+    GString *plain = g_string_new(NULL);
+    size_t depth = 0;
+    for (const char *at = name; *at; at++) {
+        depth += *at == '[';
+        if (!depth)
+            g_string_append_c(plain, *at);
+        depth -= depth && *at == ']';
+    }
+    return g_string_free(plain, false);
+}
+
+/* "Bin<int>::put<long>" becomes "Bin<int>::put". */
+static char *without_last_arguments(const char *name)
+{
+    size_t depth = 0;
+    for (size_t length = strlen(name); length > 1;) {
+        length--;
+        depth += name[length] == '>' && name[length - 1] != '-';
+        depth -= depth && name[length] == '<';
+        if (!depth)
+            return name[length] == '<' ? g_strndup(name, length) : NULL;
+    }
+    return NULL;
+}
+
 bool name_matches(const char *pattern, const char *bare_name)
 {
     if (matches_as_written(pattern, bare_name))
+        return true;
+    /* Only the code for a shape counts. That for one type is a wrapper, which calls it. */
+    bool is_generic = strstr(bare_name, "[go.shape.") || strstr(bare_name, "[...]");
+    g_autofree char *shorter = is_generic             ? without_type_parameters(bare_name)
+                               : strchr(pattern, '<') ? without_last_arguments(bare_name)
+                                                      : NULL;
+    if (shorter && matches_as_written(pattern, shorter))
         return true;
     g_autofree char *plain = strchr(bare_name, '<') ? without_template_arguments(bare_name) : NULL;
     return plain && matches_as_written(pattern, plain);

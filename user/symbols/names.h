@@ -1,6 +1,7 @@
 /* From a linker's name to the one that a programmer wrote. */
 #pragma once
 
+#include <glib.h>
 #include <stdbool.h>
 
 enum name_part {
@@ -15,6 +16,12 @@ enum name_part name_part_of(const char *linker_name);
 /* Without the compiler's suffix, and still mangled. Other dots are part of the name. Caller frees. */
 char *name_stem(const char *linker_name);
 
+/*
+ * C++ has several forms of each constructor and destructor, of which one with a higher rank may hand over to one with a
+ * lower. 0 for any other function.
+ */
+unsigned name_form_rank(const char *linker_name);
+
 /* Whether it has the form of a C++ or Rust name. */
 bool name_is_mangled(const char *linker_name);
 
@@ -23,6 +30,9 @@ char *name_bare(const char *linker_name);
 
 /* The same with a C++ function's parameters, which tell overloads apart: "ns::Parser::next(int)". Caller frees. */
 char *name_with_parameters(const char *linker_name);
+
+/* Few write the [abi:cxx11] of a function that returns a std::string, so names are compared without. */
+void name_erase_abi_tags(GString *text);
 
 /* Whether a name or glob that a user typed stands for a bare name. "max" stands for "max<int>" too. */
 bool name_matches(const char *pattern, const char *bare_name);

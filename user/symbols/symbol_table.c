@@ -27,6 +27,9 @@ static bool collect(const struct elf_symbol *symbol, void *user)
     struct collector *collector = user;
     struct elf_symbol entry = *symbol;
     const char *name = entry.symbol.name;
+    /* mold labels its stubs, which are no functions: each call would count there too. */
+    if (g_str_has_suffix(name, "$plt") || g_str_has_suffix(name, "$pltgot"))
+        return true;
     size_t length = 1 + strcspn(name + 1, "@");
     if (name[length] || collector->copies_names)
         entry.symbol.name = arena_copy(collector->names, name, length);
@@ -135,7 +138,7 @@ static void *load_table(struct binary *binary)
         elf_symbols_walk(debug_info_elf(binary), NULL, collect, &collector);
         GElf_Shdr header;
         if (!debug_info_elf(binary) && !section_named(binary->elf, ".symtab", &header))
-            go_functions_walk(binary->elf, collect, &collector);
+            go_functions_walk(binary, collect, &collector);
     }
     g_array_sort(entries, compare_places);
     merge_repeats(entries);

@@ -6,6 +6,7 @@
 #include "symbols/names.h"
 #include "symbols/source.h"
 #include "symbols/symbol_table.h"
+#include "symbols/variable_go.h"
 
 enum {
     MAX_LOCALS = 1024
@@ -51,6 +52,30 @@ static bool starts_in_another_register(const struct location *a, const struct lo
            a->pieces->offset == b->pieces->offset && a->pieces->number != b->pieces->number;
 }
 
+static bool overlaps(const struct location *location, const struct piece *piece)
+{
+    for (size_t i = 0; location && i < location->count; i++) {
+        const struct piece *other = &location->pieces[i];
+        if (other->offset < piece->offset + piece->size && piece->offset < other->offset + other->size)
+            return true;
+    }
+    return false;
+}
+
+/* LLVM's callers leave out each register of a value that the function never reads, and its DWARF leaves it out too. */
+static const struct location *pieces_received(const struct location *placed, const struct location *told,
+                                              struct arena *arena)
+{
+    if (!placed || placed->count < 2)
+        return placed;
+    g_autoptr(GArray) kept = g_array_new(false, false, sizeof(struct piece));
+    for (size_t i = 0; i < placed->count; i++) {
+        if (overlaps(told, &placed->pieces[i]))
+            g_array_append_val(kept, placed->pieces[i]);
+    }
+    return location_new((struct piece *)(void *)kept->data, kept->len, arena);
+}
+
 /* Replaces what DWARF gave by what the convention says, unless they disagree: gcc does not mark ms_abi. */
 static void place_by_convention(struct function *function, GArray *parameters, struct variable *items,
                                 struct arena *arena)
@@ -67,6 +92,8 @@ static void place_by_convention(struct function *function, GArray *parameters, s
         if ((function->is_llvm && function->is_optimised && !dwarf_hasattr(placed, DW_AT_location)) ||
             (promotes && items[i].type->kind == TYPE_FLOAT && items[i].type->size == sizeof(float)))
             locations[i] = NULL;
+        if (function->is_llvm && function->is_optimised)
+            locations[i] = pieces_received(locations[i], items[i].location, arena);
     }
     for (size_t i = 0; i < parameters->len; i++)
         items[i].location = locations[i] ?: items[i].location;
@@ -163,18 +190,31 @@ static void drop_shared_registers(struct variable *items, size_t count)
 static struct variables parameters_at_entry(struct function *function, bool follows_abi, struct arena *arena)
 {
     g_autoptr(GArray) parameters = function_parameters(&function->die, false);
+    bool is_go = function->language == DW_LANG_Go && function->go_uses_registers;
     struct location_site site = {function->binary, &function->die, function->entry, function->entry, true, true};
     struct variable *items = arena_new(arena, struct variable, parameters->len);
     for (size_t i = 0; i < parameters->len; i++) {
         Dwarf_Die *placed = &g_array_index(parameters, struct parameter, i).placed;
         items[i] = read_variable(&site, placed, i, arena);
-        items[i].location = vet_at_entry(function, &site, placed, &items[i], arena);
+        if (!is_go)
+            items[i].location = vet_at_entry(function, &site, placed, &items[i], arena);
     }
     if (function->is_llvm)
         drop_shared_registers(items, parameters->len);
     if (follows_abi && function_arguments_follow_convention(function))
         place_by_convention(function, parameters, items, arena);
+    else if (is_go)
+        go_place_arguments(items, parameters->len, arena);
     return named_apart(items, parameters->len, arena);
+}
+
+/* A name without a package is that of a C function. */
+static bool is_go_code(struct binary *binary, uint64_t address)
+{
+    if (!binary_is_go(binary))
+        return false;
+    const struct symbol *symbol = binary_function_at(binary, address);
+    return !symbol || strchr(symbol->name, '.');
 }
 
 struct variables variables_at_entry(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena)
@@ -185,7 +225,9 @@ struct variables variables_at_entry(struct binary *binary, uint64_t entry, bool 
     struct variable *items = arena_new(arena, struct variable, ABI_ARGUMENT_REGISTERS);
     for (unsigned i = 0; i < ABI_ARGUMENT_REGISTERS; i++) {
         items[i].name = argument_name(i, arena);
-        items[i].location = follows_abi ? abi_argument_register(i, binary_is_go(binary), arena) : NULL;
+        if (follows_abi)
+            items[i].location =
+                (is_go_code(binary, entry) ? abi_go_argument_register : abi_argument_register)(i, arena);
     }
     return (struct variables){items, ABI_ARGUMENT_REGISTERS};
 }
@@ -306,7 +348,9 @@ const struct variable *variable_result(struct binary *binary, uint64_t entry, bo
         type_of(binary, go_results->len ? &g_array_index(go_results, struct parameter, 0).declared : &function.die);
     if (result->type == &type_void)
         return NULL;
-    if (follows_abi && function_result_follows_convention(&function, result->type))
+    if (function.language == DW_LANG_Go && function.go_uses_registers)
+        result->location = abi_go_next_value(&(struct abi_call){0}, result->type, arena);
+    else if (follows_abi && function_result_follows_convention(&function, result->type))
         result->location = abi_result(result->type, arena);
     return result;
 }

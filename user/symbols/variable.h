@@ -12,6 +12,7 @@ struct variable {
     const struct type *type;         /* NULL for a bare register of a function without debug information */
     const struct location *location; /* NULL if it is nowhere at this address */
     bool is_local;
+    bool may_be_pointer; /* its type is only a size and a sign */
 };
 
 struct variables {

@@ -21,8 +21,9 @@ static struct variable usdt_argument(struct binary *binary, const char *text, ui
     struct variable variable = {.location = abi_operand(binary, at ? at + 1 : text, address, bytes, arena)};
     if (at && at[-1] == 'f')
         variable.type = bytes == sizeof(double) ? &type_double : &type_float;
-    else if (size != 8) /* A pointer is also noted as 8, so that stays an untyped word. */
+    else if (at)
         variable.type = type_integer(bytes, size < 0);
+    variable.may_be_pointer = size == sizeof(uint64_t);
     return variable;
 }
 

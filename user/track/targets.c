@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "kernel/map.h"
+#include "symbols/binary.h"
 #include "track/jobs.h"
 #include "track/processes.h"
 
@@ -84,8 +85,12 @@ static void forget(struct targets *targets, pid_t pid)
         perf_group_drop_process(targets->groups->pdata[i], pid);
 }
 
-void targets_hear(void *targets, const struct announcement *news)
+void targets_hear(void *user, const struct announcement *news)
 {
+    struct targets *targets = user;
+    struct binary *file = news->kind == PROCESS_MAPPED ? news->module->backing : NULL;
+    if (file && targets->shared && binary_is_go(file))
+        targets->shared->has_go_targets = true;
     if (news->kind == PROCESS_GONE)
         forget(targets, news->pid);
 }
@@ -377,6 +382,15 @@ bool targets_add_group(struct targets *targets, struct perf_group *group, GError
             g_propagate_error(error, g_steal_pointer(&failure));
             return false;
         }
+    }
+    return true;
+}
+
+bool targets_cover_cpus_anew(struct targets *targets, GError **error)
+{
+    for (size_t i = 0; i < targets->groups->len; i++) {
+        if (!perf_group_cover_cpus_anew(targets->groups->pdata[i], error))
+            return false;
     }
     return true;
 }

@@ -24,6 +24,7 @@ bool targets_drop_process(struct targets *targets, pid_t pid, GError **error);
 
 /* Opens a group's events on every target, present and future. It is borrowed until it is removed, also on failure. */
 bool targets_add_group(struct targets *targets, struct perf_group *group, GError **error);
+bool targets_cover_cpus_anew(struct targets *targets, GError **error);
 void targets_remove_group(struct targets *targets, struct perf_group *group);
 
 /* Whether the children of targets inherit such events. */

@@ -3,6 +3,7 @@
 #include "arch/unwind_code.h"
 #include "symbols/symbol_table.h"
 #include "unwind/cfi.h"
+#include "unwind/go_rules.h"
 
 enum {
     FIRST_BITS = 4, /* a process may have many thousands of small JIT objects */
@@ -76,50 +77,21 @@ static void make_room(struct rule_cache *cache)
             *slot_for(cache, old[i].key) = old[i];
 }
 
-/* Go's CFI knows neither where a stack begins, nor that some functions move to another one. */
-static bool find_go_boundary(struct binary *binary, uint64_t address, bool is_return, struct rule *rule)
-{
-    static const struct {
-        const char *name;
-        enum rule_kind kind;
-        bool only_in_call;
-    } boundaries[] = {
-        {"runtime.goexit", RULE_ROOT, false},    {"runtime.mstart", RULE_ROOT, false},
-        {"runtime.rt0_go", RULE_ROOT, false},    {"runtime.mcall", RULE_ROOT, true},
-        {"runtime.morestack", RULE_NONE, true},  {"runtime.systemstack", RULE_NONE, true},
-        {"runtime.asmcgocall", RULE_NONE, true},
-    };
-    const struct symbol *function = binary_function_at(binary, address);
-    for (size_t i = 0; function && i < G_N_ELEMENTS(boundaries); i++) {
-        if (!g_str_has_prefix(function->name, boundaries[i].name) || (boundaries[i].only_in_call && !is_return))
-            continue;
-        const char *suffix = function->name + strlen(boundaries[i].name);
-        if (!*suffix || g_str_equal(suffix, ".abi0")) {
-            *rule = (struct rule){.kind = boundaries[i].kind};
-            return true;
-        }
-    }
-    return false;
-}
-
 static struct rule work_out(struct rule_cache *cache, uint64_t pc, bool is_return, bool is_generated)
 {
     struct rule rule = {.kind = RULE_NONE};
     if (!is_generated && code_is_signal_return(&cache->code, pc))
         return (struct rule){.kind = RULE_SIGNAL_RETURN};
-    if (!is_generated && binary_is_go(cache->binary)) {
-        if (is_return && code_is_goroutine_exit(&cache->code, pc))
-            return (struct rule){.kind = RULE_ROOT};
-        if (find_go_boundary(cache->binary, pc - is_return, is_return, &rule))
-            return rule;
-    }
+    if (!is_generated && binary_is_go(cache->binary) && go_rule(cache->binary, &cache->code, pc, is_return, &rule))
+        return rule;
     if (cfi_rule(cache->binary, pc - is_return, &cache->rows, &rule))
         return rule;
     if (is_generated) {
         const struct symbol *function = binary_function_at(cache->binary, pc - is_return);
         return function ? code_rule_by_prologue(&cache->code, pc, is_return, function->address, function->size) : rule;
     }
-    if (code_is_process_entry(&cache->code, binary_entry(cache->binary), pc - is_return))
+    if (code_is_process_entry(&cache->code, binary_entry(cache->binary), pc - is_return) ||
+        (is_return && code_is_thread_entry(&cache->code, pc)))
         return (struct rule){.kind = RULE_ROOT};
     return code_rule_in_file(&cache->code, pc, is_return);
 }

@@ -7,6 +7,7 @@
 enum {
     WORD = sizeof(uint64_t),
     RECENT_CODE_COUNT = 8,
+    ROOT_SEARCH_WORDS = 24,
     UPROBES_PAGE_WORDS = 4, /* how far up the stack a return address is looked for from that page */
 };
 
@@ -21,7 +22,7 @@ struct walk {
     /* Registers whose `value` is still the address at which they are saved. Few are ever needed, so few are read. */
     register_set unread;
     register_set preserved;
-    bool is_return;
+    bool is_return, is_on_goroutine;
     struct code recent[RECENT_CODE_COUNT];
     unsigned found_count, last_used;
     enum unwind_end end;
@@ -162,10 +163,33 @@ static bool passes_test(struct walk *walk, const struct rule *guess)
     return code_may_follow_call(rule_cache_code(code->rules), address - code->is.bias);
 }
 
+static bool is_root(struct walk *walk, uint64_t return_address)
+{
+    const struct code *code = find_code(walk, return_address - 1);
+    return code && code->rules && !code->is.is_generated &&
+           rule_cache_find(code->rules, return_address - code->is.bias, true, false)->kind == RULE_ROOT;
+}
+
+/* The nearest return address may be a stale one, so it is believed only if it is that of a thread's first call. */
+static bool step_without_rule(struct walk *walk, struct unwind_frame *frame)
+{
+    for (int words = 1; walk->is_return && words <= ROOT_SEARCH_WORDS; words++) {
+        struct rule guess = {RULE_IF_AFTER_CALL, REGISTER_SP, RETURN_ADDRESS_OFFSET, .offset = words * WORD};
+        uint64_t address;
+        if (!passes_test(walk, &guess))
+            continue;
+        if (read_word(walk, walk->registers.value[REGISTER_SP] + guess.offset + guess.return_address, &address) &&
+            is_root(walk, address))
+            return step_by_offsets(walk, &guess, 0, frame);
+        break;
+    }
+    return step_by_frame_pointer(walk, frame);
+}
+
 static bool step_by_guess(struct walk *walk, struct rule guess, struct unwind_frame *frame)
 {
     return passes_test(walk, &guess) ? step_by_offsets(walk, &guess, REGISTER_BIT(REGISTER_FP), frame)
-                                     : step_by_frame_pointer(walk, frame);
+                                     : step_without_rule(walk, frame);
 }
 
 /* The displaced instruction could come from anywhere, but most probes are near a function's entry or exit. */
@@ -177,6 +201,18 @@ static bool step_out_of_uprobes_page(struct walk *walk, struct unwind_frame *fra
             return step_by_offsets(walk, &guess, REGISTER_BIT(REGISTER_FP), frame);
     }
     return stop(walk, UNWIND_NO_RULE);
+}
+
+static bool step_onto_goroutine(struct walk *walk, const struct rule *rule, struct unwind_frame *frame)
+{
+    if (!walk->request->goroutine_sp || walk->is_on_goroutine)
+        return stop(walk, UNWIND_NO_RULE);
+    walk->is_on_goroutine = true;
+    walk->registers.value[REGISTER_SP] = walk->request->goroutine_sp - WORD;
+    struct rule from_there = *rule;
+    from_there.offset += WORD;
+    return passes_test(walk, &from_there) ? step_by_offsets(walk, &from_there, REGISTER_BIT(REGISTER_FP), frame)
+                                          : stop(walk, UNWIND_NO_RULE);
 }
 
 static bool step(struct walk *walk, const struct code *code, struct unwind_frame *frame)
@@ -201,6 +237,10 @@ static bool step(struct walk *walk, const struct code *code, struct unwind_frame
         return step_out_of_signal(walk, frame);
     case RULE_FRAME_POINTER:
         return step_by_frame_pointer(walk, frame);
+    case RULE_NEVER_RETURNS:
+        return step_without_rule(walk, frame);
+    case RULE_OFF_GOROUTINE:
+        return step_onto_goroutine(walk, rule, frame);
     case RULE_IF_CODE:
     case RULE_IF_AFTER_CALL:
         return step_by_guess(walk, *rule, frame);
@@ -229,6 +269,9 @@ enum unwind_end unwind(const struct unwind_request *request, struct unwind_frame
         *frame = (struct unwind_frame){.pc = pc, .owner = code ? code->is.owner : NULL, .is_return = walk.is_return};
         if (!code)
             return UNWIND_UNMAPPED_CODE;
+        if (*count == 1 && code->rules &&
+            code_begins_thread(rule_cache_code(code->rules), pc - code->is.bias, &walk.registers))
+            return UNWIND_ROOT;
         if (!step(&walk, code, frame))
             return walk.end;
     }

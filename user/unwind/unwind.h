@@ -26,6 +26,7 @@ struct unwind_request {
     const struct memory *text; /* the live process, to recognise stubs in generated code; may be NULL */
     bool (*find_code)(void *user, uint64_t address, struct unwind_code *code); /* false: not executable */
     void *user;
+    uint64_t goroutine_sp;           /* as in struct record */
     bool starts_at_return;           /* the pc is a return address, not an instruction about to run */
     struct registers *all_registers; /* NULL, or room for each frame's */
 };

@@ -161,7 +161,8 @@ Test(capture, each_rotated_file_counts_its_own_losses)
     stream_samples(&stream, "main", 8);
     stream_write(&stream, incomplete);
     /* The second incomplete stack is counted before it comes, and is the first of the second file. */
-    stream_so_far = (struct summary_event){10, 2, 10, &(struct tally){"no rule", 2}, 1, &(struct tally){"cut", 4}, 1};
+    stream_so_far = (struct summary_event){
+        10, 2, 10, &(struct tally){"no rule", 2}, 1, &(struct tally){"cut", 4}, .trouble_count = 1};
     stream_write(&stream, incomplete);
     stream_samples(&stream, "main", 10);
     stream_end(&stream);

@@ -124,14 +124,15 @@ void stream_everything(struct stream *stream)
     stream_write(stream, (struct event){.kind = EVENT_SAMPLE, .weight = 1});
     stream_write(stream, (struct event){.kind = EVENT_COUNT, .count = {"app", "f", 5, .inlined_sites = 2}});
     const struct histogram_bucket buckets[] = {{512, 1024, 98}, {4096, 8192, 2}};
-    stream_write(stream, (struct event){.kind = EVENT_HISTOGRAM, .count = {"app", "f", 100, 0, buckets, 2, 90000}});
+    stream_write(stream,
+                 (struct event){.kind = EVENT_HISTOGRAM, .count = {"app", "f", 100, 0, buckets, 2, .total_ns = 90000}});
     struct jit_event jit = {JIT_ADDED, JIT_SOURCE_JITDUMP, false, "made", 0x7000, 16, JIT_CALLABLE | JIT_WEAK};
     stream_write(stream, (struct event){.kind = EVENT_JIT, .jit = jit});
 }
 
 void stream_end(struct stream *stream)
 {
-    struct summary_event summary = {stream->events, 3, 0, &(struct tally){"no rule", 2}, 1, NULL, 0};
+    struct summary_event summary = {stream->events, 3, 0, &(struct tally){"no rule", 2}, 1, NULL, .trouble_count = 0};
     stream_write(stream, (struct event){.kind = EVENT_SUMMARY, .summary = summary});
     stream->sink->destroy(stream->sink);
     stack_table_destroy(stream->stacks);

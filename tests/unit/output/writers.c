@@ -23,7 +23,7 @@ Test(writers, text)
         "p={x = 0.1, y = nan, e = RED, true}, a={true}, gone=?, at=0x10, arg6=-1)\n",
         "            #0  f at app.c:7 (app 0x401001)\n",
         " = 18446744073709551615 <1.23 us>\n",
-        "           5  f (app, inlined at 2 sites)\n",
+        "           5           0  f (app, inlined at 2 sites)\n",
         "  mean 900 ns, p50 < 1.02 us, p90 < 1.02 us, p99 < 8.19 us, max < 8.19 us\n",
         "   2.05 us .. 4.10 us          0\n   4.10 us .. 8.19 us          2 #\n",
         "callable,weak,exported    made\n",

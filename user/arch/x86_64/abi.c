@@ -26,8 +26,6 @@ struct classes {
 
 static const unsigned argument_registers[] = {REGISTER_RDI, REGISTER_RSI, REGISTER_RDX,
                                               REGISTER_RCX, REGISTER_R8,  REGISTER_R9};
-static const unsigned go_argument_registers[] = {REGISTER_RAX, REGISTER_RBX, REGISTER_RCX,
-                                                 REGISTER_RDI, REGISTER_RSI, REGISTER_R8};
 static const unsigned result_registers[] = {REGISTER_RAX, REGISTER_RDX};
 
 static void mark(struct classes *classes, uint64_t offset, uint64_t size, enum word_class class)
@@ -166,9 +164,9 @@ const struct location *abi_result(const struct type *type, struct arena *arena)
     return in_registers(&classes, type->size, result_registers, &(struct abi_call){0}, arena);
 }
 
-const struct location *abi_argument_register(unsigned index, bool is_go, struct arena *arena)
+const struct location *abi_argument_register(unsigned index, struct arena *arena)
 {
-    struct piece piece = piece_in_register((is_go ? go_argument_registers : argument_registers)[index], 0, WORD, arena);
+    struct piece piece = piece_in_register(argument_registers[index], 0, WORD, arena);
     return location_new(&piece, 1, arena);
 }
 

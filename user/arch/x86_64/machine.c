@@ -49,10 +49,14 @@ static bool skip(struct cursor *code, const char *bytes)
 
 bool machine_stub_slot(const uint8_t *code, size_t size, uint64_t address, uint64_t *slot)
 {
-    static const char endbr64[] = "\xf3\x0f\x1e\xfa", bnd[] = "\xf2", jump_through_rip[] = "\xff\x25";
+    static const char endbr64[] = "\xf3\x0f\x1e\xfa", bnd[] = "\xf2", load_r11[] = "\x41\xbb",
+                      jump_through_rip[] = "\xff\x25";
     struct cursor cursor = cursor_over(code, size);
     skip(&cursor, endbr64);
     skip(&cursor, bnd);
+    /* mold's stubs first load their number. */
+    if (skip(&cursor, load_r11))
+        cursor_u32(&cursor);
     if (!skip(&cursor, jump_through_rip))
         return false;
     int32_t displacement = cursor_u32(&cursor);

@@ -8,7 +8,8 @@
 enum {
     WORD = 8,
     CALL_ALIGNMENT = 16,
-    STEPS_IN_FILE = 256,     /* done once for each address */
+    STEPS_IN_FILE = 256, /* done once for each address */
+    STEPS_IN_SEARCH = 2048,
     STEPS_IN_GENERATED = 32, /* done for each sample */
     MOST_BRANCHES = 16,
     ENTRY_CODE_SIZE = 128,
@@ -229,6 +230,51 @@ static void follow(struct dry_run *run)
     }
 }
 
+static bool is_branch(const struct reader *reader)
+{
+    return reader->instruction.meta.category == ZYDIS_CATEGORY_COND_BR &&
+           reader->operands[0].type == ZYDIS_OPERAND_TYPE_IMMEDIATE;
+}
+
+/*
+ * Tries each way through the code until one returns. A way can also end in a trap, in a loop, or in a call that never
+ * returns, after which it strays into other code. So a way without calls is believed first.
+ */
+static struct rule search_paths(struct dry_run first)
+{
+    g_autoptr(GArray) forks = g_array_new(false, false, sizeof(struct dry_run));
+    g_autoptr(GArray) after_calls = g_array_new(false, false, sizeof(struct dry_run));
+    g_autoptr(GHashTable) visited = g_hash_table_new(NULL, NULL);
+    struct rule doubtful = {.kind = RULE_NEVER_RETURNS};
+    g_array_append_val(forks, first);
+    while (forks->len || after_calls->len) {
+        GArray *waiting = forks->len ? forks : after_calls;
+        size_t index = waiting == forks ? forks->len - 1 : 0;
+        struct dry_run run = g_array_index(waiting, struct dry_run, index);
+        g_array_remove_index(waiting, index);
+        while (!run.is_over && g_hash_table_size(visited) < STEPS_IN_SEARCH &&
+               g_hash_table_add(visited, GSIZE_TO_POINTER(run.next)) && decode(&run.reader, run.next)) {
+            run.next += run.reader.instruction.length;
+            if (is_branch(&run.reader)) {
+                struct dry_run taken = run;
+                taken.next += run.reader.operands[0].imm.value.u;
+                g_array_append_val(forks, taken);
+                continue;
+            }
+            follow(&run);
+            if (run.reader.instruction.mnemonic == ZYDIS_MNEMONIC_CALL) {
+                g_array_append_val(after_calls, run);
+                break;
+            }
+        }
+        if (run.rule.kind != RULE_FRAME_POINTER && run.reader.instruction.mnemonic != ZYDIS_MNEMONIC_JMP)
+            return run.rule;
+        if (run.rule.kind != RULE_FRAME_POINTER && doubtful.kind == RULE_NEVER_RETURNS)
+            doubtful = run.rule;
+    }
+    return doubtful;
+}
+
 static struct rule rule_by_dry_run(const struct memory *code, uint64_t pc, bool is_return, bool is_generated)
 {
     /* Generated code has conventions of its own, in which a callee may pop its arguments. */
@@ -239,8 +285,9 @@ static struct rule rule_by_dry_run(const struct memory *code, uint64_t pc, bool 
                           .passes_calls = !is_generated,
                           .has_passed_call = is_return,
                           .rule = by_frame_pointer};
-    unsigned steps = is_generated ? STEPS_IN_GENERATED : STEPS_IN_FILE;
-    while (steps-- && !run.is_over && decode(&run.reader, run.next)) {
+    if (!is_generated)
+        return search_paths(run);
+    for (unsigned steps = 0; steps < STEPS_IN_GENERATED && !run.is_over && decode(&run.reader, run.next); steps++) {
         run.next += run.reader.instruction.length;
         follow(&run);
     }
@@ -255,7 +302,42 @@ struct rule code_rule_in_file(const struct memory *code, uint64_t pc, bool is_re
     struct reader reader = {.code = code};
     bool has_strayed = is_return && rule.offset % CALL_ALIGNMENT && decode(&reader, pc) &&
                        reader.instruction.mnemonic == ZYDIS_MNEMONIC_NOP;
-    return has_strayed ? by_frame_pointer : rule;
+    return has_strayed ? (struct rule){.kind = RULE_NEVER_RETURNS} : rule;
+}
+
+struct rule code_rule_across_stacks(const struct memory *code, uint64_t pc, bool is_return)
+{
+    struct rule rule = is_return ? by_frame_pointer : code_rule_in_file(code, pc, false);
+    if (rule.kind != RULE_FRAME_POINTER && rule.kind != RULE_NEVER_RETURNS)
+        return rule;
+    return (struct rule){RULE_OFFSETS, REGISTER_FP, RETURN_ADDRESS_OFFSET, .saved = {-2 * WORD}, .offset = 2 * WORD};
+}
+
+/* Loading the stack pointer leaves the goroutine's stack, and the next load comes back. */
+static bool is_off_goroutine(const struct memory *code, uint64_t function_start, uint64_t pc)
+{
+    struct reader reader = {.code = code};
+    unsigned loads = 0;
+    for (uint64_t at = function_start; at < pc && decode(&reader, at); at += reader.instruction.length)
+        loads +=
+            reader.instruction.mnemonic == ZYDIS_MNEMONIC_MOV && is_register(&reader.operands[0], ZYDIS_REGISTER_RSP);
+    return loads == 1;
+}
+
+bool code_rule_off_goroutine(const struct memory *code, uint64_t function_start, uint64_t function_size, uint64_t pc,
+                             bool is_return, bool notes_caller, struct rule *rule)
+{
+    if (function_size > LONGEST_LEAF)
+        return false;
+    if (!is_off_goroutine(code, function_start, pc)) {
+        /* Its other calls that take any time are made where it was on the thread's stack already, and has moved. */
+        *rule = (struct rule){.kind = RULE_NONE};
+        return is_return;
+    }
+    bool has_frame = !notes_caller && HAS_BYTES(code, function_start, "\x55\x48\x89\xe5");
+    *rule = by_stack_pointer(RULE_OFF_GOROUTINE, notes_caller ? 0 : has_frame ? 2 * WORD : WORD);
+    rule->saved[0] = has_frame ? -2 * WORD : 0;
+    return true;
 }
 
 struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
@@ -364,6 +446,23 @@ bool code_is_process_entry(const struct memory *code, uint64_t entry, uint64_t a
             break;
     }
     return false;
+}
+
+/* The system call has given 0. glibc goes on with test, jl, jz; and musl with test, jnz, xor %ebp,%ebp. */
+bool code_begins_thread(const struct memory *code, uint64_t pc, const struct registers *registers)
+{
+    /* A system call leaves its return address in %rcx, which spares most samples a look at the code. */
+    if (!registers_know(registers, REGISTER_RAX) || registers->value[REGISTER_RAX] ||
+        registers->value[REGISTER_RCX] != registers->value[REGISTER_PC])
+        return false;
+    return (HAS_BYTES(code, pc - 2, "\x0f\x05\x48\x85\xc0\x7c") && HAS_BYTES(code, pc + 5, "\x74\x01\xc3\x31\xed")) ||
+           (HAS_BYTES(code, pc - 2, "\x0f\x05\x85\xc0\x75") && HAS_BYTES(code, pc + 4, "\x31\xed"));
+}
+
+/* musl's clone(): xor %ebp,%ebp; pop %rdi; call *%r9 */
+bool code_is_thread_entry(const struct memory *code, uint64_t return_address)
+{
+    return HAS_BYTES(code, return_address - 6, "\x31\xed\x5f\x41\xff\xd1");
 }
 
 /* runtime.goexit, for a file without symbols: padding, nop, call, nop, padding. Goroutines "return" to the call. */

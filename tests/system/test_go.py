@@ -1,0 +1,61 @@
+"""Go programs, built by each toolchain that SNAG_GO names, or else by the one on the PATH."""
+
+import functools
+import os
+import shutil
+
+import pytest
+from harness import FIXTURES, counts, events, run, snag
+from puppets import stacks_of, total, whole_share
+
+pytestmark = pytest.mark.usefixtures("bpf")
+STRIPPED = ("-ldflags=-s -w",)
+BUILDS = {"plain": (), "stripped": STRIPPED, "stripped_pie": (*STRIPPED, "-buildmode=pie")}
+
+
+@pytest.fixture(scope="session", params=os.environ.get("SNAG_GO", "go").split(), ids=lambda go: go.split("/")[-3:][0])
+def go(request, tmp_path_factory):
+    @functools.cache
+    def build(source, *flags):
+        output = tmp_path_factory.mktemp("go") / source.removesuffix(".go")
+        environment = {**os.environ, "CGO_ENABLED": "1", "CC": shutil.which("gcc"), "GOTOOLCHAIN": "local"}
+        run(request.param, "build", *flags, "-o", output, FIXTURES / "truth" / source, env=environment, timeout=500)
+        return output
+
+    return build
+
+
+def test_arguments_and_results(go):
+    probes = ["main.padded", "main.spilled", "main.failed", "main.nothing"]
+    padded, spilled, failed, nothing = events(snag("trace", "-r", "--json", *probes, "--", go("calls.go")).stdout, "return")
+    assert padded["args"] == {"p": {"A": 1, "B": 2, "C": 3, "D": 4}, "n": {"On": True, "Name": "depot"}}
+    assert padded["value"] == {"A": 2, "B": 3, "C": 4, "D": 5}
+    # Where those on the stack are depends on parameters that the DWARF may leave out, as it does the blank one.
+    passed = {"small": -5, "row": None, "a": "a", "b": "bb", "c": "ccc", "last": None, "tail": 200}
+    assert {name: spilled["args"][name] for name in passed} == passed
+    assert spilled["value"] is None
+    assert failed["args"]["code"] == 42 and len(set(map(str, failed["args"]["problem"].values()))) == 2
+    assert (nothing["args"], nothing["value"]) == ({}, None)
+
+
+@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize("function", ["main.Choose", "main.(*Stack).Push"])
+def test_generic_code_is_counted_by_its_name(go, build, function):
+    result = snag("trace", "--count", "--json", function, "--", go("calls.go", *BUILDS[build]))
+    assert sum(counts(result.stdout).values()) == 20
+
+
+def test_arguments_of_generic_code(go):
+    calls = events(snag("trace", "--json", "main.Choose", "main.(*Stack).Push", "--", go("calls.go")).stdout, "call")
+    choose, push = (call["args"] for call in calls[:2])
+    assert (choose["a"], choose["b"], choose["n"], push["item"], push["weight"]) == (100, 200, 0, 100, 7)
+
+
+@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize("place", ["inC", "inRuntime", "inVDSO"])
+def test_stacks_go_on_across_a_switch(go, build, place):
+    snag("record", "-F", 4000, "--no-lines", "--", go("switches.go", *BUILDS[build]), place)
+    stacks = stacks_of()
+    inside = [(frames, weight) for frames, weight in stacks if "main.main" in frames]
+    assert total(inside, f"main.{place}") >= 0.9 * total(stacks) > 100
+    assert whole_share(stacks) >= 0.98 and total(inside, f"main.{place}") >= 0.98 * total(inside)

@@ -1,0 +1,163 @@
+"""Counts, values and shares against what the programs themselves know."""
+
+import glob
+import os
+import shutil
+import signal
+
+import pytest
+from harness import SNAG, counts, events, functions, run, snag, wait_until
+from puppets import stacks_of, total, whole_share
+
+pytestmark = pytest.mark.usefixtures("bpf")
+
+
+@pytest.fixture
+def counted(build):
+    return build("truth/counts.cc", "-O2", "-g")
+
+
+def count_of(probe, program):
+    [count] = events(snag("trace", "--count", "--json", f"{program}:{probe}", "--", program).stdout, "count")
+    return count
+
+
+@pytest.mark.parametrize("way, hertz", [("brief", 3000), ("buried", 20000)])
+def test_shares_of_samples_are_those_of_the_time(build, way, hertz):
+    truth = float(snag("record", "-F", hertz, "--", build("truth/time_shares.c", "-O2"), way).stdout)
+    stacks = stacks_of()
+    assert total(stacks, way) / (total(stacks, way) + total(stacks, "steady")) == pytest.approx(truth, abs=0.06)
+    assert whole_share(stacks) >= 0.99
+
+
+@pytest.mark.parametrize("flags", [[], ["-static"]], ids=["dynamic", "static"])
+def test_stacks_through_musl_are_whole(build, flags):
+    snag("record", "--", build("truth/time_shares.c", "-O2", *flags, compiler="musl-gcc"), "allocating")
+    stacks = stacks_of()
+    assert whole_share(stacks) >= 0.99 and total(stacks, "allocating") > 500
+    assert total(stacks, "allocating") + total(stacks, "steady") >= 0.99 * total(stacks)
+
+
+@pytest.mark.parametrize("offset", [-20, 500])
+def test_in_a_time_namespace(puppet_program, offset):
+    trace = [SNAG, "trace", "-r", "--json", "work", "--", puppet_program]
+    result = run("unshare", "--time", f"--monotonic={offset}", "--fork", *trace, input="call 5\n")
+    assert len(events(result.stdout, "return")) == 5
+
+
+def test_no_wait_is_longer_than_the_run(puppet):
+    snag("record", "--off-cpu", "-d", 1, "-p", puppet().pid)
+    assert total(stacks_of()) == pytest.approx(1e9, rel=0.06)
+
+
+def test_incomplete_stacks_are_given_by_their_weight(build):
+    excess = build("engine/excess.c", "-g", "-O0")
+    result = snag("record", "-e", "excess:bottom", "--weight", 7, "--", excess, "frames", 4100)
+    assert all("(100.0% of the weight)" in errors for errors in (result.stderr, snag("report").stderr))
+
+
+def test_passes_through_an_inlined_copy_are_not_calls(counted):
+    count = count_of("triple", counted)
+    assert count["calls"] == 0 and 0 < count["inlined_hits"] == count["count"] <= 1024
+    snag("trace", "--count", "-w", "snag.data", f"{counted}:triple", "--", counted)
+    words = snag("report", "--format", "text").stdout.split()
+    assert words[:5] == ["CALLS", "INLINED", "FUNCTION", "0", str(count["count"])]
+    calls = events(snag("trace", "--json", f"{counted}:triple", f"{counted}:label", "--", counted).stdout, "call")
+    assert {(call["function"], call.get("inlined")) for call in calls} == {("triple", True), ("label", None)}
+
+
+def test_code_that_two_functions_share_has_both_names(counted):
+    count = count_of("credit", counted)
+    assert (count["function"], count["calls"]) == ("credit|debit", 53)
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_the_forms_of_a_destructor_count_once(build, compiler, level):
+    program = build("truth/counts.cc", level, "-g", compiler=compiler)
+    assert (count_of("Ring::~Ring", program)["count"], count_of("Dot::~Dot", program)["count"]) == (20, 10)
+
+
+def test_spellings_of_names(counted):
+    assert count_of("label[abi:cxx11]", counted)["count"] == 3
+    assert sum(counts(snag("trace", "--count", "--json", "Bin<int>::put", "--", counted).stdout).values()) == 2
+
+
+def test_a_rust_name_with_other_letters(build):
+    with open("names.rs", "w") as source:
+        source.write("#[inline(never)] fn größe() { println!() } fn main() { größe(); größe() }")
+    for mangling in ([], ["-Csymbol-mangling-version=v0"]):
+        run("rustc", *mangling, "names.rs")
+        assert count_of("names::größe", "./names")["count"] == 2
+
+
+def test_stubs_of_mold_are_no_functions(build):
+    program = build("truth/counts.cc", "-O2", "-fuse-ld=mold")
+    assert "printf$plt" in run("nm", program).stdout
+    assert sum(counts(snag("trace", "--count", "--json", "printf*", "--", program).stdout).values()) == 53
+    run("strip", "-o", "bare", build("unwind/places.c", "-O2", "-fuse-ld=mold"))
+    snag("record", "-F", 15000, "--", "./bare", "plt", input="\n")
+    assert any(frames[-1].endswith("@plt") for frames, _ in stacks_of())
+
+
+def test_a_call_after_an_escape_is_not_inside_the_call_that_was_left(counted):
+    probes = [f"{counted}:{name}" for name in ("escapes", "leave", "afterwards")]
+    calls = events(snag("trace", "-r", "--json", *probes, "--", counted).stdout, "call")
+    assert [call["depth"] for call in calls] == [0, 1, 1, 1, 1]
+
+
+def test_what_a_caller_did_not_pass_is_unknown(build):
+    program = build("truth/half_read.c", "-O2", "-g", compiler="clang")
+    first, second = events(snag("trace", "--json", "half_read:read_*", "--", program).stdout, "call")
+    assert first["args"] == {"pair": {"first": 11, "second": None}}
+    assert second["args"] == {"pair": {"first": None, "second": 22}}
+    assert "second" in snag("trace", "read_first if pair.second == 22", "--", program, status=1).stderr
+
+
+def test_an_unsigned_argument_of_a_usdt_probe(counted):
+    result = snag("trace", "--json", 'usdt:counts:sizes if arg0 > 1000 && arg1 == "text"', "--", counted)
+    assert [call["args"]["arg0"] for call in events(result.stdout, "call")] == [2**64 - 1]
+
+
+@pytest.mark.parametrize(
+    "words, reason", [(["--hist", "usdt:a:b"], "no duration"), (["--hist", "a.c:1"], "no duration"),
+                      (["kprobe:f"], "no kprobe: probes")]
+)
+def test_what_cannot_work_is_refused_at_once(words, reason):
+    assert reason in snag("trace", *words, "--", "true", status=2).stderr
+
+
+@pytest.mark.parametrize("command", [["trace", "work"], ["record"]], ids=lambda command: command[0])
+def test_a_target_that_crashes_is_said_to(puppet, attach, command):
+    target = puppet()
+    observer = attach(*command, "-p", target.pid)
+    target.process.finish(-signal.SIGSEGV, signal.SIGSEGV)
+    assert f"puppet (pid {target.pid}) died of SIGSEGV" in observer.finish().stderr
+
+
+def test_the_debugger_says_that_its_target_has_crashed():
+    result = snag("debug", "--batch", "-x", "continue", "--", "sh", "-c", "kill -ABRT $$", status=None)
+    assert "died of SIGABRT" in result.stderr
+
+
+def test_debug_information_that_is_compressed_with_zstd(counted):
+    run("objcopy", "--compress-debug-sections=zstd", counted, "packed")
+    call = events(snag("trace", "--json", "--stack", "packed:label", "--", "./packed").stdout, "call")[0]
+    assert call["args"] == {"number": 0} and functions(call)[1] == "main" and call["stack"][1]["line"]
+
+
+@pytest.mark.parametrize("path", ["/proc/{pid}/exe", "/proc/{pid}/root{program}", "p?ppet", "pup*"])
+def test_ways_to_name_a_module(puppet, puppet_program, attach, path):
+    program = os.path.abspath(shutil.copy(puppet_program, "puppet.2"))
+    target = puppet(program)
+    tracer = attach("trace", "--count", "--json", path.format(pid=target.pid, program=program) + ":work", "-p", target.pid)
+    target.order("call", 4)
+    assert counts(tracer.interrupt().stdout) == {"work": 4}
+
+
+def test_a_rotation_names_its_files(puppet, attach):
+    recorder = attach("record", "--rotate", 0.1, "-o", "run.data", "-p", puppet().pid)
+    wait_until(lambda: len(glob.glob("run.*")) > 2, "three files")
+    closing = recorder.interrupt().stderr.splitlines()[-1]
+    files = sorted(glob.glob("run.*"))
+    assert closing.endswith(f"written to {files[0]} through {files[-1]}")

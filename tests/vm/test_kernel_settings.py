@@ -1,0 +1,39 @@
+"""These change the kernel's settings, so they run only in the guest of tests/vm/run."""
+
+from pathlib import Path
+
+import pytest
+from harness import FIXTURES, SNAG, Process, run, snag, wait_until
+from puppets import descriptors_of, stacks_of, total
+
+
+@pytest.fixture
+def setting(tmp_path, monkeypatch):
+    assert "QEMU" in Path("/proc/cpuinfo").read_text(), "this is no guest"
+    monkeypatch.chdir(tmp_path)
+    run("gcc", "-O2", "-D_GNU_SOURCE", "-pthread", FIXTURES / "engine" / "puppet.c", "-o", "puppet")
+    before = {}
+
+    def change(path, value):
+        before.setdefault(path, Path(path).read_text())
+        Path(path).write_text(str(value))
+
+    yield change
+    for path, value in before.items():
+        Path(path).write_text(value)
+
+
+def test_throttled_ticks_are_made_up_for(setting):
+    setting("/proc/sys/kernel/perf_event_max_sample_rate", 250)
+    result = snag("record", "-F", 1000, "--no-lines", "--", "./puppet", input="spin 3000\n")
+    assert total(stacks_of(), "spin") == pytest.approx(3000, rel=0.25) and "throttled" in result.stderr
+
+
+def test_a_cpu_that_comes_online_is_sampled(setting):
+    setting("/sys/devices/system/cpu/cpu1/online", 0)
+    recorder = Process(SNAG, "record", "-a").wait_for_error_text("attached")
+    before = descriptors_of(recorder, "[perf_event]")
+    setting("/sys/devices/system/cpu/cpu1/online", 1)
+    wait_until(lambda: descriptors_of(recorder, "[perf_event]") == 2 * before, "events on the new CPU")
+    run("taskset", "-c", 1, "./puppet", input="spin 2000\n")
+    assert "changes of the CPUs" in recorder.interrupt().stderr and total(stacks_of(), "spin") > 100
