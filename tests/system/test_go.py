@@ -27,7 +27,8 @@ def go(request, tmp_path_factory):
 
 def test_arguments_and_results(go):
     probes = ["main.padded", "main.spilled", "main.failed", "main.nothing"]
-    padded, spilled, failed, nothing = events(snag("trace", "-r", "--json", *probes, "--", go("calls.go")).stdout, "return")
+    result = snag("trace", "-r", "--json", *probes, "--", go("calls.go"))
+    padded, spilled, failed, nothing = events(result.stdout, "return")
     assert padded["args"] == {"p": {"A": 1, "B": 2, "C": 3, "D": 4}, "n": {"On": True, "Name": "depot"}}
     assert padded["value"] == {"A": 2, "B": 3, "C": 4, "D": 5}
     # Where those on the stack are depends on parameters that the DWARF may leave out, as it does the blank one.

@@ -150,7 +150,8 @@ def test_debug_information_that_is_compressed_with_zstd(counted):
 def test_ways_to_name_a_module(puppet, puppet_program, attach, path):
     program = os.path.abspath(shutil.copy(puppet_program, "puppet.2"))
     target = puppet(program)
-    tracer = attach("trace", "--count", "--json", path.format(pid=target.pid, program=program) + ":work", "-p", target.pid)
+    module = path.format(pid=target.pid, program=program)
+    tracer = attach("trace", "--count", "--json", f"{module}:work", "-p", target.pid)
     target.order("call", 4)
     assert counts(tracer.interrupt().stdout) == {"work": 4}
 
