@@ -13,7 +13,7 @@ struct pattern {
     char *needle;     /* what a mangled name must hold to be worth demangling */
 };
 
-struct pattern *pattern_create(const char *text);
+struct pattern *pattern_create(const char *typed);
 void pattern_destroy(struct pattern *pattern);
 DEFINE_AUTO(pattern, pattern_destroy)
 
