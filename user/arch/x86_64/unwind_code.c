@@ -230,6 +230,15 @@ static void follow(struct dry_run *run)
     }
 }
 
+static bool leaves_frame(const struct reader *reader)
+{
+    const ZydisDecodedOperand *from = &reader->operands[1];
+    bool uses_frame_pointer = is_register(from, ZYDIS_REGISTER_RBP) ||
+                              (from->type == ZYDIS_OPERAND_TYPE_MEMORY && from->mem.base == ZYDIS_REGISTER_RBP);
+    return reader->instruction.mnemonic == ZYDIS_MNEMONIC_LEAVE ||
+           (is_register(&reader->operands[0], ZYDIS_REGISTER_RSP) && uses_frame_pointer);
+}
+
 static bool is_branch(const struct reader *reader)
 {
     return reader->instruction.meta.category == ZYDIS_CATEGORY_COND_BR &&
@@ -267,6 +276,8 @@ static struct rule search_paths(struct dry_run first)
                 break;
             }
         }
+        if (run.is_over && leaves_frame(&run.reader))
+            return by_frame_pointer;
         if (run.rule.kind != RULE_FRAME_POINTER && run.reader.instruction.mnemonic != ZYDIS_MNEMONIC_JMP)
             return run.rule;
         if (run.rule.kind != RULE_FRAME_POINTER && doubtful.kind == RULE_NEVER_RETURNS)
