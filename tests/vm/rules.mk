@@ -13,6 +13,5 @@ $(BUILD)/vm/%/initrd: tests/vm/prepare tests/vm/init
 	tests/vm/prepare $(VM_PACKAGE_$*) $(@D)
 
 test-vm-%: $(BUILD)/vm/%/initrd all
-	@tests/vm/run $(<D) env SNAG=$(abspath $(BUILD)/snag) PYTHONPATH=$(abspath tests/system) \
-		SNAG_TEST_TIMEOUT=600 SNAG_KILL_TRIALS=20 sh -c \
-		'uname -r && $$SNAG check && exec "$$@"' sh $(PYTHON) -B -m pytest -c tests/system/pytest.ini --timeout=1200 $(VM_TESTS) $(PYTEST_FLAGS)
+	@tests/vm/run $(<D) env SNAG=$(abspath $(BUILD)/snag) SNAG_TEST_TIMEOUT=600 SNAG_KILL_TRIALS=20 sh -c \
+		'uname -r && $$SNAG check && exec "$$@"' sh $(PYTHON) -B -m pytest --timeout=1200 $(VM_TESTS) $(PYTEST_FLAGS)

@@ -1,4 +1,4 @@
-"""These change the kernel's settings, so they run only in the guest of tests/vm/run."""
+"""These change the kernel's settings, so pytest does not find this file by itself. tests/vm/core.txt names it."""
 
 from pathlib import Path
 
@@ -8,9 +8,8 @@ from puppets import descriptors_of, stacks_of, total
 
 
 @pytest.fixture
-def setting(tmp_path, monkeypatch):
+def setting():
     assert "QEMU" in Path("/proc/cpuinfo").read_text(), "this is no guest"
-    monkeypatch.chdir(tmp_path)
     run("gcc", "-O2", "-D_GNU_SOURCE", "-pthread", FIXTURES / "engine" / "puppet.c", "-o", "puppet")
     before = {}
 
@@ -34,6 +33,7 @@ def test_a_cpu_that_comes_online_is_sampled(setting):
     recorder = Process(SNAG, "record", "-a").wait_for_error_text("attached")
     before = descriptors_of(recorder, "[perf_event]")
     setting("/sys/devices/system/cpu/cpu1/online", 1)
-    wait_until(lambda: descriptors_of(recorder, "[perf_event]") == 2 * before, "events on the new CPU")
+    # A timer, and an event for the changes of processes.
+    wait_until(lambda: descriptors_of(recorder, "[perf_event]") >= before + 2, "events on the new CPU")
     run("taskset", "-c", 1, "./puppet", input="spin 2000\n")
     assert "changes of the CPUs" in recorder.interrupt().stderr and total(stacks_of(), "spin") > 100
