@@ -38,6 +38,7 @@ enum waited_for {
 struct hold_table {
     __u64 heartbeat_ns; /* the tracer keeps it fresh; while it is stale, BPF stops nothing */
     __u64 loading_pid;  /* a launched command whose loader is still at work; or 0 */
+    __u64 killed_pid;   /* one that snag itself has ended, whose death is no news; or 0 */
     __u64 wait_deadline_ns;
     __u64 attaching_until_ns; /* far ahead while uprobes are being attached, and then a moment after that */
     /* BPF sets this when a wait was in vain, and waits no more until that thread has read its ring and cleared it. */

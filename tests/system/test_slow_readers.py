@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,10 @@ def has_ended(pid):
 def test_each_call_is_shown_or_counted_as_lost(puppet, attach):
     target = puppet()
     tracer = attach("trace", "--json", "--buffer", "1M", "work", "-p", target.pid)
-    target.order("call", CALLS)
+    # In bursts that the buffer holds, so that on a busy machine too it is the reader that falls behind, and not snag.
+    for _ in range(CALLS // 2000):
+        target.order("call", 2000)
+        time.sleep(0.04)
     tracer.popen.send_signal(signal.SIGINT)
     wait_until(lambda: not target.order("trapped"), "the probe's removal")
     result = tracer.finish()

@@ -217,8 +217,11 @@ pid_t launcher_pid(const struct launcher *launcher)
 
 void launcher_kill(struct launcher *launcher)
 {
-    if (launcher_is_running(launcher) && launcher->launch->pid)
-        kill(launcher->launch->pid, SIGKILL);
+    if (!launcher_is_running(launcher) || !launcher->launch->pid)
+        return;
+    if (launcher->setup.holds)
+        launcher->setup.holds->killed_pid = launcher->launch->pid;
+    kill(launcher->launch->pid, SIGKILL);
 }
 
 void launcher_discard(struct launcher *launcher)
