@@ -1,7 +1,5 @@
 #include "attach/probed_files.h"
 
-#include <sys/stat.h>
-
 #include "track/files.h"
 
 /* How much is kept that no target maps. */
@@ -192,8 +190,7 @@ void probed_files_drop_deleted(struct probed_files *files)
 {
     for (GList *link = files->idle.head, *next; link; link = next) {
         next = link->next;
-        struct stat status;
-        if (fstat(binary_fd(binary_of(link->data)), &status) == 0 && !status.st_nlink)
+        if (files_is_deleted(binary_of(link->data)))
             retire(files, link->data);
     }
 }

@@ -183,15 +183,15 @@ static int compare_names(const void *a, const void *b)
 /* `symbols` are those at the entry's address. */
 static void add_twins(struct plan *plan, struct entry *entry, const struct symbol *symbols, size_t count)
 {
+    for (size_t i = 0; i < count; i++) {
+        if (!may_be_folded(&symbols[i]))
+            return;
+    }
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     g_auto(GStrv) matched = g_strsplit(entry->name, strstr(entry->name, "operator|") ? "\n" : "|", -1);
     for (char **name = matched; *name; name++)
         g_ptr_array_add(names, g_strdup(*name));
-    size_t matched_count = names->len, foldable = 0;
-    for (size_t i = 0; i < count; i++)
-        foldable += may_be_folded(&symbols[i]);
-    if (foldable < count)
-        return;
+    size_t matched_count = names->len;
     for (size_t i = 0; i < count && names->len <= MAX_LABEL_NAMES; i++) {
         g_autofree char *name = name_bare(symbols[i].name);
         if (symbols[i].kind == SYMBOL_FUNCTION && symbols[i].size && is_other_function(names, name))

@@ -161,16 +161,17 @@ bool files_are_one(struct binary *a, struct binary *b)
     return a == b || g_str_equal(inode_of(a), inode_of(b));
 }
 
-static bool is_deleted(const struct file *file)
+bool files_is_deleted(const struct binary *binary)
 {
     struct stat status;
-    return fstat(binary_fd(file->binary), &status) == 0 && !status.st_nlink;
+    return fstat(binary_fd(binary), &status) == 0 && !status.st_nlink;
 }
 
 static gboolean is_stale(void *key G_GNUC_UNUSED, void *value, void *now_ns)
 {
     const struct file *file = value;
-    return binary_is_unshared(file->binary) && (file->used_ns + LINGER_NS < *(uint64_t *)now_ns || is_deleted(file));
+    return binary_is_unshared(file->binary) &&
+           (file->used_ns + LINGER_NS < *(uint64_t *)now_ns || files_is_deleted(file->binary));
 }
 
 void files_sweep(struct files *files, uint64_t now_ns)

@@ -18,5 +18,7 @@ struct binary *files_vdso(struct files *files);
 /* A file is parsed anew when its time changes, and this tells whether two binaries are of one file all the same. */
 bool files_are_one(struct binary *a, struct binary *b);
 
+bool files_is_deleted(const struct binary *binary);
+
 /* Closes what no process has mapped for a while. */
 void files_sweep(struct files *files, uint64_t now_ns);
