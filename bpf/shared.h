@@ -183,6 +183,7 @@ enum counter {
 enum request_kind {
     REQUEST_PROBES,    /* to the engine: new code of this process awaits its probes */
     REQUEST_GATE,      /* to the watchdog: this child of the process `value` needs a loader gate like its parent's */
+    REQUEST_LOOK,      /* to the watchdog: this process, a target or not, has a new program */
     REQUEST_MEND,      /* to the mender: `range` has become executable */
     REQUEST_MEND_FILE, /* the same for a file that has been mapped, whose pages are not resident */
 };

@@ -183,6 +183,16 @@ int task_fork(struct bpf_raw_tracepoint_args *context)
     return 0;
 }
 
+/* Where probes are for everyone, a translator must be noticed before it meets a trap, whether it is a target or not. */
+SEC("raw_tp/sched_process_exec")
+int task_exec(void *context __attribute__((unused)))
+{
+    struct request request = {.kind = REQUEST_LOOK, .pid = current_ids().pid};
+    if (request.pid)
+        bpf_ringbuf_output(&watchdog_requests, &request, sizeof(request), BPF_RB_FORCE_WAKEUP);
+    return 0;
+}
+
 INLINE void report_end(enum record_kind kind, struct ids ids, __u64 signal)
 {
     struct record record = {

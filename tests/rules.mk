@@ -50,7 +50,11 @@ test-toolchains: $(GO_VERSIONS:%=$(BUILD)/go%/bin/go) all
 SYSTEM_TESTS ?= tests/system
 # More than there are CPUs, since tests spend much of their time waiting for the kernel. 0 runs them one by one.
 TEST_JOBS ?= 4
-PYTEST = $(PYTHON) -B -m pytest -n $(TEST_JOBS) $(SYSTEM_TESTS) $(PYTEST_FLAGS)
+# With -f, snag looks for debuggers on all processes that it can see, so the tests get a PID namespace where that is
+# allowed. The shell reaps orphans. In a guest they keep the first namespace, for which BPF has code of its own.
+UNSHARE := unshare --pid --fork --kill-child --mount-proc
+OWN_PROCESSES = $(shell $(UNSHARE) true 2>/dev/null && echo "$(UNSHARE) sh -c '\"\$$@\"; exit' sh")
+PYTEST = $(OWN_PROCESSES) $(PYTHON) -B -m pytest -n $(TEST_JOBS) $(SYSTEM_TESTS) $(PYTEST_FLAGS)
 
 test-system: $(BUILD)/snag
 	SNAG=$(abspath $(BUILD)/snag) $(PYTEST)

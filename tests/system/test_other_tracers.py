@@ -107,3 +107,34 @@ def test_a_program_under_valgrind_meets_no_trap(start, bpf, puppet_program, comm
     target = Puppet(tracer)
     assert target.order("call", 3) == 0 and target.order("trapped") == 0
     assert "trace" not in command or "runs under valgrind" in tracer.finish(None).stderr
+
+
+@pytest.mark.parametrize("comes_first", [True, False], ids=["before", "during"])
+def test_a_bystander_under_valgrind_meets_no_trap(attach, puppet, puppet_program, comes_first):
+    program = os.path.abspath(shutil.copy(puppet_program, "twin"))
+    target = puppet(program)
+    bystander = comes_first and puppet("valgrind", "-q", program)
+    tracer = attach("trace", "--count", "--json", "-f", "twin:work", "-p", target.pid)
+    bystander = bystander or puppet("valgrind", "-q", program)
+    assert bystander.order("call", 3) == 0 and bystander.order("trapped") == 0
+    bystander.process.finish()
+    wait_until(lambda: target.order("trapped"), "the probe's return")
+    target.order("call", 4)
+    result = tracer.interrupt()
+    assert counts(result.stdout) == {"work": 4} and f"process {bystander.pid} runs under valgrind" in result.stderr
+
+
+def test_a_breakpoint_of_gdb_in_a_bystander_outlasts_snag(attach, puppet, puppet_program, put_under):
+    program = os.path.abspath(shutil.copy(puppet_program, "twin"))
+    target, bystander = puppet(program), puppet(program)
+    untouched = code_of(bystander.pid)
+    tracer = attach("trace", "--count", "-f", "twin:work", "-p", target.pid)
+    gdb = put_under(bystander, *GDB)
+    tracer.wait_for_error_text(f"is debugging process {bystander.pid}")
+    wait_until(lambda: code_of(bystander.pid) == untouched, "the lifting")
+    tell(gdb, "break *work", "Breakpoint 1 at")
+    bystander.process.send("call 1")
+    tell(gdb, "continue", "Breakpoint 1,")
+    tracer.interrupt()
+    detach(gdb)
+    assert bystander.process.read_line() == "0" and bystander.order("call", 5) == 0

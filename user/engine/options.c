@@ -39,6 +39,7 @@ static unsigned programs_needed(const struct engine_options *options)
         [PROGRAM_TIMER] = features & ENGINE_TIMER,
         [PROGRAM_TASK_SWITCH] = features & ENGINE_OFF_CPU,
         [PROGRAM_TASK_FORK] = options->follow,
+        [PROGRAM_TASK_EXEC] = has_uprobes && options_probe_everyone(options),
         [PROGRAM_TASK_EXIT] = options_watch_exits(options),
     };
     unsigned bits = 0;

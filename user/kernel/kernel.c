@@ -28,6 +28,7 @@ static const struct {
     [PROGRAM_TIMER] = {.name = "timer"},
     [PROGRAM_TASK_SWITCH] = {.name = "task_switch", .tracepoint = "sched_switch"},
     [PROGRAM_TASK_FORK] = {.name = "task_fork", .tracepoint = "sched_process_fork"},
+    [PROGRAM_TASK_EXEC] = {.name = "task_exec", .tracepoint = "sched_process_exec"},
     [PROGRAM_TASK_EXIT] = {.name = "task_exit", .tracepoint = "sched_process_exit"},
 };
 
@@ -53,8 +54,22 @@ static struct bpf_map *find_map(const struct kernel *kernel, const char *name)
     return bpf_object__find_map_by_name(kernel->first->obj, name);
 }
 
+/* It takes away the helpers that read kernel memory, and the verifier then refuses them as unknown. */
+static bool is_locked_down(void)
+{
+    g_autofree char *modes = NULL;
+    return g_file_get_contents("/sys/kernel/security/lockdown", &modes, NULL, NULL) &&
+           strstr(modes, "[confidentiality]");
+}
+
 static bool refuse_load(GError **error)
 {
+    int cause = errno;
+    if (is_locked_down())
+        return fail(error, STATUS_PERMISSION_DENIED,
+                    "cannot load BPF programs: the kernel is locked down in the mode 'confidentiality', which forbids "
+                    "them to read its memory; boot with lockdown=integrity");
+    errno = cause;
     if (errno == EPERM)
         return fail(error, STATUS_PERMISSION_DENIED, "%s",
                     geteuid() ? "cannot load BPF programs: not root; run snag with sudo"

@@ -14,7 +14,7 @@ enum {
 
 struct debugged {
     struct proc_status debugger;
-    GHashTable *inodes; /* a set, of the files whose code it had mapped when the debugger came */
+    GHashTable *inodes; /* a set, of the files whose code it has mapped */
     bool is_translator, is_counted;
 };
 
@@ -23,7 +23,8 @@ struct debuggers {
     GHashTable *watched;  /* a set of pids */
     GHashTable *debugged; /* pid -> struct debugged */
     __u64 *gap_count;
-    uint64_t next_poll_ns;
+    bool has_uprobes_for_everyone;
+    uint64_t next_poll_ns, next_survey_ns; /* of the watched; of all */
 };
 
 static void debugged_destroy(void *pointer)
@@ -60,9 +61,7 @@ void debuggers_watch(struct debuggers *debuggers, pid_t pid)
 void debuggers_forget(struct debuggers *debuggers, pid_t pid)
 {
     LOCK_SCOPE(&debuggers->lock);
-    /* The next poll finds that one which was debugged has gone, and has the uprobes put back. */
-    if (!g_hash_table_contains(debuggers->debugged, GINT_TO_POINTER(pid)))
-        g_hash_table_remove(debuggers->watched, GINT_TO_POINTER(pid));
+    g_hash_table_remove(debuggers->watched, GINT_TO_POINTER(pid));
 }
 
 static bool find_debugger(pid_t pid, struct proc_status *debugger)
@@ -96,11 +95,11 @@ static GHashTable *inodes_of_code(pid_t pid, bool is_translated)
     return inodes;
 }
 
-/* A translator is there from the start, and maps the files later. Returns whether their number has changed. */
-static bool follow_translator(struct debugged *debugged, pid_t pid)
+/* Either may be there from the start, and the files be mapped later. Returns whether their number has changed. */
+static bool follow_files(struct debugged *debugged, pid_t pid)
 {
     g_autoptr(GHashTable) before = debugged->inodes;
-    debugged->inodes = inodes_of_code(pid, true);
+    debugged->inodes = inodes_of_code(pid, debugged->is_translator);
     return g_hash_table_size(debugged->inodes) != g_hash_table_size(before);
 }
 
@@ -112,7 +111,7 @@ static bool look_at(struct debuggers *debuggers, pid_t pid)
     now.is_translator = find_translator(pid, &now.debugger);
     bool is_debugged = now.is_translator || find_debugger(pid, &now.debugger);
     if (is_debugged == (before != NULL))
-        return before && now.is_translator && follow_translator(before, pid);
+        return before && debuggers->has_uprobes_for_everyone && follow_files(before, pid);
     if (is_debugged) {
         now.inodes = inodes_of_code(pid, now.is_translator);
         g_hash_table_insert(debuggers->debugged, GINT_TO_POINTER(pid), g_memdup2(&now, sizeof now));
@@ -124,22 +123,50 @@ static bool look_at(struct debuggers *debuggers, pid_t pid)
     return true;
 }
 
+bool debuggers_look_at(struct debuggers *debuggers, pid_t pid)
+{
+    LOCK_SCOPE(&debuggers->lock);
+    return look_at(debuggers, pid);
+}
+
+static void add_key(void *pid, void *value G_GNUC_UNUSED, void *pids)
+{
+    g_array_append_vals(pids, &(pid_t){GPOINTER_TO_INT(pid)}, 1);
+}
+
+/* One that is being debugged is looked at until that has ended, for the uprobes to be put back. */
+static GArray *list_watched(struct debuggers *debuggers)
+{
+    LOCK_SCOPE(&debuggers->lock);
+    GArray *pids = g_array_new(false, false, sizeof(pid_t));
+    g_hash_table_foreach(debuggers->watched, add_key, pids);
+    g_hash_table_foreach(debuggers->debugged, add_key, pids);
+    return pids;
+}
+
+static GArray *list_all(struct debuggers *debuggers)
+{
+    LOCK_SCOPE(&debuggers->lock);
+    return debuggers->has_uprobes_for_everyone ? proc_list_processes(NULL) : NULL;
+}
+
+static bool look_if_rested(struct debuggers *debuggers, GArray *(*list)(struct debuggers *), uint64_t *rested_ns)
+{
+    uint64_t start_ns = clock_now_ns(), cpu_before_ns = clock_thread_cpu_ns();
+    if (start_ns < *rested_ns)
+        return false;
+    g_autoptr(GArray) pids = list(debuggers);
+    bool has_changed = false;
+    for (size_t i = 0; pids && i < pids->len; i++)
+        has_changed |= debuggers_look_at(debuggers, g_array_index(pids, pid_t, i));
+    *rested_ns = start_ns + (has_changed ? 0 : (clock_thread_cpu_ns() - cpu_before_ns) * REST_FACTOR);
+    return has_changed;
+}
+
 bool debuggers_poll(struct debuggers *debuggers)
 {
-    uint64_t start_ns = clock_now_ns();
-    if (start_ns < debuggers->next_poll_ns)
-        return false;
-    g_mutex_lock(&debuggers->lock);
-    g_autoptr(GList) pids = g_hash_table_get_keys(debuggers->watched);
-    g_mutex_unlock(&debuggers->lock);
-    bool has_changed = false;
-    uint64_t cpu_before_ns = clock_thread_cpu_ns();
-    for (GList *link = pids; link; link = link->next) {
-        LOCK_SCOPE(&debuggers->lock);
-        has_changed |= look_at(debuggers, GPOINTER_TO_INT(link->data));
-    }
-    debuggers->next_poll_ns = start_ns + (has_changed ? 0 : (clock_thread_cpu_ns() - cpu_before_ns) * REST_FACTOR);
-    return has_changed;
+    bool has_changed = look_if_rested(debuggers, list_watched, &debuggers->next_poll_ns);
+    return look_if_rested(debuggers, list_all, &debuggers->next_survey_ns) || has_changed;
 }
 
 static void count_gap(struct debuggers *debuggers, pid_t pid, struct debugged *debugged)
@@ -159,6 +186,10 @@ static void count_gap(struct debuggers *debuggers, pid_t pid, struct debugged *d
 
 static bool allow_for_everyone(struct debuggers *debuggers, const struct binary *binary)
 {
+    g_autoptr(GArray) pids = debuggers->has_uprobes_for_everyone ? NULL : proc_list_processes(NULL);
+    debuggers->has_uprobes_for_everyone = true;
+    for (size_t i = 0; pids && i < pids->len; i++)
+        look_at(debuggers, g_array_index(pids, pid_t, i));
     struct stat file = {0};
     fstat(binary_fd(binary), &file);
     bool is_allowed = true;

@@ -32,8 +32,12 @@ static bool allows(void *user, const struct uprobes_request *request)
     struct watchdog *watchdog = user;
     /* Lifting many probes takes a while, in which their traps can still be copied. */
     bool is_cut_off = watchdog->is_cut_off && request->program != PROGRAM_COPY_GUARD;
-    return !is_cut_off && !watchdog->shared->probes[request->probe_index].is_too_frequent &&
-           debuggers_allow(watchdog->debuggers, request);
+    if (is_cut_off || watchdog->shared->probes[request->probe_index].is_too_frequent)
+        return false;
+    /* Without it, a new translator waits for the next look at all processes. */
+    if (!request->pid && !watchdog->is_cut_off)
+        kernel_attach_tracepoint(watchdog->setup.kernel, PROGRAM_TASK_EXEC, NULL);
+    return debuggers_allow(watchdog->debuggers, request);
 }
 
 /* Returns whether a probe has just passed the limit. */
@@ -60,7 +64,10 @@ static bool limit_rates(struct watchdog *watchdog)
 static void serve(void *user, const struct request *request)
 {
     struct watchdog *watchdog = user;
-    watchdog->setup.on_fork(watchdog->setup.user, (pid_t)request->value, (pid_t)request->pid);
+    if (request->kind == REQUEST_GATE)
+        watchdog->setup.on_fork(watchdog->setup.user, (pid_t)request->value, (pid_t)request->pid);
+    else if (debuggers_look_at(watchdog->debuggers, (pid_t)request->pid))
+        uprobe_set_review(watchdog->setup.uprobes);
 }
 
 static void *run(void *user)

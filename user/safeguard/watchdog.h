@@ -1,7 +1,6 @@
 /*
  * A thread for what the targets' safety cannot wait with while the main thread reads DWARF or downloads: it keeps
- * --max-rate, lifts the uprobes for other debuggers and from rewritten files, mends copied traps, and gives forked
- * children their gates.
+ * --max-rate, lifts the uprobes for other debuggers and from rewritten files, and gives forked children their gates.
  */
 #pragma once
 
