@@ -32,12 +32,8 @@ static bool allows(void *user, const struct uprobes_request *request)
     struct watchdog *watchdog = user;
     /* Lifting many probes takes a while, in which their traps can still be copied. */
     bool is_cut_off = watchdog->is_cut_off && request->program != PROGRAM_COPY_GUARD;
-    if (is_cut_off || watchdog->shared->probes[request->probe_index].is_too_frequent)
-        return false;
-    /* Without it, a new translator waits for the next look at all processes. */
-    if (!request->pid && !watchdog->is_cut_off)
-        kernel_attach_tracepoint(watchdog->setup.kernel, PROGRAM_TASK_EXEC, NULL);
-    return debuggers_allow(watchdog->debuggers, request);
+    return !is_cut_off && !watchdog->shared->probes[request->probe_index].is_too_frequent &&
+           debuggers_allow(watchdog->debuggers, request);
 }
 
 /* Returns whether a probe has just passed the limit. */
