@@ -18,8 +18,9 @@ enum {
 
 /* In the comments, `a` is below `b` on the stack. */
 enum vm_opcode {
-    OP_CONSTANT, /* push value */
-    OP_REGISTER, /* push register `operand`, plus value. A module's address is REGISTER_PC plus a distance. */
+    OP_CONSTANT,       /* push value */
+    OP_REGISTER,       /* push register `operand`, plus value. A module's address is REGISTER_PC plus a distance. */
+    OP_THREAD_POINTER, /* push it, plus value */
     OP_PID,
     OP_TID,
     OP_COMM,     /* push word `operand` (0 or 1) of the thread's name, which is padded with zeros */

@@ -3,6 +3,7 @@
 
 #include "bpf/hold.h"
 #include "bpf/machine.h"
+#include "bpf/retries.h"
 
 struct hit {
     struct shared_state *shared;
@@ -47,6 +48,8 @@ INLINE bool find_hit(__u64 cookie, struct hit *hit)
         return false;
     hit->probe = &hit->shared->probes[hit->site->probe % MAX_PROBES];
     if (hit->probe->action == ACTION_NONE || (rank && repeats_last_hit(index, rank)))
+        return false;
+    if ((hit->site->flags & SITE_MAY_FAULT) && is_retry(index))
         return false;
     if (hit->shared->measures_rates && hit->site->role == SITE_ENTRY)
         __sync_fetch_and_add(&hit->probe->fired, 1);

@@ -17,6 +17,7 @@ struct vm_saved {
 /* What a program can ask about the thread. */
 struct vm_thread {
     __u64 registers[REGISTER_COUNT];
+    __u64 thread_pointer;
     __u64 comm[2];
     __u32 pid, tid;
 };
@@ -169,6 +170,8 @@ VM_INLINE void vm_push_input(struct vm *vm, const struct vm_thread *thread, cons
         word = *vm_slot(vm, operand);
     } else if (op->code == OP_COMM) {
         word = thread->comm[operand & 1];
+    } else if (op->code == OP_THREAD_POINTER) {
+        word += thread->thread_pointer;
     } else if (op->code == OP_DURATION) {
         word = vm->duration;
     } else if (op->code != OP_CONSTANT) {

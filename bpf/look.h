@@ -60,6 +60,7 @@ INLINE void write_look(struct seq_file *out, struct task_struct *task, bool is_f
     const struct pt_regs *registers = (struct pt_regs *)bpf_task_pt_regs(task);
     copy_registers(look->registers, registers);
     undo_uprobe_detour(look->registers, task);
+    look->thread_pointer = thread_pointer(task);
     look->system_call = system_call_number(registers);
     look->exec_count = task->self_exec_id;
     look->tid = ids_of(task).tid;

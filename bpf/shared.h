@@ -1,6 +1,7 @@
 /* The maps' values and the rings' records: all that the BPF programs and the engine share. */
 #pragma once
 
+#include "bpf/goroutine.h"
 #include "bpf/hold_table.h"
 #include "bpf/interpreter.h"
 
@@ -52,6 +53,7 @@ enum site_flags {
     SITE_GO_STACK = 1 << 3,     /* the stack moves, so a frame is a goroutine and a depth */
     SITE_AFTER_RETURN = 1 << 4, /* a uretprobe: the thread is already back in the caller */
     SITE_MAY_REPEAT = 1 << 5,   /* an entry that a SITE_REENTRY leads to */
+    SITE_MAY_FAULT = 1 << 6,    /* and then be retried */
 };
 
 enum probe_action {
@@ -154,10 +156,10 @@ struct record {
     };
     __u64 goroutine;
     __u64 return_address; /* of a call whose end is awaited */
-    __u64 goroutine_sp;   /* where the goroutine left its stack, if the thread is on another; or 0 */
+    struct stack_switches switches;
     __u32 fetched_size, kernel_depth;
-    struct stack_piece
-        stack[2]; /* the second is the interrupted stack, under a handler on an alternate one; or a goroutine's */
+    /* The second is the interrupted stack, under a handler on an alternate one; or the other one of a Go thread. */
+    struct stack_piece stack[2];
 };
 
 enum counter {
@@ -165,6 +167,7 @@ enum counter {
     COUNTER_TICKS_LOST,
     COUNTER_NO_MEMORY,
     COUNTER_CALLS_UNTRACKED,
+    COUNTER_TAKEN_FOR_RETRIES,
     COUNTER_CONDITION_BAD_READ,
     COUNTER_CONDITION_DIVISION,
     COUNTER_CONDITION_UNAVAILABLE,
@@ -242,9 +245,10 @@ enum copy_hook {
 /* What the `look` iterator writes. `kernel_depth` addresses follow, and then `handler_count` signal handlers. */
 struct thread_look {
     __u64 registers[REGISTER_COUNT]; /* as they were when the thread last entered the kernel */
-    __u64 switches;                  /* how often it has left a CPU */
-    __s64 system_call;               /* by which it entered; negative if by a fault or an interrupt */
-    __u64 exec_count;                /* differs after an exec */
+    __u64 thread_pointer;
+    __u64 switches;    /* how often it has left a CPU */
+    __s64 system_call; /* by which it entered; negative if by a fault or an interrupt */
+    __u64 exec_count;  /* differs after an exec */
     __u32 tid;
     __u16 kernel_depth, handler_count;
     char state;     /* as in /proc */
@@ -269,7 +273,8 @@ struct shared_state {
     __u32 reports_exits;
     __u32 trap_generation; /* counts the additions to the `trap_marks` map */
     __u32 mender_pid;
-    __u32 has_go_targets;
+    __u16 has_go_targets;
+    __u16 has_foreign_stacks; /* a target's generated code has stacks of its own, and calls C on the thread's */
     __u64 timer_period_ns, timer_began_ns; /* of the sampling timer; without it, a tick is a look at one thread */
     __u64 gap_ended_ns;                    /* when lifted uprobes were last put back */
     __u64 cgroups[MAX_CGROUPS];            /* ids; 0 for none */

@@ -193,6 +193,18 @@ int task_exec(void *context __attribute__((unused)))
     return 0;
 }
 
+/* The arguments are the signal, what is known of it, and its handler. */
+SEC("raw_tp/signal_deliver")
+int fault(struct bpf_raw_tracepoint_args *context)
+{
+    const struct shared_state *shared = get_state();
+    const struct kernel_siginfo *about = (const void *)context->args[1];
+    if (shared && is_target(shared, current_ids()) && (FAULT_SIGNALS >> (context->args[0] & 63) & 1ULL) &&
+        BPF_CORE_READ(about, si_code) > 0)
+        note_fault();
+    return 0;
+}
+
 INLINE void report_end(enum record_kind kind, struct ids ids, __u64 signal)
 {
     struct record record = {

@@ -10,12 +10,10 @@ enum {
     SMALL_STACK_BYTES = 32 << 10,
     USUAL_STACK_LIMIT = 8 << 20,
     SIGNAL_FRAME_SEARCH_BYTES = 16 << 10,
-    /* In Go's descriptors of a goroutine and of a thread. The last one moves between versions. */
-    GOROUTINE_THREAD = 48,
-    GOROUTINE_SAVED_SP = 56,
-    THREAD_GOROUTINE_FIRST = 184,
-    THREAD_GOROUTINE_LAST = 192,
     MAX_VDSO_FRAMES = 4,
+    FOREIGN_SEARCH_WORDS = 256,
+    NEAR_MAPPING_BITS = 40,
+    NEAR_CODE_BITS = 30,
 };
 
 static long note_mapping_end(struct task_struct *task __attribute__((unused)), struct vm_area_struct *mapping,
@@ -82,44 +80,103 @@ static long find_signal_frame(__u32 turn __attribute__((unused)), struct scratch
     return 1;
 }
 
-/* The goroutine that the thread runs, also while it is on its own stack for the runtime, C or the vDSO; or 0. */
-GLOBAL __u64 running_goroutine(__u64 descriptor)
+INLINE __u64 peek_own(const void *memory __attribute__((unused)), __u64 address)
 {
-    __u64 thread = peek_user(descriptor + GOROUTINE_THREAD);
-    if (!thread)
-        return 0;
-    if (peek_user(thread) != descriptor)
-        return peek_user(peek_user(thread) + GOROUTINE_THREAD) == thread ? descriptor : 0;
-    for (int offset = THREAD_GOROUTINE_FIRST; offset <= THREAD_GOROUTINE_LAST; offset += sizeof(__u64)) {
-        __u64 goroutine = peek_user(thread + offset);
-        if (goroutine && peek_user(goroutine + GOROUTINE_THREAD) == thread)
-            return goroutine;
-    }
-    return 0;
+    return peek_user(address);
 }
 
-/* Adds the stack of a goroutine that the thread has left for a while. */
+/* A call back from C leaves the thread's earlier stack pointer at its present one. */
+INLINE void add_callback_piece(struct scratch *scratch)
+{
+    struct record *record = &scratch->event.record;
+    __u64 sp = record->switches.thread_sp;
+    __u64 top = peek_user(sp) - sp < USUAL_STACK_LIMIT ? own_stack_top(scratch, sp) : 0;
+    if (top && top - sp <= FOREIGN_STACK_BYTES)
+        set_piece(record, &record->stack[1], sp, top, MAX_STACK_BYTES);
+}
+
+/* Adds the stack that a thread of a Go program is not on. */
 GLOBAL int add_goroutine_piece(struct scratch *scratch)
 {
     if (!scratch)
         return 0;
     struct record *record = &scratch->event.record;
-    __u64 present = saved_goroutine(bpf_get_current_task_btf()), goroutine = present ? running_goroutine(present) : 0;
+    __u64 present = peek_user(record->thread.thread_pointer + PRESENT_GOROUTINE);
+    __u64 goroutine = running_goroutine(peek_own, NULL, present);
     if (!goroutine)
         return 0;
-    __u64 low = peek_user(goroutine), size = peek_user(goroutine + sizeof(__u64)) - low;
-    if (record->thread.registers[REGISTER_SP] - low < size)
+    find_stack_switches(peek_own, NULL, present, goroutine, &record->switches);
+    __u64 low = peek_user(goroutine + GOROUTINE_STACK_LOW), size = peek_user(goroutine + GOROUTINE_STACK_HIGH) - low;
+    if (record->thread.registers[REGISTER_SP] - low < size) {
+        record->switches.goroutine_sp = 0;
+        add_callback_piece(scratch);
         return 0;
+    }
     /* For the vDSO, only the stack pointer changes, and the frame pointers lead back. */
     __u64 sp = record->thread.registers[REGISTER_FP];
     for (int i = 0; i < MAX_VDSO_FRAMES && goroutine == present && sp - low >= size; i++)
         sp = peek_user(sp);
     if (goroutine != present)
-        sp = record->goroutine_sp = peek_user(goroutine + GOROUTINE_SAVED_SP);
+        sp = record->switches.goroutine_sp;
     else if (sp - low >= size && size <= SMALL_STACK_BYTES)
         sp = low + STACK_RED_ZONE;
     if (sp - low < size)
         set_piece(record, &record->stack[1], sp, low + size, MAX_STACK_BYTES);
+    return 0;
+}
+
+/* Two frames close together, whose return addresses are not far apart. A timer's program has only one look at a
+ * mapping. */
+INLINE bool looks_like_frame(__u64 frame, __u64 sp)
+{
+    if (frame % sizeof(__u64) || (frame ^ sp) >> NEAR_MAPPING_BITS)
+        return false;
+    __u64 next = peek_user(frame);
+    if (next - frame - 1 >= CPU_PAGE_SIZE)
+        return false;
+    __u64 first = peek_user(frame + sizeof(__u64)), second = peek_user(next + sizeof(__u64));
+    return first >> NEAR_CODE_BITS && first - second + (1ULL << NEAR_CODE_BITS) < 2ULL << NEAR_CODE_BITS;
+}
+
+/* The frame pointer of generated code is still in its register, or C has saved it on the stack. Leaves it in word[0].
+ */
+static long find_foreign_frame(__u32 turn, struct scratch **pointer)
+{
+    struct scratch *scratch = *pointer;
+    const struct record *record = &scratch->event.record;
+    __u64 frame = turn ? peek_user(record->thread.registers[REGISTER_SP] + (turn - 1) * sizeof(__u64))
+                       : record->thread.registers[REGISTER_FP];
+    if (frame - record->stack[0].address < record->stack[0].size ||
+        !looks_like_frame(frame, record->thread.registers[REGISTER_SP]))
+        return 0;
+    scratch->word[0] = scratch->word[1] = frame;
+    return 1;
+}
+
+/* Leaves the outermost frame in word[1]. */
+static long follow_frame_pointer(__u32 turn __attribute__((unused)), struct scratch **pointer)
+{
+    struct scratch *scratch = *pointer;
+    __u64 next = peek_user(scratch->word[1]);
+    if (next <= scratch->word[1] || next - scratch->word[0] > FOREIGN_STACK_BYTES)
+        return 1;
+    scratch->word[1] = next;
+    return 0;
+}
+
+/* A wrong guess costs only its copy, since the unwinder goes by the real frame pointer. */
+GLOBAL int add_foreign_piece(struct scratch *scratch)
+{
+    if (!scratch)
+        return 0;
+    struct record *record = &scratch->event.record;
+    struct scratch *pointer = scratch;
+    scratch->word[0] = 0;
+    bpf_loop(FOREIGN_SEARCH_WORDS, find_foreign_frame, &pointer, 0);
+    if (!scratch->word[0])
+        return 0;
+    bpf_loop(FOREIGN_STACK_BYTES / (2 * sizeof(__u64)), follow_frame_pointer, &pointer, 0);
+    set_piece(record, &record->stack[1], scratch->word[0], scratch->word[1] + 2 * sizeof(__u64), MAX_STACK_BYTES);
     return 0;
 }
 
@@ -153,5 +210,7 @@ GLOBAL int measure_stack(struct scratch *scratch)
     const struct shared_state *shared = get_state();
     if (shared && shared->has_go_targets && !record->stack[1].size && piece->size <= FOREIGN_STACK_BYTES)
         add_goroutine_piece(scratch);
+    if (shared && shared->has_foreign_stacks && top && !record->stack[1].size)
+        add_foreign_piece(scratch);
     return 0;
 }

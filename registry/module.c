@@ -31,6 +31,7 @@ void module_unref(struct module *module)
     if (module->backing && module->release_backing)
         module->release_backing(module->backing);
     g_free(module->path);
+    g_free(module->link_name);
     g_free(module->build_id);
     g_free(module);
 }

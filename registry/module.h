@@ -17,10 +17,12 @@ struct module {
     grefcount references;
     uint64_t id;
     enum module_kind kind;
-    char *path;       /* as the target sees it, or a name such as [vdso] */
-    const char *name; /* the last part of the path */
-    char *build_id;   /* hexadecimal; empty if there is none */
-    uint64_t bias;    /* an address in the process, less the same address in the ELF file */
+    char *path;                    /* as the target sees it, or a name such as [vdso] */
+    const char *name;              /* the last part of the path, or else `link_name` */
+    char *link_name;               /* by which a program was started; or NULL */
+    char *build_id;                /* hexadecimal; empty if there is none */
+    uint64_t bias;                 /* an address in the process, less the same address in the ELF file */
+    uint64_t copy_start, copy_end; /* of a file's code, the process has replaced this part by a copy */
     void *backing;
     GDestroyNotify release_backing;
 };

@@ -104,6 +104,10 @@ struct uprobe_task {
     struct return_instance *return_instances;
 };
 
+struct kernel_siginfo {
+    int si_code; /* above 0 if the kernel itself raised the signal */
+};
+
 struct thread_struct {
     unsigned long fsbase;
 };

@@ -57,7 +57,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_assert(compiled == !error);
     if (compiled)
         program_run(program, &source, &result);
-    if (expr_compile_split(expr, &scope, scope.variables.items, &arena, &program, &at_exit, NULL))
+    if (expr_compile_split(expr, &scope, scope.variables, &arena, &program, &at_exit, NULL))
         g_assert(!(program_inputs(at_exit).registers & ~(1U << REGISTER_RDI)));
     values_evaluate(expr, &scope, &source, &arena, &value, NULL);
     for (const char *const *text = (const char *const[]){"n", "a", "d", "n.bits", NULL}; *text; text++) {

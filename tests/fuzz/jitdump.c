@@ -5,6 +5,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     int fd = memfd_create("input", 0);
-    feed_file(jit_dump_create(fd, &LISTENER), fd, data, size);
+    feed_file(jit_dump_create(fd, 0, &LISTENER), fd, data, size);
     return 0;
 }

@@ -37,11 +37,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const struct symbol *symbols = binary_symbols(binary, &count);
     for (const struct symbol *symbol = symbols; count && symbol < symbols + MIN(count, MAX_FUNCTIONS); symbol++) {
         uint64_t middle = symbol->address + symbol->size / 2;
-        const struct variable *result = variable_result(binary, symbol->address, true, &arena);
         struct variable global;
         show(variables_moved(variables_at_entry(binary, symbol->address, true, &arena), 1, -8, &arena), &arena);
         show(variables_in_scope(binary, middle, middle, 0, VARIABLES_PARAMETERS | VARIABLES_LOCALS, &arena), &arena);
-        show((struct variables){result, result != NULL}, &arena);
+        show(variables_at_return(binary, symbol->address, true, &arena), &arena);
         if (global_find_variable(binary, middle, symbol->name, &global, &arena) == GLOBAL_FOUND)
             show((struct variables){&global, 1}, &arena);
         show(variables_of_usdt(binary, &(struct usdt_note){.arguments = symbol->name}, &arena), &arena);

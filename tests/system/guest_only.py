@@ -37,3 +37,10 @@ def test_a_cpu_that_comes_online_is_sampled(setting):
     wait_until(lambda: descriptors_of(recorder, "[perf_event]") >= before + 2, "events on the new CPU")
     run("taskset", "-c", 1, "./puppet", input="spin 2000\n")
     assert "changes of the CPUs" in recorder.interrupt().stderr and total(stacks_of(), "spin") > 100
+
+
+def test_lockdown_is_named_as_the_reason(setting):
+    """Last of all, since it cannot be undone."""
+    run("mount", "-t", "securityfs", "none", "/sys/kernel/security", status=None)
+    Path("/sys/kernel/security/lockdown").write_text("confidentiality")
+    assert "locked down" in snag("trace", "work", "--", "./puppet", status=1).stderr

@@ -100,6 +100,12 @@ def cpython(profiler):
     profiler.launch(*leaving_its_pid(PYTHON_312, "-X", "perf", WORK / "work.py", 1))
 
 
+def php(flag):
+    options = ["enable_cli=1", "file_update_protection=0", "jit_buffer_size=16M", "jit=tracing", f"jit_debug={flag}"]
+    command = ["php", *(f"-dopcache.{option}" for option in options), WORK / "work.php"]
+    return lambda profiler: profiler.launch(*leaving_its_pid(*command))
+
+
 def missing_for(name):
     """Why a workload cannot run here, or None. CPython comes from conda-forge, if there is micromamba to fetch it."""
     if name != "CPython 3.12" or os.path.exists(PYTHON_312):
@@ -119,5 +125,6 @@ WORKLOADS = {
     "node perf map": (node("--perf-basic-prof"), r";node::Start;.*drive .*fib "),
     "node jitdump": (node("--perf-prof"), r";node::Start;.*drive .*fib "),
     "OpenJDK": (openjdk, r";JavaMain;.*Work\.main.*Work\.fib|;JavaMain;.*;Interpreter_\[j\];.*Work\.fib"),
+    "PHP perf map": (php(16), r";zend_execute;execute_ex;TRACE-\d+\$spin"),
     "CPython 3.12": (cpython, r";Py_BytesMain;.*py::drive:.*py::fib:"),
 }

@@ -43,7 +43,8 @@ def literal(number):
 
 
 class Generator:
-    def __init__(self, seed):
+    def __init__(self, seed, uses_parts):
+        self.uses_parts = uses_parts
         self.rng = random.Random(seed)
         self.definitions = []
 
@@ -111,11 +112,16 @@ class Generator:
         self.definitions.append(f"{sample.type} {name} = {sample.text};")
         return name
 
+    def uses_of(self, sample):
+        if self.uses_parts and len(sample.uses) > 1:
+            return self.rng.sample(sample.uses, self.rng.randint(1, len(sample.uses) - 1))
+        return sample.uses
+
     def function(self, name):
         parameters = {f"p{i}": self.sample() for i in range(self.rng.randint(1, 10))}
         result = self.sample()
         used = {key: sample for key, sample in parameters.items() if self.rng.random() < 0.95}
-        body = "".join(f"    {use.replace('@', key)};\n" for key, sample in used.items() for use in sample.uses)
+        body = "".join(f"    {use.replace('@', key)};\n" for key, sample in used.items() for use in self.uses_of(sample))
         declared = ", ".join(f"{sample.type} {key}" for key, sample in parameters.items())
         arguments = ", ".join(self.source_of(sample) for sample in parameters.values())
         linkage = "static " * (self.rng.random() < 0.25)
@@ -129,9 +135,9 @@ class Generator:
         return call, Call(name, {key: sample.value for key, sample in parameters.items()}, result.value)
 
 
-def generate(seed, count):
+def generate(seed, count, uses_parts=False):
     """The program's text, and a Call for each of its functions, which are named sig_0 and on."""
-    generator = Generator(seed)
+    generator = Generator(seed, uses_parts)
     statements, calls = zip(*(generator.function(f"sig_{i}") for i in range(count)))
     return "\n".join([PRELUDE, *generator.definitions, "int main(void)\n{", *statements, "}\n"]), calls
 

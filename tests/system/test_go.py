@@ -3,9 +3,11 @@
 import functools
 import os
 import shutil
+from pathlib import Path
 
 import pytest
-from harness import FIXTURES, counts, events, run, snag
+import signatures_abroad
+from harness import FIXTURES, counts, events, functions, run, snag, wait_until
 from puppets import stacks_of, total, whole_share
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -17,7 +19,7 @@ BUILDS = {"plain": (), "stripped": STRIPPED, "stripped_pie": (*STRIPPED, "-build
 def go(request, tmp_path_factory):
     @functools.cache
     def build(source, *flags):
-        output = tmp_path_factory.mktemp("go") / source.removesuffix(".go")
+        output = tmp_path_factory.mktemp("go") / Path(source).stem
         environment = {**os.environ, "CGO_ENABLED": "1", "CC": shutil.which("gcc"), "GOTOOLCHAIN": "local"}
         run(request.param, "build", *flags, "-o", output, FIXTURES / "truth" / source, env=environment, timeout=500)
         return output
@@ -37,6 +39,15 @@ def test_arguments_and_results(go):
     assert spilled["value"] is None
     assert failed["args"]["code"] == 42 and len(set(map(str, failed["args"]["problem"].values()))) == 2
     assert (nothing["args"], nothing["value"]) == ({}, None)
+
+
+@pytest.mark.parametrize("flags", [(), ("-gcflags=-N -l",)], ids=["optimised", "debug"])
+def test_generated_signatures(go, flags):
+    source, calls = signatures_abroad.Go(int(os.environ.get("SNAG_TEST_SEED", "1"))).generate(200)
+    Path("signatures.go").write_text(source)
+    result = snag("trace", "-r", "--json", "main.sig_*", "--", go(Path("signatures.go").absolute(), *flags))
+    wrong, lacking = signatures_abroad.compare(calls, events(result.stdout, "return"))
+    assert not wrong and lacking < 0.1
 
 
 @pytest.mark.parametrize("build", BUILDS)
@@ -60,3 +71,28 @@ def test_stacks_go_on_across_a_switch(go, build, place):
     inside = [(frames, weight) for frames, weight in stacks if "main.main" in frames]
     assert total(inside, f"main.{place}") >= 0.9 * total(stacks) > 100
     assert whole_share(stacks) >= 0.98 and total(inside, f"main.{place}") >= 0.98 * total(inside)
+
+
+CALLBACK_PATH = ["main.main", "main.inCallback", "relay", "main.calledBack", "relay", "main.calledBack"]
+
+
+def is_in_order(names, frames):
+    rest = (frame.removesuffix(".abi0") for frame in frames)
+    return all(name in rest for name in names)
+
+
+@pytest.mark.parametrize("build", BUILDS)
+def test_a_call_back_from_c_has_the_frames_of_both(go, build):
+    snag("record", "-F", 4000, "--no-lines", "--", go("callbacks.go", *BUILDS[build]), "spin")
+    stacks = stacks_of()
+    path = [name if name != "relay" or build == "plain" else "runtime.asmcgocall" for name in CALLBACK_PATH]
+    right = [(frames, weight) for frames, weight in stacks if is_in_order([*path, "main.spin"], frames)]
+    assert total(right) >= 0.99 * total(stacks, "main.spin") > 100
+
+
+def test_the_stack_of_a_thread_that_waits_in_c(go, start_ready):
+    target = start_ready(go("callbacks.go"), "wait")
+    wait_until(lambda: "pause" in snag("stack", "-p", target.pid).stdout, "the pause")
+    stacks = [functions(event)[::-1] for event in events(snag("stack", "--json", "-p", target.pid).stdout, "stack")]
+    [waiting] = [frames for frames in stacks if "pause" in frames]
+    assert is_in_order(["runtime.goexit", *CALLBACK_PATH, "pause"], waiting)

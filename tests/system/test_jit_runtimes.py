@@ -9,6 +9,7 @@ import pytest
 from harness import SNAG, events, functions, line_with, run, snag, wait_until
 from jit_runtimes import WORK, compile_for_lli, perf_map_path, postgres
 from jit_workloads import WORKLOADS, Snag, leaving_its_pid, missing_for, remove_perf_map
+from puppets import total, whole_share
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -124,3 +125,29 @@ def test_two_sources_give_one_name(attach):
 def test_names_the_flag_that_a_runtime_lacks():
     errors = snag("record", "--", "node", WORK / "work.js", 500).stderr
     assert errors.count("--perf-basic-prof") == 1
+
+
+def test_erlang_has_whole_stacks_also_in_its_builtins(request):
+    request.addfinalizer(remove_perf_map)
+    run("erlc", WORK / "work.erl")
+    profiler = Snag()
+    profiler.launch(*leaving_its_pid("erl", "+JPperf", "map", "+S", 1, "-noshell", "-s", "work", "main"))
+    for inner in "$work:fib/1_[j]", "md5_1":
+        stacks = [stack for stack in profiler.stacks() if inner in stack[0]]
+        assert whole_share(stacks) >= 0.98 and total(stacks, "$work:main/0_[j]") >= 0.98 * total(stacks) > 50
+    assert "not valid" not in profiler.errors
+
+
+def test_a_leaf_that_is_known_from_a_perf_map_keeps_its_caller(build, request):
+    request.addfinalizer(remove_perf_map)
+    profiler = Snag()
+    profiler.launch(*leaving_its_pid(build("jit/leaves.c", "-O2")))
+    stacks = [stack for stack in profiler.stacks() if "leaf_[j]" in stack[0]]
+    assert total(stacks, "caller_[j]") >= 0.99 * total(stacks) > 100
+
+
+@pytest.mark.parametrize("wrapper", [[], ["unshare", "--time", "--monotonic=100000"]], ids=["plain", "other_clock"])
+def test_samples_wait_for_any_jitdump_that_is_buffered(build, wrapper):
+    profiler = Snag()
+    profiler.launch(*wrapper, build("jit/leaves.c", "-O2"), "dump")
+    assert total(profiler.stacks(), "leaf_[j]") > 100 and profiler.shares().named >= 0.99

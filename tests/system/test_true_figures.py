@@ -4,9 +4,11 @@ import glob
 import os
 import shutil
 import signal
+import struct
+import zipfile
 
 import pytest
-from harness import SNAG, counts, events, functions, run, snag, wait_until
+from harness import FIXTURES, SNAG, counts, events, functions, run, snag, wait_until
 from puppets import stacks_of, total, whole_share
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -162,3 +164,112 @@ def test_a_rotation_names_its_files(puppet, attach):
     closing = recorder.interrupt().stderr.splitlines()[-1]
     files = sorted(glob.glob("run.*"))
     assert closing.endswith(f"written to {files[0]} through {files[-1]}")
+
+
+@pytest.mark.parametrize("way", [[], ["leave"]], ids=["retried", "left"])
+def test_a_call_whose_first_instruction_faults_counts_once(build, way):
+    result = snag("trace", "--count", "--json", "store", "st?re", "--", build("truth/retried.c", "-O2"), *way)
+    assert [count["count"] for count in events(result.stdout, "count")] == [500, 500]
+
+
+def test_a_call_that_is_retried_returns_once(build):
+    returns = events(snag("trace", "-r", "--json", "store", "--", build("truth/retried.c", "-O2")).stdout, "return")
+    assert [event["how"] for event in returns] == ["returned"] * 500
+
+
+def test_usdt_probes_on_long_nops_and_with_rare_operands(build):
+    seen = {}
+    for call in events(snag("trace", "--json", "usdt:notes:*", "--", build("truth/notes.c", "-O2")).stdout, "call"):
+        seen.setdefault(call["function"], []).append(call["args"])
+    every = [{"arg0": turn} for turn in range(20)]
+    assert seen["notes:five"] == seen["notes:ten"] == every and seen["notes:joined"] == every[::4]
+    assert seen["notes:operands"] == [{"arg0": 9, "arg1": [3, 4]}]
+
+
+def test_a_program_that_has_moved_its_code(build, start_ready, attach):
+    target = start_ready(build("truth/moved.c", "-O2"))
+    assert "runs a copy of that code" in snag("trace", "--count", "work", "-p", target.pid, status=1).stderr
+    recorder = attach("record", "-p", target.pid)
+    target.finish()
+    recorder.finish()
+    stacks = stacks_of()
+    assert total(stacks, "work") > 0.9 * total(stacks) and whole_share(stacks) > 0.98
+
+
+def test_a_library_inside_a_zip_file(build, start_ready, attach):
+    library = build("truth/from_zip.c", "-O2", "-DLIBRARY", "-shared", "-fPIC")
+    member = zipfile.ZipInfo("lib/libzipped.so")
+    with zipfile.ZipFile("app.zip", "w") as archive:
+        archive.writestr("first.txt", "text")
+        padding = -(archive.fp.tell() + 30 + len(member.filename) + 4) % 4096
+        member.extra = struct.pack("<HH", 0xD935, padding) + bytes(padding)
+        archive.writestr(member, library.read_bytes())
+    offset = int(run("nm", "-D", "--defined-only", library).stdout.split()[0], 16)
+    target = start_ready(build("truth/from_zip.c", "-O2"), "app.zip", 4096, offset)
+    recorder = attach("record", "-p", target.pid)
+    counter = attach("trace", "--count", "--json", "libzipped:zipped", "-p", target.pid)
+    target.finish()
+    recorder.finish()
+    stacks = stacks_of()
+    assert counts(counter.finish().stdout) == {"zipped": 100}
+    assert total(stacks, "zipped") > 0.8 * total(stacks) and whole_share(stacks) > 0.95
+
+
+def build_split(compiler, dwarf):
+    for name, flags in ("first", []), ("second", ["-DSECOND"]):
+        run(compiler, "-O2", dwarf, "-gsplit-dwarf", *flags, "-c", FIXTURES / "truth" / "split.c", "-o", f"{name}.o")
+    run(compiler, "first.o", "second.o", "-o", "split")
+
+
+def calls_in_split(*options):
+    result = snag("trace", "--json", "--stack", *options, "ship", "book", "--", "./split")
+    return {call["function"]: (call["args"], functions(call)[:2]) for call in events(result.stdout, "call")}
+
+
+SPLIT_CALLS = {
+    "ship": ({"order": {"id": 7, "item": "rope"}, "amount": 2}, ["ship", "main"]),
+    "book": ({"amount": 2}, ["book", "ship"]),
+}
+
+
+@pytest.mark.parametrize("dwarf", ["-gdwarf-4", "-gdwarf-5"])
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_split_dwarf(compiler, dwarf):
+    build_split(compiler, dwarf)
+    assert calls_in_split() == SPLIT_CALLS
+
+
+# Debian 12's packers cannot read what gcc writes as DWARF 5.
+@pytest.mark.parametrize("compiler, dwarf, packer", [("gcc", "-gdwarf-4", "dwp"), ("clang", "-gdwarf-5", "llvm-dwp")])
+def test_a_package_of_split_dwarf_in_a_given_folder(compiler, dwarf, packer):
+    build_split(compiler, dwarf)
+    os.mkdir("elsewhere")
+    run(packer, "first.dwo", "second.dwo", "-o", "elsewhere/split.dwp")
+    os.remove("first.dwo")
+    os.remove("second.dwo")
+    os.mkfifo("second.dwo")
+    assert "--debug-dir" in snag("trace", "ship", "--", "./split").stderr
+    assert calls_in_split("--debug-dir", "elsewhere") == SPLIT_CALLS
+
+
+@pytest.mark.parametrize("name", ["puppet", "puppet.debug"])
+def test_a_debug_file_in_a_given_folder(build, name):
+    os.mkdir("elsewhere")
+    run("strip", shutil.copy(build("engine/puppet.c", "-g"), f"elsewhere/{name}"), "-o", "puppet")
+    snag("list", "puppet", "main", status=1)
+    assert "int main(" in snag("list", "--debug-dir", "elsewhere", "puppet", "main").stdout
+
+
+def test_a_program_goes_by_the_link_that_started_it(puppet, puppet_program, attach):
+    os.symlink(puppet_program, "server")
+    target = puppet(os.path.abspath("server"))
+    tracer = attach("trace", "--json", "--stack", "server:work", "-p", target.pid)
+    assert "server:work" in snag("list", "-p", target.pid, "server:work").stdout
+    target.order("call", 1)
+    [call] = events(tracer.interrupt().stdout, "call")
+    assert call["module"] == call["stack"][0]["module"] == "server"
+
+
+def test_exported_names_of_one_code_are_all_given():
+    names = counts(snag("trace", "--count", "--json", "libc:memcpy", "libc:memalign", "--", "true").stdout)
+    assert {"memcpy|memmove", "aligned_alloc|memalign"} <= set(names)

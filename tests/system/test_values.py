@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import signatures
+import signatures_abroad
 from harness import FIXTURES, events, run, snag
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -55,6 +56,25 @@ def test_generated_signatures_agree_with_the_source_and_with_gdb(compiler, level
     assert not wrong
     assert tally["others unavailable"] < tally["others"] * (0.03 if level == "-O0" else 0.15)
     assert tally["same as gdb"] > tally["others"] * 0.75
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_generated_functions_that_use_parts_of_structs(compiler):
+    source, calls = signatures.generate(SEED, 200, uses_parts=True)
+    Path("signatures.c").write_text(source)
+    run(compiler, "-O2", "-g", "-w", "signatures.c", "-o", "signatures")
+    wrong, lacking = signatures_abroad.compare(calls, events(trace("./signatures", "-r", "signatures:sig_*"), "return"))
+    assert not wrong and lacking < 0.3
+
+
+@pytest.mark.parametrize("level, most_lacking", [("0", 0.4), ("3", 0.7)])
+def test_generated_signatures_in_rust(level, most_lacking):
+    source, calls = signatures_abroad.Rust(SEED).generate(150)
+    Path("signatures.rs").write_text(source)
+    run("rustc", "-g", f"-Copt-level={level}", "signatures.rs")
+    returns = events(trace("./signatures", "-r", "signatures:signatures::sig_*"), "return")
+    wrong, lacking = signatures_abroad.compare(calls, returns)
+    assert not wrong and lacking < most_lacking
 
 
 @pytest.mark.parametrize("compiler, level", BUILDS)

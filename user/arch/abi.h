@@ -25,6 +25,9 @@ const struct location *abi_next_argument(struct abi_call *call, const struct typ
 /* Where a result is when the function returns; NULL if unknown. */
 const struct location *abi_result(const struct type *type, struct arena *arena);
 
+/* A value at that offset in the caller's part of the stack, at a function's entry and at its return. */
+const struct location *abi_on_stack(uint64_t offset, uint64_t size, struct arena *arena);
+
 /* The Nth integer argument of a function of which nothing else is known. */
 const struct location *abi_argument_register(unsigned index, struct arena *arena);
 const struct location *abi_go_argument_register(unsigned index, struct arena *arena);
@@ -40,6 +43,9 @@ bool abi_is_preserved(unsigned number);
 
 /* Puts a piece, which comes with its offset and size, in the register that has this number in DWARF. */
 bool abi_register_piece(uint64_t dwarf_number, struct piece *piece, struct arena *arena);
+
+/* From the thread pointer to the thread-local variables of a program. Those of a library are placed at run time. */
+bool abi_program_tls_offset(struct binary *binary, int64_t *offset);
 
 /* An operand in the assembler's syntax, such as "-8(%rbp)", in the instruction at `address`. NULL if not understood. */
 const struct location *abi_operand(struct binary *binary, const char *operand, uint64_t address, uint64_t size,

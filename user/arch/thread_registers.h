@@ -8,6 +8,7 @@
 
 struct thread_registers {
     uint64_t general[REGISTER_COUNT];
+    uint64_t thread_pointer; /* ignored in a write */
     uint8_t vectors[VECTOR_REGISTER_COUNT][VECTOR_REGISTER_SIZE];
     bool in_system_call; /* it was stopped inside one, and the pc is past the instruction; ignored in a write */
 };

@@ -16,6 +16,10 @@ struct rule code_rule_across_stacks(const struct memory *code, uint64_t pc, bool
 bool code_rule_off_goroutine(const struct memory *code, uint64_t function_start, uint64_t function_size, uint64_t pc,
                              bool is_return, bool notes_caller, struct rule *rule);
 
+/* For the function by which C calls back into Go. False where it is on the thread's stack, as it began. */
+bool code_rule_in_callback(const struct memory *code, uint64_t function_start, uint64_t function_size, uint64_t pc,
+                           struct rule *rule);
+
 /* `code` may be NULL, and the function's size 0 if it is not known. This reads as little as it can. */
 struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
                                    uint64_t function_size);
@@ -23,6 +27,10 @@ struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool 
 /* For a generated function that keeps no frame pointer, and whose frame has one size. RULE_NONE for any other. */
 struct rule code_rule_by_prologue(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
                                   uint64_t function_size);
+
+/* For a function in a file that never returns from here: by its prologue, or else RULE_NEVER_RETURNS. */
+struct rule code_rule_without_exit(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
+                                   uint64_t function_size);
 
 /* Also true of where a signal's handler returns to, and if the code cannot be read. */
 bool code_may_follow_call(const struct memory *code, uint64_t address);

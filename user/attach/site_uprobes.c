@@ -8,7 +8,7 @@ static bool only_times(const struct installation *installation)
     const GArray *sites = installation->plan->sites;
     for (size_t i = 0; i < sites->len; i++) {
         const struct site *site = &g_array_index(sites, struct site, i);
-        bool is_plain = site->role == SITE_ENTRY ? site->flags == SITE_TRACKS_CALL
+        bool is_plain = site->role == SITE_ENTRY ? (site->flags & ~SITE_MAY_FAULT) == SITE_TRACKS_CALL
                                                  : site->role == SITE_EXIT && !(site->flags & ~SITE_AFTER_RETURN);
         if (!is_plain || site->guard.length || site->condition.length)
             return false;

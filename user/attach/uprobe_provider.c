@@ -38,7 +38,7 @@ static bool covers(const struct probe *probe, const struct module *module)
         return false;
     if (probe->path)
         return module->backing == probe->named_file || !strcmp(module->path, probe->path);
-    return probe_spec_covers(probe->spec, module->backing);
+    return probe_spec_covers(probe->spec, module->backing, module->link_name);
 }
 
 /* A file that is not there may be mapped all the same: deleted since, or in a container. */
@@ -95,8 +95,17 @@ static bool are_programs_to_come(const struct uprobe_provider *self)
     return self->setup.is_for_everyone || launcher_pid(self->setup.launcher);
 }
 
+static bool may_fault(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->sites->len; i++) {
+        if (g_array_index(plan->sites, struct site, i).flags & SITE_MAY_FAULT)
+            return true;
+    }
+    return false;
+}
+
 static struct installation *install(struct uprobe_provider *self, struct probe *probe, struct binary *binary,
-                                    GError **error)
+                                    const char *name, GError **error)
 {
     struct plan_options options = probe->request.plan;
     options.call_sites = shadow_stacks_judge(binary, has_shadow_stack_in_a_target(self), are_programs_to_come(self));
@@ -110,16 +119,17 @@ static struct installation *install(struct uprobe_provider *self, struct probe *
     }
     show_lines(plan->refusals, log_warning);
     show_lines(plan->notices, log_note);
-    if (!plan->sites->len)
+    if (!plan->sites->len || (may_fault(plan) && !kernel_attach_tracepoint(self->setup.kernel, PROGRAM_FAULT, error)))
         return NULL;
-    struct installation *installation = probed_files_install(self->files, probe, g_steal_pointer(&plan),
-                                                             binary_name(binary), binary == probe->named_file, error);
+    struct installation *installation =
+        probed_files_install(self->files, probe, g_steal_pointer(&plan), name, binary == probe->named_file, error);
     tally_trouble(self->setup.tallies, "modules left without a probe for lack of room: counts are incomplete",
                   !installation);
     return installation;
 }
 
-static struct installation *installation_in(struct uprobe_provider *self, struct probe *probe, struct binary *binary)
+static struct installation *installation_in(struct uprobe_provider *self, struct probe *probe, struct binary *binary,
+                                            const char *link_name)
 {
     struct installation *installation = probed_files_find(self->files, probe, binary);
     void *id = GSIZE_TO_POINTER(probe->breakpoint.id);
@@ -129,7 +139,7 @@ static struct installation *installation_in(struct uprobe_provider *self, struct
     if (installation)
         return installation;
     GError *error = NULL;
-    installation = install(self, probe, binary, &error);
+    installation = install(self, probe, binary, link_name ?: binary_name(binary), &error);
     if (installation) {
         g_ptr_array_set_size(probe->searched, 0);
         return installation;
@@ -153,12 +163,36 @@ static bool attach_for(struct uprobe_provider *self, struct installation *instal
     return true;
 }
 
+/* A process that has put a copy in the place of its code never reaches the file's. Returns whether any site is left. */
+static bool reaches_sites(struct uprobe_provider *self, const struct installation *installation,
+                          const struct context *context, const struct module *module)
+{
+    const GArray *sites = installation->plan->sites;
+    size_t moved = 0;
+    for (size_t i = 0; module->copy_end && i < sites->len; i++) {
+        uint64_t address = module->bias + g_array_index(sites, struct site, i).address;
+        moved += address >= module->copy_start && address < module->copy_end;
+    }
+    if (!moved)
+        return true;
+    GError *refusal = NULL;
+    error_set(&refusal, STATUS_FAILED_PRECONDITION,
+              "cannot probe %s'%s' in process %d: it runs a copy of that code of %s, as large pages need, and a copy "
+              "takes no uprobes; snag record samples it",
+              moved < sites->len ? "all of " : "", installation->probe->spec->text, context->pid, module->name);
+    probe_note_refusal(installation->probe, refusal);
+    tally_trouble(self->setup.tallies, "probed places that a target had replaced by a copy: counts are incomplete",
+                  moved);
+    return moved < sites->len;
+}
+
 /* Returns whether that called for new uprobes, which a process that has ended meanwhile did not get. */
 static bool resolve_in_module(struct uprobe_provider *self, struct probe *probe, struct context *context,
                               struct module *module)
 {
-    struct installation *installation = covers(probe, module) ? installation_in(self, probe, module->backing) : NULL;
-    if (!installation)
+    struct installation *installation =
+        covers(probe, module) ? installation_in(self, probe, module->backing, module->link_name) : NULL;
+    if (!installation || !reaches_sites(self, installation, context, module))
         return false;
     probed_files_join(self->files, installation, context);
     bool is_new;
@@ -183,28 +217,11 @@ static void follow_named_file(struct uprobe_provider *self, struct probe *probe)
 static void resolve_named_file(struct uprobe_provider *self, struct probe *probe, pid_t pid)
 {
     follow_named_file(self, probe);
-    struct installation *installation = probe->named_file ? installation_in(self, probe, probe->named_file) : NULL;
+    struct installation *installation =
+        probe->named_file ? installation_in(self, probe, probe->named_file, NULL) : NULL;
     bool is_new;
     if (installation)
         attach_for(self, installation, pid, &is_new);
-}
-
-/* A process that has put a copy in the place of its code never reaches the file's. */
-static void notice_moved_code(struct uprobe_provider *self, const struct probe *probe, const struct context *context,
-                              const struct module *module)
-{
-    const struct installation *installation = probed_files_find(self->files, probe, module->backing);
-    const GArray *sites = installation ? installation->plan->sites : NULL;
-    size_t moved = 0;
-    for (size_t i = 0; sites && i < sites->len; i++) {
-        const struct module *there = module_at(context, module->bias + g_array_index(sites, struct site, i).address);
-        moved += there && there != module;
-    }
-    if (moved)
-        log_warning("process %d runs a copy of the code of %s, as large pages need, and '%s' sees no calls in that",
-                    context->pid, module->name, probe->spec->text);
-    tally_trouble(self->setup.tallies, "probed places that a target had replaced by a copy: counts are incomplete",
-                  moved);
 }
 
 /* The file that the probe names may be mapped later. */
@@ -214,8 +231,7 @@ static void resolve_in_context(struct uprobe_provider *self, struct probe *probe
     bool is_mapped = false;
     for (size_t i = 0; i < mapped->len; i++) {
         is_mapped |= covers(probe, mapped->pdata[i]);
-        if (resolve_in_module(self, probe, context, mapped->pdata[i]))
-            notice_moved_code(self, probe, context, mapped->pdata[i]);
+        resolve_in_module(self, probe, context, mapped->pdata[i]);
     }
     if (!is_mapped)
         resolve_named_file(self, probe, context->pid);

@@ -13,6 +13,7 @@
 
 /* The provider borrows all of these. */
 struct uprobe_provider_setup {
+    struct kernel *kernel;
     struct registry *registry;
     struct files *files;
     struct targets *targets;

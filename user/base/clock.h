@@ -28,3 +28,6 @@ static inline uint64_t clock_thread_cpu_ns(void)
 {
     return clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 }
+
+/* How far the monotonic clock of a process is ahead of the kernel's, as it is in a time namespace. */
+int64_t clock_offset_of(int pid);

@@ -9,6 +9,7 @@
 struct registers {
     uint64_t value[REGISTER_COUNT];
     register_set known;
+    uint64_t thread_pointer; /* 0 if unknown */
     /* Only the innermost frame of a stopped thread has these; otherwise NULL. */
     const uint8_t (*vectors)[VECTOR_REGISTER_SIZE];
     uint32_t lost_vectors; /* a bit for each that has been overwritten since */

@@ -60,7 +60,7 @@ static const char *cost_of(const struct row *row)
 static void append_text(GString *out, const struct row *row, const char *signature)
 {
     g_string_append_printf(out, "%-8s%s", cost_of(row), row->kind == PROBE_USDT ? "usdt:" : "");
-    text_append_printable(out, binary_name(row->binary), -1);
+    text_append_printable(out, target_file_link_name(row->binary) ?: binary_name(row->binary), -1);
     g_string_append_c(out, ':');
     text_append_printable(out, row->name, -1);
     const struct symbol *symbol = symbol_of(row);
@@ -79,7 +79,7 @@ static void append_json(GString *out, const struct row *row, const char *signatu
 {
     const struct symbol *symbol = symbol_of(row);
     json_begin_event(out, row->kind == PROBE_USDT ? "usdt" : row->kind == PROBE_LINE ? "line" : "function");
-    json_append_string(json_key(out, "module"), binary_name(row->binary));
+    json_append_string(json_key(out, "module"), target_file_link_name(row->binary) ?: binary_name(row->binary));
     json_append_string(json_key(out, "function"), row->name);
     json_append_string(json_key(out, "symbol"), symbol ? symbol->name : NULL);
     json_append_address(json_key(out, "address"), row->address);
@@ -164,7 +164,7 @@ static bool is_covered(const struct probe_spec *spec, struct binary *binary)
 {
     struct stat named, mapped;
     if (!probe_spec_names_path(spec))
-        return probe_spec_covers(spec, binary);
+        return probe_spec_covers(spec, binary, target_file_link_name(binary));
     return strcmp(spec->module, binary_path(binary)) == 0 ||
            (stat(spec->module, &named) == 0 && fstat(binary_fd(binary), &mapped) == 0 &&
             named.st_dev == mapped.st_dev && named.st_ino == mapped.st_ino);

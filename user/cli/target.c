@@ -1,5 +1,15 @@
 #include "cli/target.h"
 
+#include "symbols/debug_search.h"
+
+bool option_debug_folder(const char *text, void *destination G_GNUC_UNUSED, GError **error)
+{
+    if (!g_file_test(text, G_FILE_TEST_IS_DIR))
+        return fail(error, STATUS_USAGE, "'%s' is not a folder", text);
+    debug_search_add_folder(text);
+    return true;
+}
+
 void target_deinit(struct target *target)
 {
     g_clear_pointer(&target->pids, g_array_unref);

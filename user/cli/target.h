@@ -16,7 +16,10 @@ struct target {
     bool own_session;
 };
 
+option_parser option_debug_folder; /* it has no destination, and holds for the whole run */
+
 // clang-format off
+#define DEBUG_DIR_OPTION {"debug-dir", 0, "DIR", option_debug_folder, NULL, "one more place for debug files"}
 #define LIVE_TARGET_OPTIONS(target) \
     {"pid", 'p', "PID[,PID]", option_ids, &(target).pids, "live processes, with all their threads"}, \
     {"tid", 't', "TID", option_ids, &(target).tids, "one thread"}, \
@@ -26,7 +29,8 @@ struct target {
 #define TARGET_OPTIONS(target) \
     LIVE_TARGET_OPTIONS(target), \
     {"duration", 'd', "SECONDS", option_seconds, &(target).duration_ns, "stop after this long"}, \
-    {"user", 0, "NAME", option_string, &(target).user, "run the launched command as this user"}
+    {"user", 0, "NAME", option_string, &(target).user, "run the launched command as this user"}, \
+    DEBUG_DIR_OPTION
 // clang-format on
 
 void target_deinit(struct target *target);

@@ -7,6 +7,14 @@
 #include "base/log.h"
 #include "proc/cgroup.h"
 #include "proc/proc.h"
+#include "track/program_name.h"
+
+static const char link_name_key;
+
+const char *target_file_link_name(const struct binary *binary)
+{
+    return binary_attachment(binary, &link_name_key);
+}
 
 struct binary *target_file_open(const char *path, GError **error)
 {
@@ -62,8 +70,13 @@ static bool add_command(GPtrArray *files, const char *name, GError **error)
     g_autofree char *program = g_find_program_in_path(name);
     if (!program)
         return fail(error, STATUS_NOT_FOUND, "cannot find the command %s: check its name and PATH", name);
-    return add_path(files, program, error) &&
-           (!binary_interpreter(files->pdata[0]) || add_libraries(files, binary_path(files->pdata[0]), error));
+    if (!add_path(files, program, error))
+        return false;
+    struct binary *binary = files->pdata[0];
+    g_autofree char *link_name = g_path_get_basename(program);
+    if (!g_str_has_prefix(binary_name(binary), link_name))
+        binary_attach(binary, &link_name_key, g_steal_pointer(&link_name), g_free);
+    return !binary_interpreter(binary) || add_libraries(files, binary_path(binary), error);
 }
 
 static bool add_process(GPtrArray *files, GHashTable *seen, pid_t id, GError **error)
@@ -87,10 +100,12 @@ static bool add_process(GPtrArray *files, GHashTable *seen, pid_t id, GError **e
         g_autoptr(GError) problem = NULL;
         int fd = proc_open_mapped_file(tid, root_fd, mapping, &problem);
         struct binary *binary = fd < 0 ? NULL : binary_open(fd, mapping->path, root_fd, &problem);
-        if (binary)
-            g_ptr_array_add(files, binary);
-        else
+        if (!binary) {
             log_warning("%s", problem->message);
+            continue;
+        }
+        binary_attach(binary, &link_name_key, program_name_by_link(tid, status.comm, root_fd, binary), g_free);
+        g_ptr_array_add(files, binary);
     }
     return true;
 }

@@ -7,3 +7,6 @@
 GPtrArray *target_files(const struct target *target, GError **error);
 
 struct binary *target_file_open(const char *path, GError **error);
+
+/* The name of the link by which the target has started that program, or would; or NULL. */
+const char *target_file_link_name(const struct binary *binary);

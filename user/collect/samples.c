@@ -75,7 +75,7 @@ static bool must_wait(const struct naming *naming, const struct event *sample)
         return false;
     if (naming->is_buffered)
         return has_frame(sample->stack, is_generated);
-    return naming->comes_on_request && has_frame(sample->stack, is_unnamed);
+    return (naming->comes_on_request || naming->may_come_late) && has_frame(sample->stack, is_unnamed);
 }
 
 static void hold_back(struct samples *samples, struct sampled *process, const struct event *sample)

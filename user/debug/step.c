@@ -384,14 +384,15 @@ enum step_verdict step_judge(struct step *step, struct thread_stop *stop, GError
 const struct value *step_result(const struct step *step, struct thread_stop *stop, struct arena *arena)
 {
     const struct code_place *left = &step->left_function;
-    const struct variable *result =
-        left->binary ? variable_result(left->binary, left->address, step->left_function_follows_abi, arena) : NULL;
+    struct variables results = {0};
+    if (left->binary)
+        results = variables_at_return(left->binary, left->address, step->left_function_follows_abi, arena);
     uint64_t pc = thread_stop_pc(stop);
-    if (!result)
+    if (!results.count)
         return NULL;
     /* Instructions that ran after the return may have replaced it. */
     if (step_probes_origin(&step->probes, pc) != pc)
         return arena_copy(arena, &(struct value){.kind = VALUE_UNAVAILABLE}, sizeof(struct value));
     struct value_source source = {.registers = &stop->shown, .memory = &stop->memory};
-    return values_read((struct variables){result, 1}, &source, arena);
+    return values_read(variables_moved(results, 0, CALL_FRAME_DISTANCE, arena), &source, arena);
 }

@@ -155,6 +155,7 @@ static void set_parked(struct suspender *suspender, struct pursuit *pursuit, con
     if (look) {
         pursuit->registers = (struct thread_registers){.in_system_call = look->system_call >= 0};
         memcpy(pursuit->registers.general, look->registers, sizeof pursuit->registers.general);
+        pursuit->registers.thread_pointer = look->thread_pointer;
     }
     suspender->observer.on_parking_changed(suspender->observer.user, pursuit->invocation->tid);
 }

@@ -102,6 +102,7 @@ static void show_actual(struct thread_stop *stop)
 {
     stop->shown = (struct registers){.known = REGISTERS_ALL, .vectors = stop->is_parked ? NULL : stop->actual.vectors};
     memcpy(stop->shown.value, stop->actual.general, sizeof stop->shown.value);
+    stop->shown.thread_pointer = stop->actual.thread_pointer;
     stop->is_ahead = false;
     stop->overwritten.size = 0;
     forget_frames(stop);

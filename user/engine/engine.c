@@ -136,6 +136,8 @@ static bool wire_kernel(struct engine *engine, GError **error)
         return false;
     if (options_watch_exits(&engine->options) && !kernel_attach_tracepoint(kernel, PROGRAM_TASK_EXIT, error))
         return false;
+    if (options_watch_execs(&engine->options) && !kernel_attach_tracepoint(kernel, PROGRAM_TASK_EXEC, error))
+        return false;
     return !engine->options.follow || kernel_attach_tracepoint(kernel, PROGRAM_TASK_FORK, error);
 }
 
@@ -184,6 +186,7 @@ static void wire_probes(struct engine *engine)
     engine->probes = probes_create(&(struct probes_setup){engine->shared, engine->installations, engine->launcher,
                                                           tracking->tallies, engine->options.max_rate});
     struct uprobe_provider_setup for_files = {
+        .kernel = engine->kernel,
         .registry = tracking->registry,
         .files = tracking->files,
         .targets = engine->targets,

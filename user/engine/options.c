@@ -25,6 +25,11 @@ bool options_watch_exits(const struct engine_options *options)
     return options->follow || !options->wide;
 }
 
+bool options_watch_execs(const struct engine_options *options)
+{
+    return options_probe_everyone(options) && (options->features & (ENGINE_COUNTS | ENGINE_PROBES));
+}
+
 static unsigned programs_needed(const struct engine_options *options)
 {
     unsigned features = options->features;
@@ -39,7 +44,8 @@ static unsigned programs_needed(const struct engine_options *options)
         [PROGRAM_TIMER] = features & ENGINE_TIMER,
         [PROGRAM_TASK_SWITCH] = features & ENGINE_OFF_CPU,
         [PROGRAM_TASK_FORK] = options->follow,
-        [PROGRAM_TASK_EXEC] = has_uprobes && options_probe_everyone(options),
+        [PROGRAM_TASK_EXEC] = options_watch_execs(options),
+        [PROGRAM_FAULT] = has_uprobes,
         [PROGRAM_TASK_EXIT] = options_watch_exits(options),
     };
     unsigned bits = 0;

@@ -32,4 +32,7 @@ static inline bool options_probe_everyone(const struct engine_options *options)
 /* Whether BPF's filter has processes, whose exits it then hears of. */
 bool options_watch_exits(const struct engine_options *options);
 
+/* Whether processes that are no targets have traps, so that a translator among them must be noticed. */
+bool options_watch_execs(const struct engine_options *options);
+
 struct kernel_request options_kernel_request(const struct engine_options *options);

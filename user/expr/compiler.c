@@ -111,7 +111,7 @@ static void emit_verdict(GArray *code, const GArray *refusals)
     code_emit(code, OP_CONSTANT, 0, 0);
 }
 
-bool expr_compile_split(const struct expr *expr, const struct expr_scope *entry, const struct variable *result,
+bool expr_compile_split(const struct expr *expr, const struct expr_scope *entry, struct variables results,
                         struct arena *arena, struct program *at_entry, struct program *at_exit, GError **error)
 {
     g_autoptr(GArray) entry_code = code_new();
@@ -120,7 +120,7 @@ bool expr_compile_split(const struct expr *expr, const struct expr_scope *entry,
     g_autoptr(GArray) exit_refusals = g_array_new(false, false, sizeof(size_t));
     g_autoptr(GPtrArray) conjuncts = g_ptr_array_new();
     list_conjuncts(expr->root, conjuncts);
-    struct compiler compiler = {expr, entry, arena, error, entry_code, .result = result};
+    struct compiler compiler = {expr, entry, arena, error, entry_code, .results = results};
     if (!compile_conjuncts(&compiler, conjuncts, false, entry_refusals))
         return false;
     compiler.code = exit_code;

@@ -35,7 +35,7 @@ struct compiler {
 
     /* While the code is for a return: */
     GArray *entry_code;
-    const struct variable *result;
+    struct variables results;
     unsigned saved_slots;
 };
 

@@ -26,7 +26,7 @@ bool expr_compile(const struct expr *expr, const struct expr_scope *scope, struc
 
 /*
  * A condition that needs the return. `at_entry` refuses what it already can, and saves each part that depends on the
- * call. `at_exit` holds for every exit: it reads only those, the duration and `result` (NULL for void).
+ * call. `at_exit` holds for every exit: it reads only those, the duration and the results.
  */
-bool expr_compile_split(const struct expr *expr, const struct expr_scope *entry, const struct variable *result,
+bool expr_compile_split(const struct expr *expr, const struct expr_scope *entry, struct variables results,
                         struct arena *arena, struct program *at_entry, struct program *at_exit, GError **error);

@@ -139,6 +139,15 @@ static const struct node *parse_postfix(struct parser *parser, const struct node
     return node;
 }
 
+/* Go's results after the first are retval1 and on. */
+static bool names_result(const struct token *token)
+{
+    if (token->kind != TOKEN_NAME || !g_str_has_prefix(token->text, "retval"))
+        return false;
+    const char *number = token->text + strlen("retval");
+    return !number[strspn(number, "0123456789")];
+}
+
 static const struct node *parse_operand(struct parser *parser)
 {
     struct node node = {NODE_TOKEN, .token = parser->token};
@@ -158,7 +167,7 @@ static const struct node *parse_operand(struct parser *parser)
             return NULL;
         return new_node(parser, node);
     }
-    node.needs_return = token_is(&node.token, "retval") || token_is(&node.token, "duration");
+    node.needs_return = names_result(&node.token) || token_is(&node.token, "duration");
     return parse_postfix(parser, new_node(parser, node));
 }
 

@@ -73,9 +73,13 @@ static bool compile_return_name(struct compiler *compiler, const struct node *no
                              node->token.text);
     if (token_is(&node->token, "duration"))
         return push(compiler, OP_DURATION, 0, type_integer(sizeof(long), true), out);
-    if (!compiler->result)
+    size_t index = g_ascii_strtoull(node->token.text + strlen("retval"), NULL, 10);
+    if (!compiler->results.count)
         return compiler_fail(compiler, node, "the function returns nothing");
-    return locate(compiler->result, out);
+    if (index >= compiler->results.count)
+        return compiler_fail(compiler, node, "the function has %zu result%s", compiler->results.count,
+                             compiler->results.count == 1 ? "" : "s");
+    return locate(&compiler->results.items[index], out);
 }
 
 static bool compile_builtin(struct compiler *compiler, const struct token *name, struct operand *out)

@@ -43,13 +43,16 @@ bool program_fits(struct program program)
 
 static bool knows(const struct value_source *source, uint32_t code)
 {
+    if (code == OP_THREAD_POINTER)
+        return source->registers->thread_pointer;
     return code == OP_PID ? source->pid : code == OP_TID ? source->tid : code != OP_COMM || source->comm;
 }
 
 enum vm_failure program_run(struct program program, const struct value_source *source, uint64_t *result)
 {
     struct vm vm = {.unknown_registers = ~source->registers->known};
-    struct vm_thread thread = {.pid = source->pid, .tid = source->tid};
+    struct vm_thread thread = {
+        .thread_pointer = source->registers->thread_pointer, .pid = source->pid, .tid = source->tid};
     memcpy(thread.registers, source->registers->value, sizeof(thread.registers));
     if (source->comm)
         g_strlcpy((char *)thread.comm, source->comm, sizeof(thread.comm));

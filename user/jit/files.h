@@ -16,7 +16,8 @@ int jit_file_open(int root_fd, const char *path, uid_t owner, GError **error);
 /* `is_stale`: what the file holds now was written by an earlier program with the same pid. */
 struct jit_reader *jit_perf_map_create(int fd, bool is_stale, const struct jit_listener *listener);
 
-struct jit_reader *jit_dump_create(int fd, const struct jit_listener *listener);
+/* The offset is that of the clock of the process that writes it. */
+struct jit_reader *jit_dump_create(int fd, int64_t clock_offset_ns, const struct jit_listener *listener);
 
 /* Runtimes point to their jitdump by mapping a file named jit-PID.dump. Gives that PID, or 0 for another path. */
 pid_t jit_dump_pid_of_path(const char *path);

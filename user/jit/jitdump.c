@@ -36,6 +36,7 @@ struct jitdump {
     bool has_times, is_broken, was_too_long;
     GBytes *lines, *unwind; /* the bodies of those records, until the next load */
     uint64_t polled_ns;
+    int64_t clock_offset_ns;
 };
 
 static void give_up(struct jitdump *dump, const char *what)
@@ -231,8 +232,9 @@ static size_t read_records(struct jitdump *dump, struct cursor chunk, uint64_t n
         struct cursor body = cursor_slice(&chunk, size - PREFIX_BYTES);
         if (body.failed)
             return size;
-        bool is_our_clock = dump->has_times && time_ns && time_ns <= now_ns + CLOCK_SLACK_NS;
-        if (!read_record(dump, id, body, is_our_clock ? time_ns : dump->polled_ns))
+        uint64_t our_ns = time_ns - dump->clock_offset_ns;
+        bool is_our_clock = dump->has_times && time_ns && our_ns <= now_ns + CLOCK_SLACK_NS;
+        if (!read_record(dump, id, body, is_our_clock ? our_ns : dump->polled_ns))
             dump->listener.trouble(dump->listener.user, "malformed records in a jitdump");
         dump->offset += size;
     }
@@ -279,9 +281,10 @@ static void destroy_dump(struct jit_reader *reader)
     g_free(dump);
 }
 
-struct jit_reader *jit_dump_create(int fd, const struct jit_listener *listener)
+struct jit_reader *jit_dump_create(int fd, int64_t clock_offset_ns, const struct jit_listener *listener)
 {
     struct jitdump *dump = g_new(struct jitdump, 1);
-    *dump = (struct jitdump){.reader = {poll_dump, destroy_dump}, .listener = *listener, .fd = fd};
+    *dump = (struct jitdump){
+        .reader = {poll_dump, destroy_dump}, .listener = *listener, .fd = fd, .clock_offset_ns = clock_offset_ns};
     return &dump->reader;
 }

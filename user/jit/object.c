@@ -147,6 +147,22 @@ void jit_object_unref(struct jit_object *object)
     g_free(object);
 }
 
+void jit_object_learn_code(struct jit_object *object, const struct memory *memory)
+{
+    enum {
+        MAX_LEARNT_BYTES = 64 << 10
+    };
+    if (object->has_looked_for_code || object->contents || object->symbols[0].size > MAX_LEARNT_BYTES)
+        return;
+    object->has_looked_for_code = true;
+    const struct jit_symbol *only = &object->symbols[0];
+    g_autofree void *code = g_malloc(only->size);
+    object->has_code = memory_read(memory, only->address, code, only->size);
+    if (object->has_code)
+        object->contents = range_as_elf(
+            &(struct code_description){.name = only->name, .address = only->address, .size = only->size, .code = code});
+}
+
 GBytes *jit_object_contents(struct jit_object *object)
 {
     if (!object->contents) {

@@ -1,9 +1,10 @@
 /*
  * One unit of what a runtime has announced: an ELF object, a named range of code, or a bytecode file. It is a copy,
- * never changes, and is counted by reference. Every address is the process's, also in its binary.
+ * changes only by learning its code, and is counted by reference. Every address is the process's, also in its binary.
  */
 #pragma once
 
+#include "base/memory.h"
 #include "events/event.h"
 #include "registry/publish/range_object.h"
 #include "symbols/binary.h"
@@ -30,9 +31,10 @@ struct jit_object {
     grefcount references;
     enum jit_source source;
     bool is_bytecode;
-    bool is_whole_elf;          /* the runtime made the ELF object, which may have DWARF */
-    bool has_cfi;               /* or may have */
-    bool has_code;              /* the instructions are in its binary */
+    bool is_whole_elf; /* the runtime made the ELF object, which may have DWARF */
+    bool has_cfi;      /* or may have */
+    bool has_code;     /* the instructions are in its binary */
+    bool has_looked_for_code;
     const char *name;           /* of its first callable symbol, or else its first */
     struct jit_symbol *symbols; /* in address order; a bytecode file has one, which covers it */
     size_t symbol_count;
@@ -57,6 +59,9 @@ struct jit_object *jit_object_moved(const struct jit_object *object, uint64_t ad
 struct jit_object *jit_object_ref(struct jit_object *object);
 void jit_object_unref(struct jit_object *object);
 DEFINE_AUTO(jit_object, jit_object_unref)
+
+/* Gives a range that came without its instructions those that are in memory now. Only the first call does anything. */
+void jit_object_learn_code(struct jit_object *object, const struct memory *memory);
 
 /* The bytecode file or the ELF object, which is made up for a range. Borrowed. */
 GBytes *jit_object_contents(struct jit_object *object);

@@ -8,6 +8,7 @@ static const struct {
     [COUNTER_TICKS_LOST] = {NULL, true},
     [COUNTER_NO_MEMORY] = {"events lost because the kernel had no memory for them", true},
     [COUNTER_CALLS_UNTRACKED] = {"returns lost because too many calls were open", true},
+    [COUNTER_TAKEN_FOR_RETRIES] = {"calls lost because they looked like the retry of one that had faulted", true},
     [COUNTER_CONDITION_BAD_READ] = {.what = "expressions taken as false or 0: they read unreadable memory"},
     [COUNTER_CONDITION_DIVISION] = {.what = "expressions taken as false or 0: division by zero"},
     [COUNTER_CONDITION_UNAVAILABLE] = {.what = "expressions taken as false or 0: a value was unavailable"},

@@ -30,6 +30,7 @@ static const struct {
     [PROGRAM_TASK_FORK] = {.name = "task_fork", .tracepoint = "sched_process_fork"},
     [PROGRAM_TASK_EXEC] = {.name = "task_exec", .tracepoint = "sched_process_exec"},
     [PROGRAM_TASK_EXIT] = {.name = "task_exit", .tracepoint = "sched_process_exit"},
+    [PROGRAM_FAULT] = {.name = "fault", .tracepoint = "signal_deliver"},
 };
 
 struct kernel {

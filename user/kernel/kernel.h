@@ -22,6 +22,7 @@ enum program_id {
     PROGRAM_TASK_FORK,
     PROGRAM_TASK_EXEC,
     PROGRAM_TASK_EXIT,
+    PROGRAM_FAULT,
     PROGRAM_IDS,
 };
 

@@ -21,7 +21,7 @@ struct memory_piece record_section(const struct record *record, enum record_sect
 
 struct registers record_registers(const struct record *record)
 {
-    struct registers registers = {.known = REGISTERS_ALL};
+    struct registers registers = {.known = REGISTERS_ALL, .thread_pointer = record->thread.thread_pointer};
     memcpy(registers.value, record->thread.registers, sizeof registers.value);
     return registers;
 }

@@ -13,6 +13,15 @@ static inline bool span_holds(struct span span, uint64_t address)
     return address >= span.start && address < span.end;
 }
 
+static inline bool spans_hold(const GArray *spans, uint64_t address)
+{
+    for (unsigned i = 0; i < spans->len; i++) {
+        if (span_holds(g_array_index(spans, struct span, i), address))
+            return true;
+    }
+    return false;
+}
+
 /* The function or part around an address, by its symbol or else its unwind range. */
 bool code_span_at(struct binary *binary, uint64_t address, struct span *span);
 

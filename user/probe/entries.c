@@ -9,8 +9,7 @@
 #include "symbols/symbol_table.h"
 
 enum {
-    MAX_LABEL_NAMES = 8,
-    MAX_NOTICED_MATCHES = 64,
+    MAX_LABEL_NAMES = 8
 };
 
 struct match {
@@ -169,24 +168,17 @@ static bool is_other_function(const GPtrArray *names, const char *name)
     return name[0] != '_';
 }
 
-/* An exported C name that shares its code is as a rule an alias, which a programmer made for the same function. */
-static bool may_be_folded(const struct symbol *symbol)
-{
-    return !symbol->is_exported || name_is_mangled(symbol->name);
-}
-
 static int compare_names(const void *a, const void *b)
 {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-/* `symbols` are those at the entry's address. */
+/* `symbols` share the entry's code. Beside an exported name, the others are a library's names for its own use. */
 static void add_twins(struct plan *plan, struct entry *entry, const struct symbol *symbols, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (!may_be_folded(&symbols[i]))
-            return;
-    }
+    bool has_c_export = false;
+    for (size_t i = 0; i < count; i++)
+        has_c_export |= symbols[i].is_exported && !name_is_mangled(symbols[i].name);
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     g_auto(GStrv) matched = g_strsplit(entry->name, strstr(entry->name, "operator|") ? "\n" : "|", -1);
     for (char **name = matched; *name; name++)
@@ -194,7 +186,8 @@ static void add_twins(struct plan *plan, struct entry *entry, const struct symbo
     size_t matched_count = names->len;
     for (size_t i = 0; i < count && names->len <= MAX_LABEL_NAMES; i++) {
         g_autofree char *name = name_bare(symbols[i].name);
-        if (symbols[i].kind == SYMBOL_FUNCTION && symbols[i].size && is_other_function(names, name))
+        if (symbols[i].kind != SYMBOL_DATA && symbols[i].size && (symbols[i].is_exported || !has_c_export) &&
+            is_other_function(names, name))
             g_ptr_array_add(names, g_steal_pointer(&name));
     }
     if (names->len == matched_count)
@@ -224,39 +217,43 @@ static void name_folded_twins(struct finder *finder)
     }
 }
 
-static const struct match *match_at(const struct finder *finder, uint64_t address)
+/* For each name of an IFUNC that matched, an array of the IFUNCs (struct symbol) that share an implementation with it.
+ */
+static GHashTable *list_fellow_ifuncs(const struct finder *finder)
 {
-    for (unsigned i = 0; i < finder->matches->len; i++) {
-        if (g_array_index(finder->matches, struct match, i).body.start == address)
-            return &g_array_index(finder->matches, struct match, i);
+    GHashTable *fellows = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_array_unref);
+    g_autoptr(GHashTable) names = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < finder->entries->items->len; i++) {
+        const struct entry *entry = &g_array_index(finder->entries->items, struct entry, i);
+        if (!entry->is_implementation)
+            continue;
+        g_hash_table_insert(names, GSIZE_TO_POINTER(entry->body.start), (char *)entry->name);
+        g_hash_table_insert(fellows, (char *)entry->name, g_array_new(false, false, sizeof(struct symbol)));
     }
-    return NULL;
-}
-
-static const struct match *match_sharing(const struct finder *finder, const struct symbol *symbol)
-{
-    if (symbol->kind == SYMBOL_FUNCTION)
-        return match_at(finder, symbol->address);
-    g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(uint64_t));
-    const struct match *match = NULL;
-    ifunc_implementations(finder->plan->binary, symbol->address, addresses);
-    for (unsigned i = 0; i < addresses->len && !match; i++)
-        match = match_at(finder, g_array_index(addresses, uint64_t, i));
-    return match;
-}
-
-/* A count of memcpy has memmove's calls in it. Names such as __libc_malloc are not worth a word. */
-static void notice_other_names(struct finder *finder, bool has_ifunc)
-{
     size_t count;
     const struct symbol *symbols = binary_symbols(finder->plan->binary, &count);
-    for (const struct symbol *symbol = symbols; symbol < symbols + count; symbol++) {
-        if (!symbol->is_exported || symbol->kind == SYMBOL_DATA || (symbol->kind == SYMBOL_IFUNC && !has_ifunc))
-            continue;
-        const struct match *match = match_sharing(finder, symbol);
-        g_autofree char *name = match ? name_bare(symbol->name) : NULL;
-        if (name && name[0] != '_' && !strstr(name, finder->pattern->name) && !strstr(match->label, name))
-            plan_notice(finder->plan, "%s and %s are the same code, so calls of both count", match->label, name);
+    for (size_t i = 0; g_hash_table_size(names) && i < count; i++) {
+        g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(uint64_t));
+        if (symbols[i].kind == SYMBOL_IFUNC && symbols[i].is_exported)
+            ifunc_implementations(finder->plan->binary, symbols[i].address, addresses);
+        for (size_t k = 0; k < addresses->len; k++) {
+            const char *name = g_hash_table_lookup(names, GSIZE_TO_POINTER(g_array_index(addresses, uint64_t, k)));
+            if (name)
+                g_array_append_val(g_hash_table_lookup(fellows, name), symbols[i]);
+        }
+    }
+    return fellows;
+}
+
+/* A count of memcpy has memmove's calls in it. */
+static void name_fellow_ifuncs(struct finder *finder)
+{
+    g_autoptr(GHashTable) fellows = list_fellow_ifuncs(finder);
+    for (size_t i = 0; i < finder->entries->items->len; i++) {
+        struct entry *entry = &g_array_index(finder->entries->items, struct entry, i);
+        const GArray *symbols = entry->is_implementation ? g_hash_table_lookup(fellows, entry->name) : NULL;
+        if (symbols)
+            add_twins(finder->plan, entry, (const struct symbol *)symbols->data, symbols->len);
     }
 }
 
@@ -286,8 +283,8 @@ struct entries *entries_find(struct plan *plan, const struct pattern *pattern)
     entries->handovers = handovers_find(plan->binary, forms);
     merge_aliases(&finder);
     name_folded_twins(&finder);
-    if (!pattern->has_wildcard && matches->len > 0 && matches->len <= MAX_NOTICED_MATCHES)
-        notice_other_names(&finder, has_ifunc);
+    if (has_ifunc)
+        name_fellow_ifuncs(&finder);
     return entries;
 }
 

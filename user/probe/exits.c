@@ -27,15 +27,6 @@ static bool refuse(struct walk *walk, uint64_t address, const char *what)
     return false;
 }
 
-static bool spans_hold(const GArray *spans, uint64_t address)
-{
-    for (unsigned i = 0; i < spans->len; i++) {
-        if (span_holds(g_array_index(spans, struct span, i), address))
-            return true;
-    }
-    return false;
-}
-
 static bool add_exit(struct walk *walk, const struct instruction *instruction, enum site_role role, unsigned depth)
 {
     if (instruction->refusal)

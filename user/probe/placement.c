@@ -7,6 +7,7 @@
 enum {
     MAX_SKIPPED = 48,
     MAX_STACK_CHANGE = 1 << 20,
+    SLED_BYTES = 11,
     MAX_GO_CHECK = 8,
     MAX_GO_RETRY = 64,
 };
@@ -124,6 +125,16 @@ const char *placement_find(struct binary *binary, const struct placement_request
         return NULL;
     }
     return is_reached_only_from_origin(binary, request, out) ? NULL : refusal;
+}
+
+uint64_t placement_after_sled(struct binary *binary, uint64_t entry)
+{
+    struct instruction jump, nop;
+    bool is_sled = code_decode(binary, entry, &jump) && jump.flow == FLOW_JUMP && jump.is_direct &&
+                   code_decode(binary, entry + jump.length, &nop) && nop.is_nop &&
+                   jump.target == nop.address + nop.length && jump.target == entry + SLED_BYTES;
+    GElf_Shdr header;
+    return is_sled && section_named(binary_elf(binary), "xray_instr_map", &header) ? jump.target : entry;
 }
 
 /* Spill the arguments, call the runtime, reload them, and jump back. */

@@ -35,6 +35,9 @@ struct placement {
 /* NULL, or why there is no place: what the instruction at the origin is. */
 const char *placement_find(struct binary *binary, const struct placement_request *request, struct placement *out);
 
+/* XRay overwrites the first instructions of a function while it runs, and any trap with them. They do nothing else. */
+uint64_t placement_after_sled(struct binary *binary, uint64_t entry);
+
 /*
  * A Go function checks its stack first, and starts over once the stack has grown. Finds the last branch of that check,
  * which each call passes once without taking it.

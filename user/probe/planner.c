@@ -10,13 +10,14 @@
 #include "probe/placement.h"
 #include "probe/plan_notes.h"
 #include "probe/reentries.h"
+#include "symbols/function.h"
 
 /* An entry site before it joins the plan. */
 struct draft {
     const char *name;
     struct site site;
     struct variables variables;
-    const struct variable *result;
+    struct variables results;
     struct program exit_condition;
 };
 
@@ -121,7 +122,7 @@ static bool compile(struct planner *planner, struct draft *draft)
     if (planner->defers && !(site->flags & SITE_TRACKS_CALL))
         error_set(&error, STATUS_INVALID_ARGUMENT, "%s has no return to probe: drop retval and duration", draft->name);
     else if (planner->defers)
-        expr_compile_split(planner->condition, &scope, draft->result, arena, &site->condition, &draft->exit_condition,
+        expr_compile_split(planner->condition, &scope, draft->results, arena, &site->condition, &draft->exit_condition,
                            &error);
     else if (planner->condition)
         expr_compile(planner->condition, &scope, arena, &site->condition, &error);
@@ -179,6 +180,10 @@ static bool settle(struct planner *planner, struct draft *draft, const struct pl
     site->is_cheap = place->instruction.is_emulated;
     site->is_call = place->instruction.flow == FLOW_CALL;
     site->frame_distance = CALL_FRAME_DISTANCE - place->stack_change;
+    /* A debugger stops again at an instruction that is retried, and so does snag. */
+    if ((place->instruction.may_fault || place->instruction.operand_may_fault || place->instruction.writes_memory) &&
+        !planner->options.stops && !planner->saves_overwritten)
+        site->flags |= SITE_MAY_FAULT;
     if (distance && planner_needs_variables(planner)) {
         draft->variables = variables_moved(draft->variables, distance, place->stack_change, arena);
         if (!compile(planner, draft))
@@ -191,6 +196,31 @@ static bool settle(struct planner *planner, struct draft *draft, const struct pl
     /* A stopped thread is read live, but for this. */
     if (planner->options.stops || planner->saves_overwritten)
         site->fetch = overwritten_fetch(&place->instruction, arena);
+    return true;
+}
+
+static void add_reentries(struct planner *planner, const struct draft *draft, const GArray *reentries);
+
+/*
+ * The probe of a nop that takes none goes on the next instruction, where nothing has changed. Jumps that lead there
+ * leave a mark, as those back to an entry do. False if that cannot be done either.
+ */
+static bool pass_nop(struct planner *planner, struct draft *draft, struct placement_request *request, GArray *jumps)
+{
+    struct binary *binary = planner->plan->binary;
+    struct instruction nop;
+    if (planner->options.hardware || !code_decode(binary, request->origin, &nop) || !nop.is_nop || !nop.refusal ||
+        !code_span_at(binary, request->origin, &request->function))
+        return true;
+    uint64_t next = nop.address + nop.length;
+    if (!span_holds(request->function, next) ||
+        !reentries_find_within(binary, request->function, next, jumps, &planner->plan->arena))
+        return false;
+    if (!jumps->len)
+        return true;
+    request->origin = next;
+    draft->site.flags |= SITE_MAY_REPEAT;
+    draft->site.guard = guard_always();
     return true;
 }
 
@@ -208,12 +238,18 @@ void planner_add_point(struct planner *planner, const struct point *point)
     };
     struct placement_request request = {.origin = point->address, .reach = REACH_ALLOWED};
     struct placement place;
+    g_autoptr(GArray) jumps = g_array_new(false, false, sizeof(struct reentry));
     if (!point->is_trusted && !(code_span_at(binary, point->address, &request.function) &&
                                 code_starts_instruction(binary, request.function, point->address)))
         plan_refuse(planner->plan, point->name, point->address, "no instruction is known to start there");
+    else if (!planner->saves_overwritten && !pass_nop(planner, &draft, &request, jumps))
+        plan_refuse(planner->plan, point->name, point->address,
+                    "it is a long nop, where a uprobe is not safe, and other paths join just after it");
     else if (compile(planner, &draft) && find_place(planner, &draft, request, &place) &&
-             settle(planner, &draft, &place))
+             settle(planner, &draft, &place)) {
         add_site(planner, draft.name, draft.site);
+        add_reentries(planner, &draft, jumps);
+    }
 }
 
 static struct site site_at(const struct draft *draft, const struct instruction *instruction, enum site_role role)
@@ -234,8 +270,8 @@ static struct site return_site(struct planner *planner, const struct draft *draf
 {
     struct site site = site_at(draft, at, SITE_EXIT);
     site.condition = draft->exit_condition;
-    if (planner->options.values && draft->result) {
-        site.variables = (struct variables){draft->result, 1};
+    if (planner->options.values) {
+        site.variables = draft->results;
         site.fetch = values_compile_fetch(site.variables, &planner->plan->arena);
     }
     return site;
@@ -284,13 +320,12 @@ static struct draft draft_entry(struct planner *planner, const struct entry *ent
     struct draft draft = {.name = entry->name, .site = {.role = SITE_ENTRY, .address = address, .origin = address}};
     if (planner->options.returns)
         draft.site.flags |= SITE_TRACKS_CALL | (planner->defers ? SITE_DEFERS_CALL : 0);
-    /* A name without a package is that of a C function, which runs on an ordinary stack. */
-    if (binary_is_go(plan->binary) && strchr(entry->name, '.'))
+    if (function_is_go(plan->binary, address))
         draft.site.flags |= SITE_GO_STACK;
     if (planner_needs_variables(planner))
         draft.variables = variables_at_entry(plan->binary, address, entry->follows_abi, &plan->arena);
     if (planner->options.returns && (planner->options.values || planner->defers))
-        draft.result = variable_result(plan->binary, address, entry->follows_abi, &plan->arena);
+        draft.results = variables_at_return(plan->binary, address, entry->follows_abi, &plan->arena);
     return draft;
 }
 
@@ -323,6 +358,8 @@ void planner_add_entry(struct planner *planner, const struct entry *entry, GHash
     struct draft draft = draft_entry(planner, entry);
     struct placement_request request = {entry->body, entry->body.start, reach_of(&planner->options), .is_entry = true};
     struct instruction stack_check;
+    if (!planner->options.hardware)
+        draft.site.origin = request.origin = placement_after_sled(plan->binary, request.origin);
     bool checks_stack =
         (draft.site.flags & SITE_GO_STACK) && placement_go_stack_check(plan->binary, request.origin, &stack_check);
     if (checks_stack)
@@ -331,11 +368,14 @@ void planner_add_entry(struct planner *planner, const struct entry *entry, GHash
     g_autoptr(GArray) reentries = g_array_new(false, false, sizeof(struct reentry));
     if (!compile(planner, &draft))
         return;
-    if (!planner->options.hardware && !reentries_find(plan->binary, entry, request.origin, reentries, &plan->arena)) {
+    if (!reentries_find(plan->binary, entry, request.origin, reentries, &plan->arena) ||
+        (planner->options.hardware && reentries->len && !planner->options.stops)) {
         plan_refuse(plan, entry->name, request.origin,
                     "it loops back to its start, and its turns cannot be told from its calls");
         return;
     }
+    if (planner->options.hardware)
+        g_array_set_size(reentries, 0);
     if (planner->options.call_sites == CALL_SITES_FORBIDDEN && has_call(reentries)) {
         plan_refuse(plan, entry->name, request.origin, "another form of it reaches it by " CALL_SITE_REFUSAL);
         return;

@@ -41,3 +41,21 @@ bool reentries_find(struct binary *binary, const struct entry *entry, uint64_t s
     }
     return true;
 }
+
+bool reentries_find_within(struct binary *binary, struct span function, uint64_t place, GArray *reentries,
+                           struct arena *arena)
+{
+    g_autoptr(GArray) family = g_array_new(false, false, sizeof(struct span));
+    g_array_append_val(family, function);
+    struct sweep sweep;
+    struct instruction_outline exit;
+    /* Its cold parts jump back into it. */
+    for (sweep_init(&sweep, binary, function); sweep_next(&sweep, &exit) && family->len < MAX_FAMILY;) {
+        struct span part;
+        if (exit.is_direct && exit.flow != FLOW_CALL && !span_holds(function, exit.target) &&
+            code_span_at(binary, exit.target, &part) && !spans_hold(family, part.start))
+            g_array_append_val(family, part);
+    }
+    return reentries_find(binary, &(struct entry){.body = function, .family = family}, place, reentries, arena) &&
+           !(reentries->len && branches_may_use_table(binary, function));
+}

@@ -151,9 +151,10 @@ static bool module_matches(const char *module, const char *name)
     }
 }
 
-bool probe_spec_covers(const struct probe_spec *spec, struct binary *binary)
+bool probe_spec_covers(const struct probe_spec *spec, struct binary *binary, const char *link_name)
 {
-    if (!spec->module || module_matches(spec->module, binary_name(binary)))
+    if (!spec->module || module_matches(spec->module, binary_name(binary)) ||
+        (link_name && module_matches(spec->module, link_name)))
         return true;
     const char *soname = binary_soname(binary);
     return soname && module_matches(spec->module, soname);

@@ -27,5 +27,5 @@ DEFINE_AUTO(probe_spec, probe_spec_destroy)
 /* Whether MODULE is a path. The engine then compares files, not names. */
 bool probe_spec_names_path(const struct probe_spec *spec);
 
-/* Whether MODULE, left out or a file name, soname or short name ("libc"), covers this binary. */
-bool probe_spec_covers(const struct probe_spec *spec, struct binary *binary);
+/* Whether MODULE, left out or a file name, soname or short name ("libc"), covers this binary. The link may be NULL. */
+bool probe_spec_covers(const struct probe_spec *spec, struct binary *binary, const char *link_name);

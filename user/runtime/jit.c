@@ -1,6 +1,15 @@
 #include "runtime/jit.h"
 
+#include <fnmatch.h>
+
+#include "arch/instruction.h"
 #include "runtime/jit_process.h"
+#include "runtime/modules.h"
+#include "symbols/symbol_table.h"
+
+enum {
+    HOST_SEARCH_BYTES = 1024
+};
 
 static struct jit_process *find_process(struct runtime *runtime, const struct context *context)
 {
@@ -28,15 +37,43 @@ static void process_destroy(void *pointer)
     g_free(process);
 }
 
+/* Where the function first jumps through a pointer, its frame is set up. */
+static uint64_t find_host_pc(const struct module *module, const char *name)
+{
+    uint8_t code[HOST_SEARCH_BYTES];
+    struct symbol host;
+    if (!binary_find_symbol(module->backing, name, &host))
+        return 0;
+    size_t size = binary_read(module->backing, host.address, code, sizeof code);
+    struct instruction_outline at;
+    for (size_t offset = 0; instruction_outline(code + offset, size - offset, host.address + offset, &at);
+         offset += at.length) {
+        if (at.flow == FLOW_JUMP && !at.is_direct)
+            return at.address + module->bias;
+    }
+    return 0;
+}
+
+static void take_kind(struct jit_process *process, const struct runtime_kind *kind, const struct module *module)
+{
+    struct kernel *kernel = process->watch->setup.kernel;
+    process->kind = kind;
+    if (kind->host && !process->host_pc)
+        process->host_pc = find_host_pc(module, kind->host);
+    if (kind->has_own_stacks && kernel)
+        kernel_state(kernel)->has_foreign_stacks = true;
+}
+
 static void recognise(struct jit_watch *watch, const struct announcement *news)
 {
     struct module *module = news->module;
-    const struct runtime_kind *kind = module->kind == MODULE_FILE ? runtime_kind_of_module(module->name) : NULL;
+    bool is_file = module->kind == MODULE_FILE && module->backing;
+    const struct runtime_kind *kind = is_file ? runtime_kind_of_module(binary_name(module->backing)) : NULL;
     if (!kind && !jit_sources_may_be_in(module))
         return;
     struct jit_process *process = find_process(&watch->runtime, news->context) ?: add_process(watch, news->context);
     if (kind)
-        process->kind = kind;
+        take_kind(process, kind, module);
     jit_sources_find(process, module, news->mapping);
     jit_sources_poll(process, !watch->setup.kernel);
 }
@@ -46,6 +83,7 @@ static void inherit(struct jit_watch *watch, struct context *child, const struct
 {
     struct jit_process *process = add_process(watch, child);
     process->kind = parent->kind;
+    process->host_pc = parent->host_pc;
     const GPtrArray *mapped = tracked_of(child)->mapped;
     for (size_t i = 0; i < mapped->len; i++)
         jit_sources_find(process, mapped->pdata[i], NULL);
@@ -90,13 +128,24 @@ static void find_code(struct runtime *runtime, const struct context *context, ui
                       struct unwind_code *code)
 {
     const struct module *module = code->owner;
-    struct jit_process *process = module->kind == MODULE_ANONYMOUS ? find_process(runtime, context) : NULL;
-    if (process)
-        process->has_unnamed_code = true;
+    struct jit_process *process = code->is_generated ? find_process(runtime, context) : NULL;
+    const struct runtime_kind *kind = process ? process->kind : NULL;
+    if (process) {
+        process->has_unnamed_code |= module->kind == MODULE_ANONYMOUS;
+        code->host_pc = process->host_pc;
+        code->switches_stacks = kind && kind->has_own_stacks;
+    }
     const struct jit_symbol *function =
         module->kind == MODULE_JIT ? jit_object_function_at(module->backing, address) : NULL;
     if (!function)
         return;
+    /* Only its instructions tell whether a function keeps a frame pointer. */
+    if (!code->binary && module_at(context, address) == module) {
+        struct process_memory live = process_memory_of(context_live_thread(context));
+        jit_object_learn_code(module->backing, &live.memory);
+        code->binary = module_binary(module);
+    }
+    code->is_root = kind && kind->root && fnmatch(kind->root, function->name, 0) == 0;
     code->function_start = function->address;
     code->function_size = function->size;
     code->start = MAX(code->start, function->address);
@@ -124,13 +173,17 @@ static const struct source_frame *describe(struct runtime *runtime, const struct
 static bool find_naming(struct runtime *runtime, const struct context *context, struct naming *naming)
 {
     const struct jit_process *process = find_process(runtime, context);
-    if (!process || !process->kind)
+    static const struct runtime_kind unknown;
+    if (!process || (!process->kind && !process->jitdump))
         return false;
+    const struct runtime_kind *kind = process->kind ?: &unknown;
+    bool has_source = process->jitdump || process->perf_map;
     *naming = (struct naming){
         .complete_ns = process->named_until_ns,
-        .is_buffered = process->kind->buffers_jitdump && process->jitdump && !process->perf_map,
-        .comes_on_request = process->kind->maps_on_request,
-        .advice = process->kind->advice,
+        .is_buffered = kind->buffers_jitdump && process->jitdump && !process->perf_map,
+        .may_come_late = process->jitdump && !process->perf_map,
+        .comes_on_request = kind->maps_on_request,
+        .advice = has_source && !kind->maps_on_request ? NULL : kind->advice,
     };
     return true;
 }

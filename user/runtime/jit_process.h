@@ -19,6 +19,7 @@ struct jit_process {
     struct jit_watch *watch;
     struct context *context;
     const struct runtime_kind *kind; /* or NULL */
+    uint64_t host_pc;                /* see struct unwind_code */
     struct jit_space *space;
     struct jit_listener listener;
     struct process_memory memory;

@@ -163,14 +163,14 @@ static void open_jitdump(struct jit_process *process, const struct proc_mapping 
     auto_fd fd = proc_open_mapped_file(context_live_thread(process->context), root_fd, mapping, &error);
     read_identity(process);
     if (fd >= 0 && jit_file_check(fd, mapping->path, process->owner, &error))
-        process->jitdump = jit_dump_create(g_steal_fd(&fd), &process->listener);
+        process->jitdump = jit_dump_create(g_steal_fd(&fd), clock_offset_of(process->context->pid), &process->listener);
     else
         warn_of_refusal(process, error);
 }
 
 void jit_sources_find(struct jit_process *process, struct module *module, const struct proc_mapping *mapping)
 {
-    if (offers_descriptors(module))
+    if (offers_descriptors(module) && !(process->kind && process->kind->has_own_objects))
         add_descriptors(process, module);
     if (mapping && jit_dump_pid_of_path(mapping->path))
         open_jitdump(process, mapping);

@@ -26,6 +26,7 @@ struct runtime_setup {
 struct naming {
     uint64_t complete_ns;  /* what ran until then has all the names that it will get */
     bool is_buffered;      /* later, even code that has a name may have been replaced already */
+    bool may_come_late;    /* for code that has none yet, as any jitdump may be buffered */
     bool comes_on_request; /* as a snapshot, which tells what is there and not since when */
     const char *advice;    /* a literal, for when code stays without names; or NULL */
 };

@@ -88,7 +88,7 @@ static bool has_name(const struct module *module, const char *name)
     struct binary *binary = module_binary(module);
     struct probe_spec spec = {.module = (char *)name};
     return !strcmp(module->name, name) || !strcmp(module->path, name) ||
-           (binary && !probe_spec_names_path(&spec) && probe_spec_covers(&spec, binary));
+           (binary && !probe_spec_names_path(&spec) && probe_spec_covers(&spec, binary, module->link_name));
 }
 
 static struct module *find_module(const struct context *context, uint64_t id, const char *name, GError **error)

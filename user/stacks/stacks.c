@@ -215,7 +215,7 @@ struct recorded_stack stacks_user_part(struct stacks *stacks, const struct conte
     struct registers registers = record_registers(record);
     struct unwind_request request = {.registers = &registers,
                                      .stack = &snapshot.memory,
-                                     .goroutine_sp = record->goroutine_sp,
+                                     .switches = &record->switches,
                                      .starts_at_return = origin.returned_from};
     struct code_search search = {stacks->runtimes, context, record->time_ns};
 

@@ -122,7 +122,7 @@ static void begin_attempt(struct snapshotter *snapshotter, struct quarry *quarry
     const struct invocation *thread = quarry->snapshot.invocation;
     uint8_t bytes[WINDOW_BYTES];
     struct window stack = {{read_window}, process_memory_of(thread->tid), &(struct memory_piece){.bytes = bytes}};
-    struct registers registers = {.known = REGISTERS_ALL};
+    struct registers registers = {.known = REGISTERS_ALL, .thread_pointer = look->thread_pointer};
     memcpy(registers.value, look->registers, sizeof registers.value);
     quarry->end = stacks_unwind(snapshotter->stacks, thread->context, &registers, &stack.memory, snapshotter->frames,
                                 NULL, &quarry->frame_count);

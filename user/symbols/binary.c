@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "arch/machine.h"
+#include "bpf/arch/registers.h"
 #include "symbols/linking.h"
 #include "symbols/root.h"
 #include "symbols/sections.h"
@@ -115,6 +116,21 @@ struct binary *binary_open(int fd, const char *path, int root_fd, GError **error
         if (!copy_object(binary, bytes, bytes ? size : 0, error))
             return NULL;
     }
+    binary->root = root_acquire(root_fd);
+    return binary_finish(g_steal_pointer(&binary));
+}
+
+struct binary *binary_open_member(int fd, uint64_t start, uint64_t size, const char *path, int root_fd, GError **error)
+{
+    auto_ptr(binary) binary = binary_create(fd, path);
+    if (!check_object_size(binary, size, error))
+        return NULL;
+    binary->start = start;
+    binary->image = g_malloc(size);
+    if (size >= sizeof(Elf64_Ehdr) && pread(fd, binary->image, size, (off_t)start) == (ssize_t)size)
+        binary->elf = elf_memory(binary->image, size);
+    if (!check_header(binary, error))
+        return NULL;
     binary->root = root_acquire(root_fd);
     return binary_finish(g_steal_pointer(&binary));
 }
@@ -247,6 +263,13 @@ const char *binary_interpreter(struct binary *binary)
     return binary_cached(binary, &key, load_interpreter, g_free);
 }
 
+bool binary_is_program(struct binary *binary)
+{
+    uint64_t flags;
+    return binary->header.e_type == ET_EXEC || (binary_interpreter(binary) && !binary_soname(binary)) ||
+           (binary_dynamic_value(binary, DT_FLAGS_1, &flags) && (flags & DF_1_PIE));
+}
+
 static void *find_go_section(struct binary *binary)
 {
     GElf_Shdr header;
@@ -266,6 +289,7 @@ bool binary_bias(const struct binary *binary, uint64_t start, uint64_t offset, u
     /* Segments can share a page of the file. The mapping is then of the executable one that begins in that page. */
     uint64_t page_size = sysconf(_SC_PAGESIZE);
     int best = -1;
+    offset -= binary->start;
     for (size_t i = 0; i < binary->segments->len; i++) {
         const GElf_Phdr *segment = &g_array_index(binary->segments, GElf_Phdr, i);
         uint64_t first_page = segment->p_offset - segment->p_offset % page_size;
@@ -276,6 +300,18 @@ bool binary_bias(const struct binary *binary, uint64_t start, uint64_t offset, u
         }
     }
     return best >= 0;
+}
+
+bool binary_nth_bias(const struct binary *binary, unsigned index, uint64_t start, uint64_t offset, uint64_t *bias)
+{
+    offset -= binary->start;
+    for (size_t i = 0; i < binary->segments->len; i++) {
+        const GElf_Phdr *segment = &g_array_index(binary->segments, GElf_Phdr, i);
+        *bias = start - (segment->p_vaddr - segment->p_offset + offset);
+        if (offset + CPU_PAGE_SIZE > segment->p_offset && offset < segment->p_offset + segment->p_filesz && !index--)
+            return true;
+    }
+    return false;
 }
 
 /* Gives the number of bytes from the address to its segment's end. */
@@ -294,7 +330,22 @@ static uint64_t locate(const struct binary *binary, uint64_t address, uint64_t *
 
 bool binary_address_to_offset(const struct binary *binary, uint64_t address, uint64_t *offset)
 {
-    return locate(binary, address, offset);
+    if (!locate(binary, address, offset))
+        return false;
+    *offset += binary->start;
+    return true;
+}
+
+bool binary_code_within(const struct binary *binary, uint64_t from, uint64_t to, uint64_t *start, uint64_t *end)
+{
+    for (size_t i = 0; i < binary->segments->len; i++) {
+        const GElf_Phdr *segment = &g_array_index(binary->segments, GElf_Phdr, i);
+        *start = MAX(from, segment->p_vaddr);
+        *end = MIN(to, segment->p_vaddr + segment->p_filesz);
+        if ((segment->p_flags & PF_X) && *start < *end)
+            return true;
+    }
+    return false;
 }
 
 size_t binary_read(struct binary *binary, uint64_t address, void *buffer, size_t size)

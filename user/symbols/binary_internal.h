@@ -8,8 +8,9 @@
 struct binary {
     gatomicrefcount references; /* uprobes take one from any thread */
     int fd;
-    void *image; /* our own copy of an object from memory */
-    Elf *elf;    /* reads with pread, so what it has handed out outlives any change to the file */
+    void *image;    /* our own copy of an object from memory */
+    uint64_t start; /* in an archive */
+    Elf *elf;       /* reads with pread, so what it has handed out outlives any change to the file */
     GElf_Ehdr header;
     char *path;
     char *build_id;
@@ -17,8 +18,6 @@ struct binary {
     GArray *segments;    /* GElf_Phdr: what is loaded. An object without segments has one for each section */
     GArray *attachments; /* struct attachment */
 };
-
-bool binary_program_header(const struct binary *binary, uint32_t type, GElf_Phdr *found);
 
 /* Up to `limit` bytes from an address to the end of its segment, kept with the binary. NULL if there are none. */
 Elf_Data *binary_data_from(struct binary *binary, uint64_t address, uint64_t limit, Elf_Type type);

@@ -179,7 +179,8 @@ bool debug_info_may_mention(struct binary *binary, const char *text)
         return true;
     struct cursor own = pooled_strings(info->elf);
     struct cursor shared = info->shared ? pooled_strings(info->shared->elf) : cursor_over(NULL, 0);
-    return (!own.left && !shared.left) || contains(own, text) || contains(shared, text);
+    bool is_split = contains(own, ".dwo");
+    return is_split || (!own.left && !shared.left) || contains(own, text) || contains(shared, text);
 }
 
 struct mini {

@@ -21,6 +21,13 @@ struct search {
     char *path;
 };
 
+static GSList *given_folders;
+
+void debug_search_add_folder(const char *folder)
+{
+    given_folders = g_slist_append(given_folders, (char *)folder);
+}
+
 /* Takes over `fd` and `path`. */
 static void consider(struct search *search, int fd, char *path)
 {
@@ -54,11 +61,38 @@ static void try_path(struct search *search, char *path)
     g_free(path);
 }
 
+/* A folder that the user gives is under snag's own root. */
+static void try_given_folders(struct search *search, const char *name)
+{
+    for (const GSList *link = given_folders; link && !search->found; link = link->next) {
+        char *path = g_build_filename(link->data, name, NULL);
+        consider(search, root_open_file(NULL, path), path);
+    }
+}
+
 static void try_build_id(struct search *search)
 {
-    if (*search->build_id)
-        try_path(search,
-                 g_strdup_printf(DEBUG_FOLDER "/.build-id/%.2s/%s.debug", search->build_id, search->build_id + 2));
+    if (!*search->build_id)
+        return;
+    g_autofree char *name = g_strdup_printf(".build-id/%.2s/%s.debug", search->build_id, search->build_id + 2);
+    try_given_folders(search, name);
+    try_path(search, g_build_filename(DEBUG_FOLDER, name, NULL));
+}
+
+/* Beside the name in the link, a folder may have the unstripped binary, or a tree like that of /usr/lib/debug. */
+static void try_names_in_given_folders(struct search *search, const struct binary *binary, const char *link)
+{
+    g_autofree char *with_suffix = g_strconcat(binary_name(binary), ".debug", NULL);
+    g_autofree char *folder = g_path_get_dirname(binary->path);
+    const char *const names[] = {link, g_strcmp0(link, with_suffix) ? with_suffix : NULL,
+                                 g_strcmp0(link, binary_name(binary)) ? binary_name(binary) : NULL};
+    for (size_t i = 0; (link || *search->build_id) && i < G_N_ELEMENTS(names); i++) {
+        if (!names[i])
+            continue;
+        g_autofree char *in_tree = g_build_filename(folder, names[i], NULL);
+        try_given_folders(search, names[i]);
+        try_given_folders(search, in_tree);
+    }
 }
 
 static struct {
@@ -117,6 +151,7 @@ struct mapped_elf *debug_search_separate(struct binary *binary, char **path)
     struct search search = {.root = binary->root, .build_id = binary->build_id};
     try_build_id(&search);
     const char *link = binary->image ? NULL : dwelf_elf_gnu_debuglink(binary->elf, &search.checksum);
+    try_names_in_given_folders(&search, binary, link);
     if (link) {
         g_autofree char *whole_path = g_canonicalize_filename(binary->path, NULL);
         g_autofree char *folder = g_path_get_dirname(whole_path);
@@ -138,8 +173,41 @@ struct mapped_elf *debug_search_shared(struct binary *binary, const char *referr
     struct search search = {.root = binary->root, .build_id = build_id};
     g_autofree char *folder = g_path_get_dirname(referrer);
     try_path(&search, g_path_is_absolute(name) ? g_strdup(name) : g_build_filename(folder, name, NULL));
+    g_autofree char *last_part = g_path_get_basename(name);
+    try_given_folders(&search, last_part);
     try_build_id(&search);
     try_debuginfod(&search);
     g_free(search.path);
     return search.found;
+}
+
+static bool lend(const struct root *root, const char *path, bool (*take)(void *user, int fd), void *user)
+{
+    auto_fd fd = root_open_file(root, path);
+    return fd >= 0 && take(user, fd);
+}
+
+void debug_search_split(struct binary *binary, const char *folder, const char *name, bool (*take)(void *user, int fd),
+                        void *user)
+{
+    g_autofree char *whole_path = g_canonicalize_filename(binary->path, NULL), *home = g_path_get_dirname(whole_path);
+    g_autofree char *package = g_strconcat(binary_name(binary), ".dwp", NULL), *last_part = g_path_get_basename(name);
+    const char *const names[] = {package, name, last_part};
+    for (const GSList *link = given_folders; link; link = link->next) {
+        for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+            g_autofree char *path = g_build_filename(link->data, names[i], NULL);
+            if (lend(NULL, path, take, user))
+                return;
+        }
+    }
+    g_autofree char *built_in = g_canonicalize_filename(folder ?: ".", home);
+    g_auto(GStrv) paths = g_new0(char *, 5);
+    paths[0] = g_build_filename(home, package, NULL);
+    paths[1] = g_canonicalize_filename(name, built_in);
+    paths[2] = g_build_filename(home, last_part, NULL);
+    paths[3] = g_build_filename(DEBUG_FOLDER, home, package, NULL);
+    for (char **path = paths; *path; path++) {
+        if ((binary->root && lend(binary->root, *path, take, user)) || lend(NULL, *path, take, user))
+            return;
+    }
 }

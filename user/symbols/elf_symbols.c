@@ -165,3 +165,25 @@ void elf_symbols_walk_own(struct binary *binary, const char *only_name, elf_symb
     else
         walk_table(*(struct table *)binary_cached(binary, &key, load_dynamic_table, g_free), only_name, visit, user);
 }
+
+bool elf_symbols_find_thread_local(Elf *elf, const char *name, uint64_t *offset)
+{
+    bool is_found = false;
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
+        bool is_table =
+            gelf_getshdr(section, &header) && (header.sh_type == SHT_SYMTAB || header.sh_type == SHT_DYNSYM);
+        Elf_Data *table = is_table ? elf_getdata(section, NULL) : NULL;
+        GElf_Sym symbol;
+        for (int i = 0; table && gelf_getsym(table, i, &symbol); i++) {
+            if (GELF_ST_TYPE(symbol.st_info) != STT_TLS || symbol.st_shndx == SHN_UNDEF ||
+                g_strcmp0(elf_strptr(elf, header.sh_link, symbol.st_name), name) != 0)
+                continue;
+            if (is_found && *offset != symbol.st_value)
+                return false;
+            is_found = true;
+            *offset = symbol.st_value;
+        }
+    }
+    return is_found;
+}

@@ -16,5 +16,8 @@ typedef bool elf_symbol_visitor(const struct elf_symbol *symbol, void *user);
 /* Visits what is defined and has an address. With `only_name`, just the versions of that name. */
 void elf_symbols_walk(Elf *elf, const char *only_name, elf_symbol_visitor *visit, void *user);
 
+/* These have an offset in place of an address, so the walks leave them out. `elf` may be NULL. */
+bool elf_symbols_find_thread_local(Elf *elf, const char *name, uint64_t *offset);
+
 /* The same for the binary's own file, which has dynamic symbols even if its section headers were removed. */
 void elf_symbols_walk_own(struct binary *binary, const char *only_name, elf_symbol_visitor *visit, void *user);

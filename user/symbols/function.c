@@ -45,6 +45,26 @@ bool function_starts_at(Dwarf_Die *function, uint64_t address)
            start == address;
 }
 
+bool function_is_go(struct binary *binary, uint64_t address)
+{
+    if (!binary_is_go(binary))
+        return false;
+    const struct symbol *symbol = binary_function_at(binary, address);
+    return !symbol || strchr(symbol->name, '.');
+}
+
+static const char *producer_of(Dwarf_Die *unit)
+{
+    Dwarf_Attribute attribute;
+    return dwarf_formstring(dwarf_attr_integrate(unit, DW_AT_producer, &attribute)) ?: "";
+}
+
+bool function_is_from_llvm(Dwarf_Die *die)
+{
+    Dwarf_Die unit;
+    return dwarf_diecu(die, &unit, NULL, NULL) && strstr(producer_of(&unit), "clang");
+}
+
 static long number_after(const char *text, const char *words)
 {
     const char *found = strstr(text, words);
@@ -54,7 +74,6 @@ static long number_after(const char *text, const char *words)
 bool function_describe(struct binary *binary, uint64_t entry, Dwarf_Die *die, struct function *function)
 {
     Dwarf_Die unit;
-    Dwarf_Attribute attribute;
     if (!function_starts_at(die, entry) || !dwarf_diecu(die, &unit, NULL, NULL) || !is_described(die, &unit))
         return false;
     /* After link-time optimisation, the unit that knows the language is that of the origin. */
@@ -62,13 +81,13 @@ bool function_describe(struct binary *binary, uint64_t entry, Dwarf_Die *die, st
     dwarf_diecu(&origin, &unit, NULL, NULL);
     if (!dwarf_hasattr(&unit, DW_AT_language))
         dwarf_diecu(die, &unit, NULL, NULL);
-    const char *producer = dwarf_formstring(dwarf_attr_integrate(&unit, DW_AT_producer, &attribute)) ?: "";
+    const char *producer = producer_of(&unit);
     *function = (struct function){
         .binary = binary,
         .entry = entry,
         .die = *die,
         .language = dwarf_srclang(&unit),
-        .is_llvm = strstr(producer, "clang"),
+        .is_llvm = function_is_from_llvm(&unit),
         .is_optimised = dwarf_hasattr(die, DW_AT_call_all_calls) || dwarf_hasattr(die, DW_AT_GNU_all_call_sites),
         .marks_changes = number_after(producer, "clang version ") >= FIRST_CLANG_TO_MARK_CHANGES ||
                          number_after(producer, "rustc version 1.") >= FIRST_RUST_TO_MARK_CHANGES,

@@ -20,6 +20,9 @@ struct parameter {
 
 bool function_starts_at(Dwarf_Die *function, uint64_t address);
 
+/* In a Go program, a name without a package is that of a C function. */
+bool function_is_go(struct binary *binary, uint64_t address);
+
 /* Both fail unless it starts at `entry`, and its parameters and result are described. */
 bool function_find(struct binary *binary, uint64_t entry, struct function *function);
 bool function_describe(struct binary *binary, uint64_t entry, Dwarf_Die *die, struct function *function);
@@ -29,6 +32,9 @@ bool function_describe(struct binary *binary, uint64_t entry, Dwarf_Die *die, st
  * Go lists results among the parameters: `go_results` asks for those instead.
  */
 GArray *function_parameters(Dwarf_Die *function, bool go_results);
+
+/* Whether LLVM has made the function, or the inlined copy, that this entry is in. */
+bool function_is_from_llvm(Dwarf_Die *die);
 
 /* Whether they are where C's calling convention puts them. */
 bool function_arguments_follow_convention(struct function *function);

@@ -1,11 +1,13 @@
 #include "symbols/go_functions.h"
 
+#include "symbols/binary_internal.h"
 #include "symbols/relocations.h"
 #include "symbols/sections.h"
 
 enum {
     SIZES = 0x08010000, /* padding, the size of the shortest instruction, and that of a pointer */
     MODULE_TEXT_OFFSET = 22 * 8,
+    RECORD_ARGUMENTS_OFFSET = 8,
 };
 
 static const uint32_t magic_1_18 = 0xfffffff0, magic_1_20 = 0xfffffff1;
@@ -75,17 +77,58 @@ static uint64_t find_text_start(struct binary *binary, uint64_t table)
     return pointer_at(binary, module.sh_addr + MODULE_TEXT_OFFSET);
 }
 
-void go_functions_walk(struct binary *binary, elf_symbol_visitor *visit, void *user)
+struct table {
+    struct cursor bytes;
+    struct header header;
+};
+
+static void *load_table(struct binary *binary)
 {
     uint64_t address;
-    struct cursor table = binary_is_go(binary) ? find_table(binary_elf(binary), &address) : cursor_over(NULL, 0);
-    struct header header;
-    if (!table.left)
+    struct table table = {.bytes =
+                              binary_is_go(binary) ? find_table(binary_elf(binary), &address) : cursor_over(NULL, 0)};
+    if (!table.bytes.left)
+        return NULL;
+    memcpy(&table.header, table.bytes.at, sizeof table.header);
+    table.header.text_start = find_text_start(binary, address);
+    return table.header.text_start ? g_memdup2(&table, sizeof table) : NULL;
+}
+
+static const struct table *table_of(struct binary *binary)
+{
+    static const char key;
+    return binary_cached(binary, &key, load_table, g_free);
+}
+
+bool go_function_argument_room(struct binary *binary, uint64_t entry, uint32_t *bytes)
+{
+    const struct table *table = table_of(binary);
+    if (!table)
+        return false;
+    struct cursor records = from_offset(table->bytes, table->header.functions);
+    for (uint64_t low = 0, high = MIN(table->header.function_count, records.left); low < high;) {
+        uint64_t middle = low + (high - low) / 2;
+        struct cursor pair = from_offset(records, middle * 2 * sizeof(uint32_t));
+        uint64_t start = table->header.text_start + cursor_u32(&pair);
+        if (start == entry) {
+            struct cursor record = from_offset(records, (uint64_t)cursor_u32(&pair) + RECORD_ARGUMENTS_OFFSET);
+            *bytes = cursor_u32(&record);
+            return !pair.failed && !record.failed;
+        }
+        if (start < entry)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return false;
+}
+
+void go_functions_walk(struct binary *binary, elf_symbol_visitor *visit, void *user)
+{
+    if (!table_of(binary))
         return;
-    memcpy(&header, table.at, sizeof header);
-    header.text_start = find_text_start(binary, address);
-    if (!header.text_start)
-        return;
+    struct cursor table = table_of(binary)->bytes;
+    struct header header = table_of(binary)->header;
 
     /* Pairs of a function's start and the offset of its record, and last the end of the code. */
     struct cursor names = from_offset(table, header.names), records = from_offset(table, header.functions);

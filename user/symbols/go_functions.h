@@ -5,3 +5,6 @@
 
 /* A symbol's name lasts only for the visit. */
 void go_functions_walk(struct binary *binary, elf_symbol_visitor *visit, void *user);
+
+/* What a caller keeps on its stack for the function's arguments and results, those in registers included. */
+bool go_function_argument_room(struct binary *binary, uint64_t entry, uint32_t *bytes);

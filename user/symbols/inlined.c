@@ -5,6 +5,7 @@
 #include "symbols/dies.h"
 #include "symbols/names.h"
 #include "symbols/source.h"
+#include "symbols/split_units.h"
 
 struct search {
     struct binary *binary;
@@ -103,7 +104,9 @@ GArray *source_inlined_copies(struct binary *binary, const char *pattern)
     struct search search = {binary, pattern, ends_in_word ? last_word : "", verdicts, copies};
     Dwarf *dwarf = binary_dwarf(binary);
     Dwarf_Die root;
-    for (Dwarf_CU *unit = NULL; dies_next_unit(dwarf, &unit, &root);)
-        dies_walk(&root, visit, &search);
+    for (Dwarf_CU *unit = NULL; dies_next_unit(dwarf, &unit, &root);) {
+        Dwarf_Die entries = split_unit_entries(binary, &root);
+        dies_walk(&entries, visit, &search);
+    }
     return copies;
 }

@@ -63,6 +63,9 @@ struct location_site {
 const struct location *location_from_die(const struct location_site *site, Dwarf_Die *variable, uint64_t size,
                                          struct arena *arena);
 
+/* Whether all of it is in the caller's part of the stack. `location` may be NULL. */
+bool location_is_callers_slot(const struct location_site *site, const struct location *location);
+
 /* Whether a variable's location is a list by address. A single one may hold only once the prologue has run. */
 bool location_is_list(Dwarf_Die *variable);
 

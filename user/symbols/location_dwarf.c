@@ -327,6 +327,17 @@ const struct location *location_from_die(const struct location_site *site, Dwarf
     return from_expression(site, &attribute, ops, count, size, arena);
 }
 
+bool location_is_callers_slot(const struct location_site *site, const struct location *location)
+{
+    g_autoptr(GArray) code = code_new();
+    struct translation translation = {.site = site, .code = code};
+    if (!location || location->count != 1 || location->pieces->kind != PIECE_MEMORY ||
+        location->pieces->program.length != 1 || !push_frame_address(&translation) || code->len != 1)
+        return false;
+    const struct vm_op *slot = location->pieces->program.ops, *frame = code_view(code).ops;
+    return slot->code == OP_REGISTER && slot->operand == frame->operand && (int64_t)(slot->value - frame->value) >= 0;
+}
+
 bool location_is_list(Dwarf_Die *variable)
 {
     Dwarf_Attribute attribute;

@@ -5,6 +5,7 @@
 #include "symbols/dies.h"
 #include "symbols/ranges.h"
 #include "symbols/source.h"
+#include "symbols/split_units.h"
 
 /* DWARF entries by the addresses that they cover. */
 struct die_index {
@@ -123,7 +124,8 @@ bool source_function_at(struct binary *binary, uint64_t address, Dwarf_Die *func
     struct die_index **index = &scopes->functions[number];
     if (!*index) {
         *index = index_create(scopes->units->lowest_code);
-        dies_walk(&unit, add_function, *index);
+        Dwarf_Die entries = split_unit_entries(binary, &unit);
+        dies_walk(&entries, add_function, *index);
         ranges_sort(&(*index)->ranges);
     }
     const struct range *range = ranges_find(&(*index)->ranges, address);

@@ -1,5 +1,6 @@
 #include "symbols/symbol_table.h"
 
+#include "arch/instruction.h"
 #include "base/arena.h"
 #include "symbols/binary_internal.h"
 #include "symbols/debug_info.h"
@@ -8,6 +9,10 @@
 #include "symbols/names.h"
 #include "symbols/ranges.h"
 #include "symbols/sections.h"
+
+enum {
+    LONGEST_UNSIZED = 4096 /* of the code that is read to find such a function's end */
+};
 
 struct symbol_table {
     GArray *symbols;       /* struct symbol */
@@ -188,6 +193,30 @@ bool binary_find_symbol(struct binary *binary, const char *name, struct symbol *
     return true;
 }
 
+bool binary_find_thread_local(struct binary *binary, const char *name, uint64_t *offset)
+{
+    return elf_symbols_find_thread_local(binary->elf, name, offset) ||
+           elf_symbols_find_thread_local(debug_info_elf(binary), name, offset);
+}
+
+/* Whether its own jumps lead past every return before the address, so that this is not the next, nameless function. */
+static bool flows_to(struct binary *binary, uint64_t start, uint64_t address)
+{
+    uint8_t code[LONGEST_UNSIZED];
+    size_t size = binary_read(binary, start, code, sizeof code);
+    struct instruction_outline at;
+    for (uint64_t next = start, furthest = start; next <= address; next += at.length) {
+        if (next - start >= size || !instruction_outline(code + (next - start), size - (next - start), next, &at))
+            return true;
+        if (at.is_direct && at.flow != FLOW_CALL && at.target - start < size)
+            furthest = MAX(furthest, at.target);
+        bool ends = at.flow == FLOW_RETURN || (at.flow == FLOW_JUMP && at.is_direct && at.target - start >= size);
+        if (ends && furthest <= next)
+            return address < next + at.length;
+    }
+    return true;
+}
+
 /* A function without a size ends where the next one begins, be that named or known only to .eh_frame. */
 static bool reaches(struct binary *binary, const struct symbol_table *table, const struct range *unsized,
                     uint64_t address)
@@ -199,7 +228,7 @@ static bool reaches(struct binary *binary, const struct symbol_table *table, con
     uint64_t start, end;
     if (binary_unwind_range_at(binary, unsized->start, &start, &end))
         return address < end;
-    return !binary_unwind_range_at(binary, address, &start, &end);
+    return !binary_unwind_range_at(binary, address, &start, &end) && flows_to(binary, unsized->start, address);
 }
 
 const struct symbol *binary_function_at(struct binary *binary, uint64_t address)

@@ -47,6 +47,15 @@ const struct type *type_pointer_to(const struct type *target, struct arena *aren
     return pointer;
 }
 
+const struct type *type_array_of(const struct type *element, uint64_t size, struct arena *arena)
+{
+    g_autofree char *name = g_strdup_printf("%s[%" G_GUINT64_FORMAT "]", element->name, size / element->size);
+    struct type *array = arena_new(arena, struct type, 1);
+    *array = (struct type){TYPE_ARRAY,         arena_strdup(arena, name),     size,
+                           element->alignment, .count = size / element->size, .target = element};
+    return array;
+}
+
 static void cache_destroy(void *data)
 {
     struct type_cache *cache = data;

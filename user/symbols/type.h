@@ -60,6 +60,9 @@ extern const struct type type_void, type_bool, type_char, type_double;
 const struct type *type_integer(size_t size, bool is_signed);
 const struct type *type_pointer_to(const struct type *target, struct arena *arena);
 
+/* `size` is that of the whole array. */
+const struct type *type_array_of(const struct type *element, uint64_t size, struct arena *arena);
+
 const struct type *type_from_die(struct binary *binary, Dwarf_Die *die);
 
 /* The type of a variable, a member or a function's result. */

@@ -2,7 +2,7 @@
 
 #include "arch/abi.h"
 #include "base/log.h"
-#include "symbols/function.h"
+#include "symbols/entry_checks.h"
 #include "symbols/names.h"
 #include "symbols/source.h"
 #include "symbols/symbol_table.h"
@@ -24,7 +24,9 @@ static struct variable read_variable(const struct location_site *site, Dwarf_Die
 {
     const struct type *type = type_of(site->binary, die);
     return (struct variable){arena_strdup(arena, dwarf_diename(die)) ?: argument_name(index, arena), type,
-                             .location = location_from_die(site, die, type->size, arena)};
+                             .location = parameter_has_lost_its_pointer(site, die, type, arena)
+                                             ? NULL
+                                             : location_from_die(site, die, type->size, arena)};
 }
 
 /* The members of a parameter pack share its name, and so do parameters named "_". */
@@ -111,58 +113,18 @@ static bool needs_only_argument_registers(const struct location *location)
     return true;
 }
 
-/* Whether a computed piece only cuts its own `bits` out of the register in which its word of the value was passed. */
-static bool only_slices_register(const struct piece *piece, unsigned bits)
-{
-    const struct vm_op *op = piece->program.ops, *end = op + piece->program.length;
-    uint64_t intact = UINT64_MAX, shift = 0;
-    if (op->code != OP_REGISTER || op->value)
-        return false;
-    while (++op < end) {
-        uint64_t constant = op->value;
-        uint32_t applied = op->code == OP_CONSTANT && op + 1 < end ? (++op)->code : OP_CONSTANT;
-        if (applied == OP_AND) {
-            intact &= constant;
-        } else if (applied == OP_SHIFT_RIGHT && constant < 64) {
-            intact >>= constant;
-            shift += constant;
-        } else if (applied == OP_CONSTANT && (op->code == OP_ZERO_EXTEND || op->code == OP_SIGN_EXTEND)) {
-            intact = word_extend(intact, op->operand, false);
-        } else {
-            return false;
-        }
-    }
-    return shift == piece->offset % sizeof(uint64_t) * 8 && word_extend(~intact, bits, false) == 0;
-}
-
-/*
- * LLVM drops empty ranges, so what is constant or computed at the entry may be what the first statement has made of
- * the parameter. A member of a small struct, and a value that comes as one bit, are computed without having changed.
- */
-static bool may_be_later_value(const struct variable *variable)
-{
-    const struct location *location = variable->location;
-    bool may_be_bit =
-        variable->type->size == 1 && variable->type->kind != TYPE_INTEGER && variable->type->kind != TYPE_STRUCT;
-    for (size_t i = 0; location && i < location->count; i++) {
-        const struct piece *piece = &location->pieces[i];
-        if (piece->kind == PIECE_CONSTANT ||
-            (piece->kind == PIECE_COMPUTED && !only_slices_register(piece, may_be_bit ? 1 : piece->size * 8)))
-            return true;
-    }
-    return false;
-}
-
 /* What is to be believed of a location that DWARF gives for the entry. */
 static const struct location *vet_at_entry(const struct function *function, const struct location_site *site,
                                            Dwarf_Die *die, const struct variable *variable, struct arena *arena)
 {
     const struct location *location = variable->location;
-    if (function->is_llvm && may_be_later_value(variable))
+    if ((function->is_llvm && parameter_may_be_later_value(variable)) ||
+        parameter_has_lost_its_pointer(site, die, variable->type, arena))
         return NULL;
     if (!dwarf_hasattr(die, DW_AT_location))
         return location;
-    if (location && (location_is_list(die) || needs_only_argument_registers(location)))
+    bool is_list = location_is_list(die), is_early = location && parameter_awaits_prologue(function, location, is_list);
+    if (location && !is_early && (is_list || needs_only_argument_registers(location)))
         return location;
     /* Go fills its slots, which are in the caller's frame, after the prologue. */
     return function->language == DW_LANG_Go ? NULL : location_before_prologue(site, die, variable->type->size, arena);
@@ -204,17 +166,12 @@ static struct variables parameters_at_entry(struct function *function, bool foll
     if (follows_abi && function_arguments_follow_convention(function))
         place_by_convention(function, parameters, items, arena);
     else if (is_go)
-        go_place_arguments(items, parameters->len, arena);
+        go_place_arguments(function, items, parameters->len, arena);
+    for (size_t i = 0; function->is_llvm && function->is_optimised && i < parameters->len; i++) {
+        if (items[i].type->kind == TYPE_STRUCT && parameter_is_unread(function, items[i].location))
+            items[i].location = NULL;
+    }
     return named_apart(items, parameters->len, arena);
-}
-
-/* A name without a package is that of a C function. */
-static bool is_go_code(struct binary *binary, uint64_t address)
-{
-    if (!binary_is_go(binary))
-        return false;
-    const struct symbol *symbol = binary_function_at(binary, address);
-    return !symbol || strchr(symbol->name, '.');
 }
 
 struct variables variables_at_entry(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena)
@@ -227,7 +184,7 @@ struct variables variables_at_entry(struct binary *binary, uint64_t entry, bool 
         items[i].name = argument_name(i, arena);
         if (follows_abi)
             items[i].location =
-                (is_go_code(binary, entry) ? abi_go_argument_register : abi_argument_register)(i, arena);
+                (function_is_go(binary, entry) ? abi_go_argument_register : abi_argument_register)(i, arena);
     }
     return (struct variables){items, ABI_ARGUMENT_REGISTERS};
 }
@@ -248,7 +205,13 @@ struct variables variables_of_inlined(struct binary *binary, Dwarf_Die *copy, ui
     Dwarf_Die *function = scopes->len ? &g_array_index(scopes, Dwarf_Die, scopes->len - 1) : NULL;
     struct location_site site = {binary, function, address, address, function && function_starts_at(function, address),
                                  true};
-    return read_parameters(&site, copy, arena);
+    struct variables parameters = read_parameters(&site, copy, arena);
+    struct variable *items = (struct variable *)parameters.items;
+    for (size_t i = 0; i < parameters.count && function_is_from_llvm(copy); i++) {
+        if (parameter_may_be_later_value(&items[i]))
+            items[i].location = NULL;
+    }
+    return parameters;
 }
 
 static void append_locals(const struct location_site *site, Dwarf_Die *scope, GArray *found, struct arena *arena)
@@ -334,23 +297,19 @@ static bool keeps_result(struct binary *binary, uint64_t entry)
     return symbol && g_regex_match_simple("^[^.]+(\\.constprop\\.[0-9]+)+$", symbol->name, G_REGEX_RAW, 0);
 }
 
-const struct variable *variable_result(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena)
+struct variables variables_at_return(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena)
 {
     struct variable *result = arena_new(arena, struct variable, 1);
     struct function function;
     follows_abi = follows_abi || keeps_result(binary, entry);
     if (!function_find(binary, entry, &function)) {
         result->location = follows_abi ? abi_result(type_integer(sizeof(uint64_t), true), arena) : NULL;
-        return result;
+        return (struct variables){result, 1};
     }
-    g_autoptr(GArray) go_results = function_parameters(&function.die, true);
-    result->type =
-        type_of(binary, go_results->len ? &g_array_index(go_results, struct parameter, 0).declared : &function.die);
-    if (result->type == &type_void)
-        return NULL;
-    if (function.language == DW_LANG_Go && function.go_uses_registers)
-        result->location = abi_go_next_value(&(struct abi_call){0}, result->type, arena);
-    else if (follows_abi && function_result_follows_convention(&function, result->type))
+    if (function.language == DW_LANG_Go)
+        return go_results(&function, arena);
+    result->type = type_of(binary, &function.die);
+    if (follows_abi && result->type != &type_void && function_result_follows_convention(&function, result->type))
         result->location = abi_result(result->type, arena);
-    return result;
+    return (struct variables){result, result->type != &type_void};
 }

@@ -47,8 +47,8 @@ enum variable_class {
 struct variables variables_in_scope(struct binary *binary, uint64_t address, uint64_t pc, unsigned inline_depth,
                                     unsigned classes, struct arena *arena);
 
-/* The result of the function that starts at `entry`, at its return. NULL for void. */
-const struct variable *variable_result(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena);
+/* The results of the function that starts at `entry`, at its return: none for void, and in Go any number. */
+struct variables variables_at_return(struct binary *binary, uint64_t entry, bool follows_abi, struct arena *arena);
 
 /* arg0 and on, of a USDT probe. */
 struct variables variables_of_usdt(struct binary *binary, const struct usdt_note *note, struct arena *arena);

@@ -6,6 +6,7 @@
 #include "symbols/location.h"
 #include "symbols/relocations.h"
 #include "symbols/source.h"
+#include "symbols/split_units.h"
 #include "symbols/type.h"
 
 enum {
@@ -168,8 +169,9 @@ static void search_scope(struct search *search, Dwarf_Die *scope, size_t outer_l
 
 static void search_unit(struct search *search, Dwarf_Die *unit)
 {
-    if (g_hash_table_add(search->visited, unit->addr))
-        search_scope(search, unit, 0, 0);
+    Dwarf_Die entries = split_unit_entries(search->site.binary, unit);
+    if (g_hash_table_add(search->visited, entries.addr))
+        search_scope(search, &entries, 0, 0);
 }
 
 static void search_binary(struct search *search)

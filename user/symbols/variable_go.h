@@ -5,7 +5,10 @@
  */
 #pragma once
 
+#include "symbols/function.h"
 #include "symbols/variable.h"
 
 /* The items come with the locations that DWARF gives for the entry, whatever they are worth. */
-void go_place_arguments(struct variable *items, size_t count, struct arena *arena);
+void go_place_arguments(struct function *function, struct variable *items, size_t count, struct arena *arena);
+
+struct variables go_results(struct function *function, struct arena *arena);

@@ -16,10 +16,12 @@ static struct variable usdt_argument(struct binary *binary, const char *text, ui
     const char *at = strchr(text, '@');
     long size = at ? strtol(text, NULL, 10) : 8;
     uint64_t bytes = size < 0 ? -(uint64_t)size : (uint64_t)size;
-    if (bytes != 1 && bytes != 2 && bytes != 4 && bytes != 8)
+    if (!bytes || bytes > VM_COPY_MAX)
         return (struct variable){0};
     struct variable variable = {.location = abi_operand(binary, at ? at + 1 : text, address, bytes, arena)};
-    if (at && at[-1] == 'f')
+    if (bytes > sizeof(uint64_t) || (bytes & (bytes - 1)))
+        variable.type = type_array_of(type_integer(MIN(bytes & -bytes, sizeof(uint64_t)), false), bytes, arena);
+    else if (at && at[-1] == 'f')
         variable.type = bytes == sizeof(double) ? &type_double : &type_float;
     else if (at)
         variable.type = type_integer(bytes, size < 0);

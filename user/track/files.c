@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 
 #include "base/clock.h"
+#include "symbols/archive.h"
 
 /* A build runs the same compiler again and again, so a file outlasts its last process by this much. */
 #define LINGER_NS (10 * NS_PER_SECOND)
@@ -76,19 +77,23 @@ static char *identity_of(int fd)
 static bool is_unchanged(const struct file *file)
 {
     g_autofree char *identity = identity_of(binary_fd(file->binary));
-    return !strcmp(identity, file->identity);
+    return g_str_has_prefix(file->identity, identity) && file->identity[strlen(identity)] == ':';
 }
 
-/* Takes over `fd`. */
-static struct file *find_or_parse(struct files *files, int fd, const char *path, int root_fd, GError **error)
+/* Takes over `fd`. `member` may be NULL. */
+static struct file *find_or_parse(struct files *files, int fd, const struct archive_member *member, const char *path,
+                                  int root_fd, GError **error)
 {
-    g_autofree char *identity = identity_of(fd);
+    g_autofree char *whole = identity_of(fd);
+    g_autofree char *identity = g_strdup_printf("%s:%lx", whole, member ? member->start : 0);
     struct file *file = g_hash_table_lookup(files->by_identity, identity);
     if (file) {
         close(fd);
         return file;
     }
-    struct binary *binary = binary_open(fd, path, root_fd, error);
+    g_autofree char *inner_path = member ? g_strconcat(path, "!/", member->name, NULL) : NULL;
+    struct binary *binary = member ? binary_open_member(fd, member->start, member->size, inner_path, root_fd, error)
+                                   : binary_open(fd, path, root_fd, error);
     if (!binary) {
         if (error)
             (*error)->code = STATUS_INVALID_ARGUMENT;
@@ -109,6 +114,12 @@ static struct binary *use(struct file *file)
     return binary_ref(file->binary);
 }
 
+static bool is_elf(int fd)
+{
+    char magic[SELFMAG];
+    return pread(fd, magic, SELFMAG, 0) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
+}
+
 struct binary *files_open_mapped(struct files *files, pid_t tid, int root_fd, const struct proc_mapping *mapping,
                                  GError **error)
 {
@@ -117,8 +128,10 @@ struct binary *files_open_mapped(struct files *files, pid_t tid, int root_fd, co
     if (file && is_unchanged(file))
         return use(file);
     int fd = proc_open_mapped_file(tid, root_fd, mapping, error);
-    file = fd < 0 ? NULL : find_or_parse(files, fd, mapping->path, root_fd, error);
-    if (file)
+    struct archive_member member;
+    bool is_member = fd >= 0 && mapping->offset && !is_elf(fd) && archive_find_member(fd, mapping->offset, &member);
+    file = fd < 0 ? NULL : find_or_parse(files, fd, is_member ? &member : NULL, mapping->path, root_fd, error);
+    if (file && !is_member)
         g_hash_table_insert(files->by_mapping, g_steal_pointer(&key), file);
     return use(file);
 }
@@ -130,7 +143,7 @@ struct binary *files_open_path(struct files *files, const char *path, GError **e
         error_set_errno(error, "cannot open %s", path);
         return NULL;
     }
-    return use(find_or_parse(files, fd, path, -1, error));
+    return use(find_or_parse(files, fd, NULL, path, -1, error));
 }
 
 struct binary *files_vdso(struct files *files)
@@ -142,6 +155,11 @@ struct binary *files_vdso(struct files *files)
     return files->vdso;
 }
 
+const char *files_member_path(const struct binary *binary)
+{
+    return binary_fd(binary) >= 0 && !is_elf(binary_fd(binary)) ? strstr(binary_path(binary), "!/") : NULL;
+}
+
 static const char *inode_of(struct binary *binary)
 {
     static const char key;
@@ -150,8 +168,8 @@ static const char *inode_of(struct binary *binary)
         return inode;
     struct statx file = {0};
     statx(binary_fd(binary), "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &file);
-    inode = g_strdup_printf("%x:%x:%llx:%llx.%x", file.stx_dev_major, file.stx_dev_minor, file.stx_ino,
-                            file.stx_btime.tv_sec, file.stx_btime.tv_nsec);
+    inode = g_strdup_printf("%x:%x:%llx:%llx.%x:%s", file.stx_dev_major, file.stx_dev_minor, file.stx_ino,
+                            file.stx_btime.tv_sec, file.stx_btime.tv_nsec, files_member_path(binary) ?: "");
     binary_attach(binary, &key, inode, g_free);
     return inode;
 }

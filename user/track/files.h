@@ -12,6 +12,9 @@ struct binary *files_open_mapped(struct files *files, pid_t tid, int root_fd, co
                                  GError **error);
 struct binary *files_open_path(struct files *files, const char *path, GError **error);
 
+/* For a library inside a zip file, the end of its path: "!/lib/libx.so". Otherwise NULL. */
+const char *files_member_path(const struct binary *binary);
+
 /* Borrowed, or NULL. Every 64-bit process has the same one as snag. */
 struct binary *files_vdso(struct files *files);
 

@@ -12,9 +12,10 @@ enum rule_kind {
     RULE_EXPRESSIONS,   /* any other row of CFI */
     RULE_SIGNAL_RETURN, /* the kernel's signal frame lies at the stack pointer */
     RULE_FRAME_POINTER,
-    RULE_NEVER_RETURNS, /* so the code does not tell where its return address is; the frame pointer is a guess */
+    RULE_NEVER_RETURNS, /* so the code does not tell where its return address is */
     RULE_OFF_GOROUTINE, /* offsets from the stack pointer that the thread's goroutine had when it left its stack */
-    /* These two are offsets that were read off the instructions. If they fail their test, the frame pointer is next. */
+    RULE_IN_CALLBACK,   /* offsets on the thread's stack, of a frame that has a twin on the goroutine's */
+    /* These two are offsets that were read off the instructions. Each is put to a test. */
     RULE_IF_CODE,       /* holds if the return address is executable */
     RULE_IF_AFTER_CALL, /* holds if it also follows a call */
 };

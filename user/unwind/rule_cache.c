@@ -93,7 +93,10 @@ static struct rule work_out(struct rule_cache *cache, uint64_t pc, bool is_retur
     if (code_is_process_entry(&cache->code, binary_entry(cache->binary), pc - is_return) ||
         (is_return && code_is_thread_entry(&cache->code, pc)))
         return (struct rule){.kind = RULE_ROOT};
-    return code_rule_in_file(&cache->code, pc, is_return);
+    rule = code_rule_in_file(&cache->code, pc, is_return);
+    const struct symbol *function =
+        rule.kind == RULE_NEVER_RETURNS ? binary_function_at(cache->binary, pc - is_return) : NULL;
+    return function ? code_rule_without_exit(&cache->code, pc, is_return, function->address, function->size) : rule;
 }
 
 const struct rule *rule_cache_find(struct rule_cache *cache, uint64_t pc, bool is_return, bool is_generated)

@@ -22,7 +22,10 @@ struct walk {
     /* Registers whose `value` is still the address at which they are saved. Few are ever needed, so few are read. */
     register_set unread;
     register_set preserved;
-    bool is_return, is_on_goroutine;
+    bool is_return, knows_switches;
+    bool may_guess,
+        may_switch; /* of the present frame: whether its frame pointer may be trusted, and to lead anywhere */
+    struct stack_switches switches; /* those that are still ahead */
     struct code recent[RECENT_CODE_COUNT];
     unsigned found_count, last_used;
     enum unwind_end end;
@@ -109,7 +112,7 @@ static bool step_by_frame_pointer(struct walk *walk, struct unwind_frame *frame)
     if (!need_register(walk, REGISTER_FP))
         return false;
     uint64_t fp = walk->registers.value[REGISTER_FP];
-    if (fp < walk->registers.value[REGISTER_SP] || fp % WORD)
+    if ((fp < walk->registers.value[REGISTER_SP] && !walk->may_switch) || fp % WORD)
         return stop(walk, UNWIND_NO_RULE);
     return step_by_offsets(walk, &rule, 0, frame);
 }
@@ -183,7 +186,7 @@ static bool step_without_rule(struct walk *walk, struct unwind_frame *frame)
             return step_by_offsets(walk, &guess, 0, frame);
         break;
     }
-    return step_by_frame_pointer(walk, frame);
+    return walk->may_guess ? step_by_frame_pointer(walk, frame) : stop(walk, UNWIND_NO_RULE);
 }
 
 static bool step_by_guess(struct walk *walk, struct rule guess, struct unwind_frame *frame)
@@ -203,22 +206,78 @@ static bool step_out_of_uprobes_page(struct walk *walk, struct unwind_frame *fra
     return stop(walk, UNWIND_NO_RULE);
 }
 
+static __u64 peek(const void *memory, __u64 address)
+{
+    uint64_t word;
+    return memory_read(memory, address, &word, WORD) ? word : 0;
+}
+
+static struct stack_switches *switches_of(struct walk *walk)
+{
+    const struct unwind_request *request = walk->request;
+    if (!walk->knows_switches && request->switches) {
+        walk->switches = *request->switches;
+    } else if (!walk->knows_switches) {
+        uint64_t present = peek(request->stack, request->registers->thread_pointer + PRESENT_GOROUTINE);
+        uint64_t running = running_goroutine(peek, request->stack, present);
+        if (running)
+            find_stack_switches(peek, request->stack, present, running, &walk->switches);
+    }
+    walk->knows_switches = true;
+    return &walk->switches;
+}
+
+static bool step_out_of_callback(struct walk *walk, const struct rule *rule, struct unwind_frame *frame)
+{
+    struct stack_switches *switches = switches_of(walk);
+    switches->goroutine_sp = walk->registers.value[REGISTER_SP] + rule->offset;
+    walk->registers.value[REGISTER_SP] = switches->thread_sp;
+    switches->thread_sp = peek(walk->request->stack, switches->thread_sp);
+    return passes_test(walk, rule) ? step_by_offsets(walk, rule, 0, frame) : stop(walk, UNWIND_UNREADABLE_STACK);
+}
+
 static bool step_onto_goroutine(struct walk *walk, const struct rule *rule, struct unwind_frame *frame)
 {
-    if (!walk->request->goroutine_sp || walk->is_on_goroutine)
+    struct stack_switches *switches = switches_of(walk);
+    if (!switches->goroutine_sp)
         return stop(walk, UNWIND_NO_RULE);
-    walk->is_on_goroutine = true;
-    walk->registers.value[REGISTER_SP] = walk->request->goroutine_sp - WORD;
+    walk->registers.value[REGISTER_SP] = switches->goroutine_sp - WORD;
+    switches->goroutine_sp = 0;
     struct rule from_there = *rule;
     from_there.offset += WORD;
     return passes_test(walk, &from_there) ? step_by_offsets(walk, &from_there, REGISTER_BIT(REGISTER_FP), frame)
                                           : stop(walk, UNWIND_NO_RULE);
 }
 
-static bool step(struct walk *walk, const struct code *code, struct unwind_frame *frame)
+static bool step_into_host(struct walk *walk, uint64_t host_pc, struct unwind_frame *frame)
 {
+    const struct code *host = find_code(walk, host_pc);
+    const struct rule *rule =
+        host && host->rules ? rule_cache_find(host->rules, host_pc - host->is.bias, false, false) : NULL;
+    if (!rule || rule->kind != RULE_OFFSETS || !need_register(walk, rule->base))
+        return false;
+    struct rule from_here = *rule;
+    from_here.offset += walk->registers.value[rule->base] - walk->registers.value[REGISTER_SP];
+    if (!passes_test(walk, &from_here))
+        return false;
+    frame->frame_address = walk->registers.value[REGISTER_SP];
+    walk->registers.value[REGISTER_PC] = host_pc;
+    walk->is_return = false;
+    return true;
+}
+
+static bool step(struct walk *walk, const struct code *found, struct unwind_frame *frame)
+{
+    const struct code copy = *found, *code = &copy;
     if (code->is.is_uprobes_page)
         return step_out_of_uprobes_page(walk, frame);
+    if (code->is.is_root)
+        return stop(walk, UNWIND_ROOT);
+    if (code->is.host_pc && step_into_host(walk, code->is.host_pc, frame))
+        return true;
+    /* Otherwise the register may still be a caller's, and the stack would look whole with a frame missing. */
+    walk->may_guess = code->is.is_generated || (code->is.binary && binary_is_go(code->is.binary));
+    walk->may_switch = code->is.switches_stacks;
     struct rule from_code;
     const struct rule *rule =
         code->rules ? rule_cache_find(code->rules, frame->pc - code->is.bias, walk->is_return, code->is.is_generated)
@@ -241,6 +300,8 @@ static bool step(struct walk *walk, const struct code *code, struct unwind_frame
         return step_without_rule(walk, frame);
     case RULE_OFF_GOROUTINE:
         return step_onto_goroutine(walk, rule, frame);
+    case RULE_IN_CALLBACK:
+        return step_out_of_callback(walk, rule, frame);
     case RULE_IF_CODE:
     case RULE_IF_AFTER_CALL:
         return step_by_guess(walk, *rule, frame);

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/registers.h"
+#include "bpf/goroutine.h"
 #include "symbols/binary.h"
 
 enum {
@@ -15,7 +16,9 @@ struct unwind_code {
     struct binary *binary; /* NULL for generated code without CFI, and for a file that cannot be read */
     uint64_t bias;
     uint64_t function_start, function_size; /* of generated code that has a name; else 0 */
-    bool is_generated;
+    uint64_t host_pc;                       /* in the function in whose frame generated code may run; or 0 */
+    bool is_generated, is_root;
+    bool switches_stacks; /* its frame pointer may lead to another stack */
     bool is_uprobes_page;
     void *owner; /* handed back in the frame */
 };
@@ -26,9 +29,9 @@ struct unwind_request {
     const struct memory *text; /* the live process, to recognise stubs in generated code; may be NULL */
     bool (*find_code)(void *user, uint64_t address, struct unwind_code *code); /* false: not executable */
     void *user;
-    uint64_t goroutine_sp;           /* as in struct record */
-    bool starts_at_return;           /* the pc is a return address, not an instruction about to run */
-    struct registers *all_registers; /* NULL, or room for each frame's */
+    const struct stack_switches *switches; /* NULL if `stack` is all of the process's memory, which tells them */
+    bool starts_at_return;                 /* the pc is a return address, not an instruction about to run */
+    struct registers *all_registers;       /* NULL, or room for each frame's */
 };
 
 struct unwind_frame {

@@ -32,12 +32,6 @@ INLINE __u64 return_address_at(__u64 frame_address)
     return peek_user(frame_address - sizeof(__u64));
 }
 
-/* Where Go keeps the present goroutine while foreign code has the register for it. */
-INLINE __u64 saved_goroutine(struct task_struct *task)
-{
-    return peek_user(thread_pointer(task) - sizeof(__u64));
-}
-
 /* The first three are also where a function gets them. A system call leaves them all as they were. */
 INLINE __u64 system_call_argument(const struct pt_regs *registers, const int index)
 {
@@ -81,12 +75,13 @@ INLINE void begin_record(struct record *record, enum record_kind kind, struct id
 {
     copy_registers(record->thread.registers, user_registers());
     bpf_get_current_comm(record->thread.comm, sizeof(record->thread.comm));
+    record->thread.thread_pointer = thread_pointer(bpf_get_current_task_btf());
     record->thread.pid = ids.pid;
     record->thread.tid = ids.tid;
     record->kind = kind;
     record->flags = record->site = record->fetched_size = record->kernel_depth = 0;
     record->cgroup = record->amount = record->frame = record->goroutine = 0;
-    record->return_address = record->goroutine_sp = 0;
+    record->return_address = record->switches.goroutine_sp = record->switches.thread_sp = 0;
     __builtin_memset(record->stack, 0, sizeof(record->stack));
 }
 

@@ -19,7 +19,7 @@ static void set_up(void)
     journal = journal_create();
     body = g_byte_array_new();
     fd = scratch_file();
-    reader = jit_dump_create(fd, &journal->listener);
+    reader = jit_dump_create(fd, 0, &journal->listener);
 }
 
 static void tear_down(void)
@@ -114,7 +114,7 @@ Test(jitdump, reads_the_same_byte_by_byte)
     write_load("a", 10);
     write_load("b", 20);
     int slow_fd = scratch_file();
-    auto_ptr(jit_reader) slow = jit_dump_create(slow_fd, &journal->listener);
+    auto_ptr(jit_reader) slow = jit_dump_create(slow_fd, 0, &journal->listener);
     char byte;
     for (off_t offset = 0; pread(fd, &byte, 1, offset) == 1; offset++) {
         append(slow_fd, &byte, 1);

@@ -156,7 +156,7 @@ Test(plan, modules_and_nearest_names)
                  {"libed*:f", true}, {"libedge:f", false}, {"libedges.so.2:f", false}};
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         auto_ptr(probe_spec) spec = probe_spec_parse(cases[i].probe, NULL);
-        cr_expect_eq(probe_spec_covers(spec, edges), cases[i].covers, "%s", cases[i].probe);
+        cr_expect_eq(probe_spec_covers(spec, edges, NULL), cases[i].covers, "%s", cases[i].probe);
     }
     auto_ptr(probe_spec) near = probe_spec_parse("only_retruns", NULL);
     auto_ptr(probe_spec) far = probe_spec_parse("zzzzzz", NULL);

@@ -22,6 +22,7 @@ enum word_class {
 struct classes {
     enum word_class words[2];
     unsigned parts;
+    bool has_misaligned_struct;
 };
 
 static const unsigned argument_registers[] = {REGISTER_RDI, REGISTER_RSI, REGISTER_RDX,
@@ -43,6 +44,7 @@ static void classify_part(struct classes *classes, const struct type *type, uint
         (type->is_vector && type->size != WORD && type->size != 2 * WORD)) {
         classes->words[0] = CLASS_UNKNOWN;
     } else if (type->kind == TYPE_STRUCT) {
+        classes->has_misaligned_struct |= offset % MAX(type->alignment, 1) != 0;
         for (const struct member *member = type->members; member < type->members + type->count; member++)
             if (member->bit_size)
                 mark(classes, offset + member->offset, (member->bit_offset + member->bit_size + 7) / 8, CLASS_INTEGER);
@@ -82,7 +84,9 @@ static struct classes classify(const struct type *type)
         classes.words[1] = CLASS_VECTOR;
     /* A word that seems empty, and is no padding, holds unnamed bit fields or empty classes; DWARF hides the first. */
     bool has_hole = type->size > WORD && (!classes.words[0] || (!classes.words[1] && type->alignment <= WORD));
-    if (classes.words[0] < CLASS_MEMORY && (has_hole || (!classes.words[0] && type->size > 1)))
+    /* Compilers disagree about a misaligned struct in which nothing else is, as where it has bit fields. */
+    if (classes.words[0] < CLASS_MEMORY &&
+        (has_hole || classes.has_misaligned_struct || (!classes.words[0] && type->size > 1)))
         classes.words[0] = CLASS_UNKNOWN;
     return classes;
 }
@@ -149,9 +153,25 @@ const struct location *abi_next_argument(struct abi_call *call, const struct typ
     if (call->is_lost)
         return NULL;
     call->stack = offset + type->size;
+    return abi_on_stack(offset, type->size, arena);
+}
+
+const struct location *abi_on_stack(uint64_t offset, uint64_t size, struct arena *arena)
+{
     g_autoptr(GArray) code = code_new();
     code_emit(code, OP_REGISTER, REGISTER_SP, ABI_ENTRY_FRAME_OFFSET + offset);
-    return location_of_code(PIECE_MEMORY, code, type->size, arena);
+    return location_of_code(PIECE_MEMORY, code, size, arena);
+}
+
+/* They end at the thread pointer, but for what their alignment leaves over. */
+bool abi_program_tls_offset(struct binary *binary, int64_t *offset)
+{
+    GElf_Phdr segment;
+    if (!binary_is_program(binary) || !binary_program_header(binary, PT_TLS, &segment))
+        return false;
+    uint64_t padding = -(segment.p_memsz + segment.p_vaddr) & (MAX(segment.p_align, 1) - 1);
+    *offset = -(int64_t)(segment.p_memsz + padding);
+    return true;
 }
 
 const struct location *abi_result(const struct type *type, struct arena *arena)

@@ -93,11 +93,37 @@ static bool emit_address(struct binary *binary, const char *text, uint64_t pc, G
     return true;
 }
 
+/* "x@tpoff", "4+x@tpoff" or "x@tpoff+4", perhaps with "(%rax)", in the segment of the thread. */
+static bool emit_thread_address(struct binary *binary, const char *text, uint64_t pc, GArray *code)
+{
+    g_autoptr(GRegex) pattern = g_regex_new("([A-Za-z_][\\w.$]*)@tpoff", G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    uint64_t variable = 0;
+    int64_t block = 0;
+    if (g_regex_match(pattern, text, 0, &match)) {
+        g_autofree char *name = g_match_info_fetch(match, 1);
+        if (!binary_find_thread_local(binary, name, &variable) || !abi_program_tls_offset(binary, &block))
+            return false;
+    }
+    g_autofree char *rest = g_regex_replace_literal(pattern, text, -1, 0, "0", 0, NULL);
+    if (!rest || !emit_address(binary, rest, pc, code))
+        return false;
+    code_emit(code, OP_THREAD_POINTER, 0, block + variable);
+    code_op(code, OP_ADD);
+    return true;
+}
+
 const struct location *abi_operand(struct binary *binary, const char *operand, uint64_t address, uint64_t size,
                                    struct arena *arena)
 {
     g_autoptr(GArray) code = code_new();
+    if (g_str_has_prefix(operand, "%fs:"))
+        return emit_thread_address(binary, operand + strlen("%fs:"), address, code)
+                   ? location_of_code(PIECE_MEMORY, code, size, arena)
+                   : NULL;
     bool is_value = *operand == '%' || *operand == '$';
+    /* Of a pair of registers, only the first is named. */
+    size = is_value ? MIN(size, sizeof(uint64_t)) : size;
     bool understood = *operand == '%'   ? emit_register(operand, code)
                       : *operand == '$' ? emit_sum(binary, operand + 1, address, code)
                                         : emit_address(binary, operand, address, code);

@@ -44,6 +44,7 @@ bool thread_read_registers(pid_t tid, struct thread_registers *registers, GError
     for (size_t i = 0; i < REGISTER_COUNT; i++)
         memcpy(&registers->general[i], (char *)&general + layout[i].offset, sizeof(uint64_t));
     memcpy(registers->vectors, floating.xmm_space, sizeof registers->vectors);
+    registers->thread_pointer = general.fs_base;
     registers->in_system_call = (int64_t)general.orig_rax >= 0;
     return true;
 }

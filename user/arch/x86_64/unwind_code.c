@@ -14,7 +14,8 @@ enum {
     MOST_BRANCHES = 16,
     ENTRY_CODE_SIZE = 128,
     LONGEST_LEAF = 4096,
-    LONGEST_CALL = 7, /* without its prefixes */
+    CALLBACK_FRAME_SIZE = 5 * WORD, /* of Go's cgocallback */
+    LONGEST_CALL = 7,               /* without its prefixes */
     /* CPython's: sub $8,%rsp; call *%rcx; add $8,%rsp; ret */
     TRAMPOLINE_SIZE = 11,
     TRAMPOLINE_CALL = 4,
@@ -324,7 +325,7 @@ struct rule code_rule_across_stacks(const struct memory *code, uint64_t pc, bool
     return (struct rule){RULE_OFFSETS, REGISTER_FP, RETURN_ADDRESS_OFFSET, .saved = {-2 * WORD}, .offset = 2 * WORD};
 }
 
-/* Loading the stack pointer leaves the goroutine's stack, and the next load comes back. */
+/* Loading the stack pointer leaves one stack, and the next load comes back. */
 static bool is_off_goroutine(const struct memory *code, uint64_t function_start, uint64_t pc)
 {
     struct reader reader = {.code = code};
@@ -348,6 +349,16 @@ bool code_rule_off_goroutine(const struct memory *code, uint64_t function_start,
     bool has_frame = !notes_caller && HAS_BYTES(code, function_start, "\x55\x48\x89\xe5");
     *rule = by_stack_pointer(RULE_OFF_GOROUTINE, notes_caller ? 0 : has_frame ? 2 * WORD : WORD);
     rule->saved[0] = has_frame ? -2 * WORD : 0;
+    return true;
+}
+
+bool code_rule_in_callback(const struct memory *code, uint64_t function_start, uint64_t function_size, uint64_t pc,
+                           struct rule *rule)
+{
+    if (function_size > LONGEST_LEAF || !is_off_goroutine(code, function_start, pc))
+        return false;
+    *rule = by_stack_pointer(RULE_IN_CALLBACK, CALLBACK_FRAME_SIZE);
+    rule->saved[0] = -2 * WORD;
     return true;
 }
 
@@ -418,6 +429,22 @@ struct rule code_rule_by_prologue(const struct memory *code, uint64_t pc, bool i
     if (run.fp_stored_at != NO_SLOT)
         rule.saved[0] = CLAMP(run.fp_stored_at - WORD, INT16_MIN, 0);
     return rule;
+}
+
+struct rule code_rule_without_exit(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
+                                   uint64_t function_size)
+{
+    struct rule rule = code_rule_by_prologue(code, pc, is_return, function_start, function_size);
+    if (rule.kind != RULE_NONE)
+        return rule;
+    struct reader reader = {.code = code};
+    for (uint64_t at = function_start; at < pc && decode(&reader, at) && !ends_block(&reader.instruction);
+         at += reader.instruction.length) {
+        if (reader.instruction.mnemonic == ZYDIS_MNEMONIC_MOV && is_register(&reader.operands[0], ZYDIS_REGISTER_RBP) &&
+            is_register(&reader.operands[1], ZYDIS_REGISTER_RSP))
+            return by_frame_pointer;
+    }
+    return (struct rule){.kind = RULE_NEVER_RETURNS};
 }
 
 bool code_may_follow_call(const struct memory *code, uint64_t address)
@@ -497,7 +524,7 @@ bool signal_frame_read(const struct memory *stack, uint64_t sp, struct registers
     gregset_t saved;
     if (!memory_read(stack, sp + offsetof(ucontext_t, uc_mcontext.gregs), saved, sizeof saved))
         return false;
-    *registers = (struct registers){.known = REGISTERS_ALL};
+    *registers = (struct registers){.known = REGISTERS_ALL, .thread_pointer = registers->thread_pointer};
     for (unsigned i = 0; i < REGISTER_COUNT; i++)
         registers->value[i] = saved[order[i]];
     return true;
