@@ -1,7 +1,7 @@
 /* Where a thread of a Go program has left one of its two stacks for the other. For BPF and for user space. */
 #pragma once
 
-#include "bpf/interpreter.h"
+#include "bpf/bytecode.h"
 
 enum {
     /* In Go's descriptors of a goroutine and of a thread. The last one moves between versions. */

@@ -84,42 +84,45 @@ INLINE struct open_call *find_open_call(const struct shared_state *shared, const
     return call && call->start_ns >= shared->gap_ended_ns ? call : NULL;
 }
 
-GLOBAL int add_to_histogram(__u32 function, __u32 bucket)
+/* A span is known by its thread or goroutine, or by the value of --match. False if that cannot be computed. */
+INLINE bool locate_span(struct scratch *scratch, const struct site_entry *site, bool sleepable, struct call_key *key)
 {
-    struct histogram_key key = {function, bucket};
-    __u64 zero = 0, *cell = bpf_map_lookup_elem(&histograms, &key);
-    if (!cell) {
-        bpf_map_update_elem(&histograms, &key, &zero, BPF_NOEXIST);
-        cell = bpf_map_lookup_elem(&histograms, &key);
+    struct record *record = &scratch->event.record;
+    record->goroutine = 0;
+    if (site->match.length) {
+        record->frame = evaluate(scratch, &site->match, sleepable);
+    } else if (site->flags & SITE_GO_STACK) {
+        record->frame = record->thread.registers[REGISTER_GOROUTINE];
+    } else {
+        record->frame = record->thread.tid;
+        /* Another thread may get the same id. */
+        record->goroutine = bpf_get_current_task_btf()->start_time;
     }
-    if (cell)
-        __sync_fetch_and_add(cell, 1);
-    else
-        count_trouble(COUNTER_NO_MEMORY);
-    return 0;
+    *key = (struct call_key){record->frame, record->goroutine, record->thread.pid, CALL_KEY_SPAN};
+    return !site->match.length || !scratch->vm.failure;
 }
 
-/* The bucket is the duration's leading bits, plus a step for each bit that was shifted away. */
-GLOBAL __u32 bucket_of(__u64 duration)
+/* Adds a call to its group, with the words that the program keeps. */
+INLINE void tally(struct scratch *scratch, const struct hit *hit, __u32 index, bool sleepable)
 {
-    __u32 shift = 0;
-    for (__u32 step = 32; step; step /= 2) {
-        if (duration >> (shift + step) >= 1 << HISTOGRAM_STEP_BITS)
-            shift += step;
+    struct vm *vm = &scratch->vm;
+    vm->kept.valid = 0;
+    run(scratch, &hit->site->tally, sleepable);
+    __u64 known = vm->kept.valid;
+    if ((hit->site->flags & SITE_HAS_AMOUNT) && !(known >> VALUE_SLOT & 1)) {
+        count_trouble(COUNTER_AMOUNT_UNAVAILABLE);
+        return;
     }
-    return (shift << HISTOGRAM_STEP_BITS) + (duration >> shift);
-}
-
-INLINE void note_duration(struct site_entry *site, __u64 duration)
-{
-    add_to_histogram(site->function, bucket_of(duration));
-    __sync_fetch_and_add(&site->total_ns, duration);
+    struct group_key key = {.site = index, .known = known & ((1 << MAX_KEY_PARTS) - 1)};
+    for (int i = 0; i < MAX_KEY_PARTS; i++)
+        key.parts[i] = vm->kept.slots[i] & -(known >> i & 1);
+    add_to_group(&key, vm->kept.slots[VALUE_SLOT], amount_flags_of(hit->site, hit->probe));
 }
 
 INLINE void report(struct scratch *scratch, const struct hit *hit)
 {
     struct record *record = &scratch->event.record;
-    if (record->frame && is_surely_on_own_stack(scratch, record->thread.registers[REGISTER_SP]))
+    if (record->function && is_surely_on_own_stack(scratch, record->thread.registers[REGISTER_SP]))
         record->flags |= RECORD_ON_THREAD_STACK;
     if (hit->probe->wants_stack)
         measure_stack(scratch);
@@ -136,13 +139,15 @@ INLINE void track_call(struct scratch *scratch, const struct hit *hit, const str
     if (earlier && earlier->followed)
         record->flags |= RECORD_AFTER_TAIL_CALL;
     scratch->call.start_ns = record->time_ns;
+    scratch->call.site = record->site;
     scratch->call.saved = scratch->vm.saved;
+    record->function = key->function;
     bool keeps_record = reports && (hit->site->flags & SITE_DEFERS_CALL);
     if ((keeps_record && bpf_map_update_elem(&deferred_calls, key, &scratch->event, BPF_ANY)) ||
         bpf_map_update_elem(&open_calls, key, &scratch->call, BPF_ANY)) {
         bpf_map_delete_elem(&open_calls, key);
         count_trouble(COUNTER_CALLS_UNTRACKED);
-        record->frame = 0;
+        record->function = 0;
     }
 }
 
@@ -151,20 +156,26 @@ INLINE void at_entry(struct scratch *scratch, const struct hit *hit, bool sleepa
     struct site_entry *site = hit->site;
     struct record *record = &scratch->event.record;
     bool tracks = site->flags & SITE_TRACKS_CALL, defers = site->flags & SITE_DEFERS_CALL;
+    bool is_span = site->flags & SITE_BEGINS_SPAN;
     __u32 action = hit->probe->action;
     struct call_key key = {0};
-    if (tracks)
+    if (tracks && !is_span)
         key = locate_call(record, site);
-    scratch->vm.saved.valid = 0;
     if (!evaluate(scratch, &site->condition, sleepable) || (!defers && !takes_turn(hit->probe))) {
-        /* An earlier call that was unwound must not take this one's return. */
-        if (tracks)
+        /* An earlier call that was unwound must not take this one's end. */
+        if (tracks && (!is_span || (!site->match.length && locate_span(scratch, site, sleepable, &key))))
             bpf_map_delete_elem(&open_calls, &key);
         return;
     }
+    if (is_span && !locate_span(scratch, site, sleepable, &key))
+        return;
+    scratch->vm.saved.valid = 0;
+    run(scratch, &site->saves, sleepable);
     if (action == ACTION_REPORT || action == ACTION_STOP) {
         record->amount = evaluate(scratch, &site->weight, sleepable);
         run(scratch, &site->fetch, sleepable);
+    } else if ((site->flags & SITE_HAS_GROUPS) && !tracks) {
+        tally(scratch, hit, record->site, sleepable);
     } else if (!defers) {
         __sync_fetch_and_add(&site->hits, 1);
     }
@@ -177,11 +188,34 @@ INLINE void at_entry(struct scratch *scratch, const struct hit *hit, bool sleepa
         count_trouble(COUNTER_HOLDS_MISSED);
 }
 
+/* Whether the call is reported, now that its end is known. */
+INLINE bool decide_deferred(struct scratch *scratch, const struct hit *entry, const struct call_key *key,
+                            bool sleepable)
+{
+    bool returned = scratch->event.record.kind == RECORD_RETURN;
+    if (!returned)
+        count_trouble(COUNTER_CONDITION_UNAVAILABLE);
+    bool holds = returned && evaluate(scratch, &entry->site->exit_condition, sleepable) && takes_turn(entry->probe);
+    struct fetched_record *call = bpf_map_lookup_elem(&deferred_calls, key);
+    if (call && holds)
+        emit_without_stack(call);
+    if (call)
+        bpf_map_delete_elem(&deferred_calls, key);
+    if (holds)
+        __sync_fetch_and_add(&entry->site->hits, 1);
+    return holds;
+}
+
+/* What happens at the end of a call or a span is its entry's to say. */
 INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepable)
 {
-    struct site_entry *site = hit->site;
+    const struct site_entry *site = hit->site;
     struct record *record = &scratch->event.record;
-    struct call_key key = locate_call(record, site);
+    struct call_key key;
+    if (!(site->flags & SITE_ENDS_SPAN))
+        key = locate_call(record, site);
+    else if (!evaluate(scratch, &site->condition, sleepable) || !locate_span(scratch, site, sleepable, &key))
+        return;
     struct open_call *call = find_open_call(hit->shared, &key);
     if (!call || ((site->flags & SITE_AFTER_FOLLOW) && !call->followed))
         return;
@@ -189,32 +223,27 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
         call->followed = true;
         return;
     }
-    bool returned = site->role == SITE_EXIT, defers = site->flags & SITE_DEFERS_CALL;
-    __u32 action = hit->probe->action;
-    record->kind = returned ? RECORD_RETURN : RECORD_TAIL_CALL;
+    record->kind = site->role == SITE_TAIL_CALL ? RECORD_TAIL_CALL : RECORD_RETURN;
+    record->function = key.function;
+    record->entry_site = call->site;
     record->time_ns = bpf_ktime_get_ns();
     record->amount = scratch->vm.duration = record->time_ns - call->start_ns;
     scratch->vm.saved = call->saved;
-    bpf_map_delete_elem(&open_calls, &key);
+    /* Two threads can end one span. */
+    if (bpf_map_delete_elem(&open_calls, &key))
+        return;
 
-    if (defers) {
-        if (!returned)
-            count_trouble(COUNTER_CONDITION_UNAVAILABLE);
-        bool holds = returned && evaluate(scratch, &site->condition, sleepable) && takes_turn(hit->probe);
-        struct fetched_record *entry = bpf_map_lookup_elem(&deferred_calls, &key);
-        if (entry && holds)
-            emit_without_stack(entry);
-        if (entry)
-            bpf_map_delete_elem(&deferred_calls, &key);
-        if (!holds)
-            return;
-        __sync_fetch_and_add(&site->hits, 1);
-    }
-    if (action == ACTION_HISTOGRAM && returned) {
-        note_duration(site, record->amount);
-    } else if (action == ACTION_REPORT) {
-        run(scratch, &site->fetch, sleepable);
-        report(scratch, hit);
+    struct hit entry = {hit->shared, .site = bpf_map_lookup_elem(&sites, &record->entry_site)};
+    if (!entry.site)
+        return;
+    entry.probe = &hit->shared->probes[entry.site->probe % MAX_PROBES];
+    if ((entry.site->flags & SITE_DEFERS_CALL) && !decide_deferred(scratch, &entry, &key, sleepable))
+        return;
+    if (entry.probe->action == ACTION_REPORT) {
+        run(scratch, &entry.site->exit_fetch, sleepable);
+        report(scratch, &entry);
+    } else if ((entry.site->flags & SITE_HAS_GROUPS) && record->kind == RECORD_RETURN) {
+        tally(scratch, &entry, record->entry_site, sleepable);
     }
 }
 
@@ -249,7 +278,7 @@ INLINE void at_site(__u64 cookie, bool sleepable)
         return;
     if ((hit.site->role == SITE_REENTRY || (hit.site->flags & SITE_MAY_REPEAT)) && continues_call(scratch, hit.site))
         return;
-    if (hit.site->role == SITE_ENTRY)
+    if (hit.site->role == SITE_ENTRY && !(hit.site->flags & SITE_ENDS_SPAN))
         at_entry(scratch, &hit, sleepable);
     else
         at_exit(scratch, &hit, sleepable);

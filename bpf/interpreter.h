@@ -5,9 +5,7 @@
 #pragma once
 
 #include "bpf/arch/registers.h"
-#include "bpf/bytecode.h"
-
-#define VM_INLINE static inline __attribute__((always_inline, unused))
+#include "bpf/text_machine.h"
 
 struct vm_saved {
     __u64 slots[VM_SAVED_SLOTS];
@@ -30,17 +28,23 @@ struct vm {
     __u32 pc, depth;
     __u32 try_end, try_depth;
     __u32 failure;
+    struct {
+        __u64 valid;
+        __u64 slots[VM_KEPT_SLOTS];
+    } kept;
+    struct vm_text text; /* it and the kept slots come last, and need not be cleared */
 };
 
 enum vm_need {
     VM_NEEDS_NOTHING,
     VM_NEEDS_LOAD, /* read op->operand bytes at vm_top(), then call vm_loaded() */
-    VM_NEEDS_COPY, /* copy from vm_pop() as the op says */
+    VM_NEEDS_HOST, /* do all of the op */
 };
 
 VM_INLINE void vm_start(struct vm *vm)
 {
     vm->pc = vm->depth = vm->try_end = 0;
+    vm->kept.valid = 0;
     vm->failure = VM_OK;
 }
 
@@ -88,6 +92,16 @@ VM_INLINE void vm_loaded(struct vm *vm, const struct vm_op *op, __u64 word, __u3
         vm_fail(vm, VM_BAD_READ);
     else
         *vm_slot(vm, 0) = op->code == OP_MATCH ? 1 : word;
+}
+
+/* `bindings` may be NULL. */
+VM_INLINE void vm_push_binding(struct vm *vm, const struct vm_bindings *bindings, __u32 slot, __u64 addend)
+{
+    slot &= VM_BINDING_SLOTS - 1;
+    if (bindings && (bindings->valid >> slot & 1))
+        vm_push(vm, bindings->slots[slot] + addend);
+    else
+        vm_fail(vm, VM_UNAVAILABLE);
 }
 
 VM_INLINE __u64 vm_negate_if(__u64 word, __u64 sign_source)
@@ -165,7 +179,15 @@ VM_INLINE void vm_push_input(struct vm *vm, const struct vm_thread *thread, cons
     } else if (op->code == OP_SAVED) {
         if (operand >= VM_SAVED_SLOTS || !(vm->saved.valid >> operand & 1))
             return vm_fail(vm, VM_BAD_READ);
-        word = vm->saved.slots[operand];
+        word += vm->saved.slots[operand];
+    } else if (op->code == OP_KEPT) {
+        if (operand >= VM_KEPT_SLOTS || !(vm->kept.valid >> operand & 1))
+            return vm_fail(vm, VM_UNAVAILABLE);
+        word = vm->kept.slots[operand];
+    } else if (op->code == OP_TEXT_LENGTH) {
+        if (vm->text.is_cut)
+            return vm_fail(vm, VM_UNAVAILABLE);
+        word = vm->text.length;
     } else if (op->code == OP_PICK) {
         word = *vm_slot(vm, operand);
     } else if (op->code == OP_COMM) {
@@ -192,6 +214,10 @@ VM_INLINE void vm_control(struct vm *vm, const struct vm_op *op)
         vm->saved.slots[op->operand & (VM_SAVED_SLOTS - 1)] = vm_pop(vm);
         vm->saved.valid |= 1 << (op->operand & (VM_SAVED_SLOTS - 1));
         break;
+    case OP_KEEP:
+        vm->kept.slots[op->operand & (VM_KEPT_SLOTS - 1)] = vm_pop(vm);
+        vm->kept.valid |= 1ULL << (op->operand & (VM_KEPT_SLOTS - 1));
+        break;
     case OP_DROP:
         vm->depth--;
         break;
@@ -207,6 +233,65 @@ VM_INLINE void vm_control(struct vm *vm, const struct vm_op *op)
         break;
     default:
         vm_fail(vm, VM_UNAVAILABLE);
+    }
+}
+
+/* The last star takes one more byte, and what follows it is tried again. A cut text may match beyond the cut. */
+VM_INLINE void vm_glob_back_off(struct vm *vm)
+{
+    struct vm_text *text = &vm->text;
+    if (text->star_pc && text->star_at < text->length) {
+        text->at = ++text->star_at;
+        vm->pc = text->star_pc;
+    } else if (text->is_cut && text->at >= text->length) {
+        vm_fail(vm, VM_UNAVAILABLE);
+    } else {
+        *vm_slot(vm, 0) = 0;
+        vm->pc = text->end_pc;
+    }
+}
+
+VM_INLINE __u32 vm_bytes_before_nul(__u64 word)
+{
+    __u64 zeros = (word - 0x0101010101010101ULL) & ~word & 0x8080808080808080ULL;
+    return (((zeros & -zeros) - 1) >> 7 & 0x0101010101010101ULL) * 0x0101010101010101ULL >> 56;
+}
+
+VM_INLINE void vm_text_op(struct vm *vm, const struct vm_thread *thread, const struct vm_op *op)
+{
+    struct vm_text *text = &vm->text;
+    _Bool has_more = text->at < text->length;
+    __u8 byte = vm_text_byte(text, text->at);
+    switch (op->code) {
+    case OP_COMM_TEXT:
+        text->words[0] = thread->comm[0];
+        text->words[1] = thread->comm[1];
+        text->length = vm_bytes_before_nul(thread->comm[0]) + vm_bytes_before_nul(thread->comm[1]);
+        text->is_cut = 0;
+        break;
+    case OP_GLOB:
+        text->at = text->star_pc = 0;
+        text->end_pc = vm->pc + op->operand;
+        vm_push(vm, 1);
+        break;
+    case OP_GLOB_STAR:
+        text->star_at = text->at;
+        text->star_pc = vm->pc;
+        break;
+    case OP_GLOB_REST:
+        has_more &= (byte & 0xc0) == 0x80;
+        text->at += has_more;
+        vm->pc -= has_more;
+        break;
+    case OP_GLOB_END:
+        if (has_more || text->is_cut)
+            vm_glob_back_off(vm);
+        break;
+    default:
+        if (has_more && vm_byte_is_listed(byte, op->value) != (op->operand != 0))
+            text->at++;
+        else
+            vm_glob_back_off(vm);
     }
 }
 
@@ -229,8 +314,10 @@ VM_INLINE enum vm_need vm_step(struct vm *vm, const struct vm_thread *thread, co
             *vm_slot(vm, 0) = vm_binary(code, vm_top(vm), b);
     } else if (code <= OP_FAIL) {
         vm_control(vm, op);
+    } else if (code <= OP_GLOB_END) {
+        vm_text_op(vm, thread, op);
     } else {
-        return VM_NEEDS_COPY;
+        return VM_NEEDS_HOST;
     }
     return VM_NEEDS_NOTHING;
 }

@@ -73,7 +73,14 @@ MAP(code, ARRAY, MAX_CODE_OPS, __u32, struct vm_op, 0);
 MAP(targets, HASH, MAX_TARGETS, __u32, __u32, BPF_F_NO_PREALLOC);
 MAP(open_calls, HASH, MAX_OPEN_CALLS, struct call_key, struct open_call, BPF_F_NO_PREALLOC);
 MAP(deferred_calls, HASH, MAX_OPEN_CALLS, struct call_key, struct fetched_record, BPF_F_NO_PREALLOC);
-MAP(histograms, HASH, MAX_HISTOGRAM_CELLS, struct histogram_key, __u64, BPF_F_NO_PREALLOC);
+/* The engine sets the sizes of these five. */
+MAP(groups, HASH, 1, struct group_key, struct keyed_group, BPF_F_NO_PREALLOC);
+MAP(histograms, HASH, 1, struct histogram_key, __u64, BPF_F_NO_PREALLOC);
+MAP(short_texts, HASH, 1, __u64, __u8[2 * sizeof(__u16) + SHORT_TEXT_SIZE], BPF_F_NO_PREALLOC);
+MAP(long_texts, HASH, 1, __u64, struct stored_text, BPF_F_NO_PREALLOC);
+MAP(named_keys, HASH, 1, __u64, __u32, BPF_F_NO_PREALLOC);
+MAP(hot_totals, PERCPU_ARRAY, 2 * HOT_GROUPS, __u32, struct group_totals, 0);
+MAP(bindings, HASH, MAX_LAYOUTS, struct layout_key, struct vm_bindings, BPF_F_NO_PREALLOC);
 MAP(hardware_sites, HASH, MAX_HARDWARE_SITES, struct hardware_key, __u32, 0);
 MAP(sleepers, HASH, MAX_TARGETS, __u32, __u32, 0);
 MAP(pursued_threads, HASH, MAX_TARGETS, __u32, __u32, BPF_F_NO_PREALLOC);

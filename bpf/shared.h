@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bpf/goroutine.h"
+#include "bpf/group_table.h"
 #include "bpf/hold_table.h"
 #include "bpf/interpreter.h"
 
@@ -13,7 +14,8 @@ enum {
     MAX_CGROUPS = 8,
     MAX_CGROUP_DEPTH = 24, /* of a target below the root; the cgroups inside it may be deeper */
     MAX_OPEN_CALLS = 1 << 16,
-    MAX_HISTOGRAM_CELLS = 1 << 16,
+    MAX_LAYOUTS = 1 << 14,
+    QUICK_KEY_PARTS = 2,
     MAX_HARDWARE_SITES = 4096,
     MAX_KERNEL_FRAMES = 127,
     MAX_STACK_BYTES = 1 << 20,
@@ -54,6 +56,11 @@ enum site_flags {
     SITE_AFTER_RETURN = 1 << 4, /* a uretprobe: the thread is already back in the caller */
     SITE_MAY_REPEAT = 1 << 5,   /* an entry that a SITE_REENTRY leads to */
     SITE_MAY_FAULT = 1 << 6,    /* and then be retried */
+    SITE_HAS_GROUPS = 1 << 7,   /* its calls are added up by key: at their end if it tracks them */
+    SITE_HAS_AMOUNT = 1 << 8,   /* and so is a value */
+    SITE_SIGNED_AMOUNT = 1 << 9,
+    SITE_BEGINS_SPAN = 1 << 10, /* an entry that tracks its calls until a SITE_ENDS_SPAN, and not until they return */
+    SITE_ENDS_SPAN = 1 << 11,   /* an entry that acts as an exit */
 };
 
 enum probe_action {
@@ -66,17 +73,24 @@ enum probe_action {
 
 /* A range of the `code` map. */
 struct code_range {
-    __u32 start, length;
+    __u32 start : 19, length : 13;
+};
+
+/* A register, cut and extended; or the string that it points to. */
+struct quick_part {
+    __u8 number : 5, is_used : 1, is_signed : 1, is_text : 1;
+    __u8 unused_bits;
 };
 
 struct site_entry {
     __u64 hits;
-    __u64 total_ns; /* of the calls that a histogram has timed to this exit */
-    __u32 probe;
     __u32 function; /* the same for an entry and its exits */
     __u16 role, flags;
     __s32 frame_distance; /* from the stack pointer here to the function's canonical frame address */
-    struct code_range guard, condition, weight, fetch;
+    struct code_range guard, condition, weight, fetch, match, tally;
+    struct code_range saves, exit_condition, exit_fetch; /* an entry's, for the end of its calls */
+    __u16 probe;
+    struct quick_part quick_key[QUICK_KEY_PARTS], quick_amount; /* what `tally` does, for the program `group` */
 };
 
 struct probe_entry {
@@ -92,6 +106,8 @@ struct probe_entry {
 
 /* In a key's function: not a call, but the mark of a SITE_REENTRY. */
 #define CALL_KEY_REENTRY 0x80000000U
+/* A key's whole function, for a span. */
+#define CALL_KEY_SPAN 0x40000000U
 
 struct call_key {
     __u64 frame;
@@ -103,18 +119,13 @@ struct call_key {
 /* The values of the `open_calls` map. Those of `deferred_calls`, which are records, also begin with their time. */
 struct open_call {
     __u64 start_ns;
-    __u64 followed;
+    __u32 site, followed;
     struct vm_saved saved;
 };
 
-/* Sixteen buckets for each power of two. */
-enum {
-    HISTOGRAM_STEP_BITS = 4,
-};
-
-struct histogram_key {
-    __u32 function;
-    __u32 bucket;
+/* In the `bindings` map. A fork keeps both, so a child has its parent's bindings before snag has heard of it. */
+struct layout_key {
+    __u64 stack_start, code_end;
 };
 
 enum record_kind {
@@ -127,6 +138,7 @@ enum record_kind {
     RECORD_HOLD,        /* on the control ring: the thread waits in BPF for the tracer */
     RECORD_THREAD_EXIT, /* only ids: the main thread, or another after it, exits while its process goes on */
     RECORD_DEATH,       /* only ids: the signal in `amount` has ended the process */
+    RECORD_NEW_NAME,    /* the word in `amount` stands for the caller at `return_address`, or else for `cgroup` */
 };
 
 enum record_flags {
@@ -135,6 +147,7 @@ enum record_flags {
     RECORD_ON_THREAD_STACK = 1 << 2, /* not on a coroutine's or a signal's */
     RECORD_MAYBE_IN_TRAP = 1 << 3,   /* the pc may be one past a uprobe whose instruction has not run */
     RECORD_AFTER_TAIL_CALL = 1 << 4, /* the open call with this frame had jumped to another function */
+    RECORD_RUNS_USER_CODE = 1 << 5,  /* though it has neither a site nor a stack */
 };
 
 struct stack_piece {
@@ -157,6 +170,8 @@ struct record {
     __u64 goroutine;
     __u64 return_address; /* of a call whose end is awaited */
     struct stack_switches switches;
+    __u32 function;   /* as in call_key; 0 for a call whose end is not awaited */
+    __u32 entry_site; /* at an end */
     __u32 fetched_size, kernel_depth;
     /* The second is the interrupted stack, under a handler on an alternate one; or the other one of a Go thread. */
     struct stack_piece stack[2];
@@ -171,6 +186,8 @@ enum counter {
     COUNTER_CONDITION_BAD_READ,
     COUNTER_CONDITION_DIVISION,
     COUNTER_CONDITION_UNAVAILABLE,
+    COUNTER_AMOUNT_UNAVAILABLE,
+    COUNTER_CELLS_FULL,
     COUNTER_TARGETS_FULL,
     COUNTER_HOLDS_MISSED,
     COUNTER_JIT_ARMED_LATE,
@@ -279,6 +296,7 @@ struct shared_state {
     __u64 gap_ended_ns;                    /* when lifted uprobes were last put back */
     __u64 cgroups[MAX_CGROUPS];            /* ids; 0 for none */
     __u64 counters[COUNTER_COUNT];
+    struct group_control groups;
     struct hold_table holds;
     struct probe_entry probes[MAX_PROBES];
 };

@@ -1,8 +1,8 @@
 /* The programs. The engine loads only those that a run needs. */
 #include "bpf/copied_traps.h"
 #include "bpf/gate.h"
-#include "bpf/hit.h"
 #include "bpf/look.h"
+#include "bpf/quick_keys.h"
 #include "bpf/ticks.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
@@ -29,7 +29,7 @@ int time_call(struct pt_regs *context)
                            .function = site->function};
     if (site->role == SITE_ENTRY) {
         __sync_fetch_and_add(&site->hits, 1);
-        struct open_call call = {.start_ns = bpf_ktime_get_ns()};
+        struct open_call call = {.start_ns = bpf_ktime_get_ns(), .site = bpf_get_attach_cookie(context)};
         if (bpf_map_update_elem(&open_calls, &key, &call, BPF_ANY)) {
             bpf_map_delete_elem(&open_calls, &key);
             count_trouble(COUNTER_CALLS_UNTRACKED);
@@ -38,9 +38,21 @@ int time_call(struct pt_regs *context)
     }
     const struct open_call *call = find_open_call(hit.shared, &key);
     if (call) {
-        note_duration(site, bpf_ktime_get_ns() - call->start_ns);
+        add_to_group(&(struct group_key){.site = call->site}, bpf_ktime_get_ns() - call->start_ns,
+                     AMOUNT_IS_GIVEN | AMOUNT_IS_SIGNED | AMOUNT_HAS_HISTOGRAM);
         bpf_map_delete_elem(&open_calls, &key);
     }
+    return 0;
+}
+
+/* The same for totals by a quick key. It is sleepable to bring in a string's page. */
+SEC("uprobe.s")
+int group(struct pt_regs *context)
+{
+    struct hit hit;
+    __u64 cookie = bpf_get_attach_cookie(context);
+    if (find_hit(cookie, &hit) && takes_turn(hit.probe))
+        add_quickly(context, &hit, cookie);
     return 0;
 }
 

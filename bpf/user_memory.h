@@ -18,6 +18,7 @@
 
 enum {
     ERROR_BUSY = 16,
+    ERROR_EXISTS = 17,
     MAPPING_LOOKUP_ATTEMPTS = 4,
 };
 

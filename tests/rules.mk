@@ -45,7 +45,7 @@ $(BUILD)/go%/bin/go:
 
 .PHONY: test-toolchains
 test-toolchains: $(GO_VERSIONS:%=$(BUILD)/go%/bin/go) all
-	@SNAG_GO='$(abspath $(filter %/go,$^))' $(MAKE) test-system SYSTEM_TESTS=tests/system/test_go.py
+	@SNAG_GO='$(abspath $(filter %/go,$^))' $(MAKE) test-system SYSTEM_TESTS="tests/system/test_go.py tests/system/test_standard_types.py" PYTEST_FLAGS="$(PYTEST_FLAGS) -k go"
 
 SYSTEM_TESTS ?= tests/system
 # More than there are CPUs, since tests spend much of their time waiting for the kernel. 0 runs them one by one.

@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "arch/abi.h"
+#include "bpf/group_table.h"
+#include "expr/question.h"
 #include "expr/values.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -38,9 +40,28 @@ static struct variables sample_variables(struct arena *arena)
     return (struct variables){arena_copy(arena, variables, sizeof(variables)), G_N_ELEMENTS(variables)};
 }
 
+static void ask(const char *text, bool prints, struct arena *arena)
+{
+    struct question question;
+    question_init(&question);
+    struct expr_scope scope = {.variables = sample_variables(arena), .function = "f"};
+    g_autoptr(GArray) saves = code_new();
+    struct keeping keeping = {saves, .results = {scope.variables.items, 1}};
+    struct answer answer;
+    if (question_add_list(prints ? question.prints : question.keys, text, NULL) &&
+        question.keys->len <= MAX_KEY_PARTS && question_compile(&question, &scope, &keeping, arena, &answer, NULL)) {
+        g_assert(program_fits(answer.tally));
+        g_assert(program_fits(values_compile_fetch(answer.keeps, answer.printed, arena)));
+        g_assert(program_fits(values_compile_fetch(answer.exit_keeps, answer.printed_at_exit, arena)));
+    }
+    question_deinit(&question);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     auto_arena arena = {0};
+    ask(arena_copy(&arena, data, size), false, &arena);
+    ask(arena_copy(&arena, data, size), true, &arena);
     g_autoptr(GError) error = NULL;
     auto_ptr(expr) expr = expr_parse(arena_copy(&arena, data, size), &error);
     g_assert(!expr != !error);
@@ -48,7 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     static const uint8_t vectors[VECTOR_REGISTER_COUNT][VECTOR_REGISTER_SIZE];
     struct registers registers = {{[REGISTER_RDI] = 64, [REGISTER_SP] = 128}, REGISTERS_ALL, .vectors = vectors};
-    struct value_source source = {&registers, &(struct memory){read_low_memory}, 1, 2, "name"};
+    struct value_source source = {&registers, &(struct memory){read_low_memory}, 1, 2, .comm = "name"};
     struct expr_scope scope = {.variables = sample_variables(&arena)};
     struct program program, at_exit;
     struct value value;
@@ -57,7 +78,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_assert(compiled == !error);
     if (compiled)
         program_run(program, &source, &result);
-    if (expr_compile_split(expr, &scope, scope.variables, &arena, &program, &at_exit, NULL))
+    g_autoptr(GArray) saves = code_new();
+    struct keeping keeping = {saves, .results = {scope.variables.items, 1}};
+    if (expr_compile_split(expr, &scope, &keeping, &arena, &program, &at_exit, NULL))
         g_assert(!(program_inputs(at_exit).registers & ~(1U << REGISTER_RDI)));
     values_evaluate(expr, &scope, &source, &arena, &value, NULL);
     for (const char *const *text = (const char *const[]){"n", "a", "d", "n.bits", NULL}; *text; text++) {

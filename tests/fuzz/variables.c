@@ -23,7 +23,7 @@ static void show(struct variables variables, struct arena *arena)
     static const uint8_t vectors[VECTOR_REGISTER_COUNT][VECTOR_REGISTER_SIZE];
     struct registers registers = {.known = REGISTERS_ALL, .vectors = vectors};
     memset(registers.value, 1, sizeof(registers.value));
-    g_assert(program_fits(values_compile_fetch(variables, arena)));
+    g_assert(program_fits(values_compile_fetch((struct program){0}, variables, arena)));
     values_read(variables, &(struct value_source){&registers, .memory = &(struct memory){read_anywhere}}, arena);
 }
 

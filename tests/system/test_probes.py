@@ -90,9 +90,7 @@ def test_the_ifuncs_of_libc(bpf):
 
 def test_aliases_are_one_site(bpf, places):
     assert counts(count("places:[ao][lr]i*", "--no-inlines", "--", places).stdout) == {"alias|original": 1000}
-    result = count("places:alias", "--", places)
-    assert counts(result.stdout) == {"alias": 1000}
-    assert "alias and original are the same code" in result.stderr
+    assert counts(count("places:alias", "--", places).stdout) == {"alias|original": 1000}
 
 
 def test_a_clone_has_no_false_arguments(bpf, places):
@@ -115,7 +113,7 @@ def test_inlined_copies_are_marked_and_can_be_left_out(bpf, places):
 
 def test_a_glob_keeps_the_matches_that_have_the_parameter(bpf, places):
     result = count("places:[am]* if n < 10", "--no-inlines", "--", places)
-    assert counts(result.stdout) == {"alias": 10, "also_inlined": 4, "announces": 10}
+    assert counts(result.stdout) == {"alias|original": 10, "also_inlined": 4, "announces": 10}
     assert "left out 1 match" in result.stderr
     assert "^" in count(f"{places}:a* if nowhere", "--", places, status=None).stderr
 

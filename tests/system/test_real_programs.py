@@ -75,7 +75,7 @@ def test_the_code_that_node_has_moved_is_that_of_its_file(start, bpf, probe):
     assert "counts are incomplete" in tracer.finish().stderr
 
 
-def test_a_node_that_has_moved_its_code_already_is_said_to(start_ready):
+def test_a_node_that_has_moved_its_code_already_is_refused(start_ready):
     node = start_ready("node", "--use-largepages=on", "-e", 'console.log("ready"); require("fs").readFileSync(0)')
-    result = snag("trace", "--count", "-d", 0.1, "uv_fs_stat", "-p", node.pid)
-    assert "runs a copy of the code of node" in result.stderr and "counts are incomplete" in result.stderr
+    result = snag("trace", "--count", "-d", 0.1, "uv_fs_stat", "-p", node.pid, status=1)
+    assert "runs a copy of that code of node" in result.stderr and not result.stdout

@@ -44,8 +44,11 @@ bool abi_is_preserved(unsigned number);
 /* Puts a piece, which comes with its offset and size, in the register that has this number in DWARF. */
 bool abi_register_piece(uint64_t dwarf_number, struct piece *piece, struct arena *arena);
 
-/* From the thread pointer to the thread-local variables of a program. Those of a library are placed at run time. */
-bool abi_program_tls_offset(struct binary *binary, int64_t *offset);
+/* The same for Rust's own convention, as far as that can be told from the type. */
+const struct location *abi_rust_result(const struct type *type, bool is_pair, struct arena *arena);
+
+/* "rdi", "edi", "rip" and so on, and "pc" and "sp". NULL for any other name. */
+const struct location *abi_named_register(const char *name, struct arena *arena);
 
 /* An operand in the assembler's syntax, such as "-8(%rbp)", in the instruction at `address`. NULL if not understood. */
 const struct location *abi_operand(struct binary *binary, const char *operand, uint64_t address, uint64_t size,

@@ -146,7 +146,8 @@ static struct installation *place(struct trapped *process, struct probe *probe, 
     struct plan_options options = probe->request.plan;
     options.hardware = true;
     struct binary *binary = jit_object_binary(object);
-    auto_ptr(plan) plan = binary ? plan_probe(probe->spec, binary, &options, error) : NULL;
+    auto_ptr(plan) plan =
+        binary ? bindings_plan(process->provider->setup.bindings, probe, binary, options, error) : NULL;
     if (plan && !plan->sites->len && plan->refusals->len)
         error_set(error, STATUS_FAILED_PRECONDITION, "%s", (const char *)plan->refusals->pdata[0]);
     if (!plan || !plan->sites->len)
@@ -294,9 +295,10 @@ static bool attach(struct provider *provider, struct probe *probe, GError **erro
     struct hardware_provider *self = (struct hardware_provider *)provider;
     if (!runtimes_are_read(self->setup.runtimes))
         return fail(error, STATUS_FAILED_PRECONDITION, "this run does not read JIT code");
-    if (probe->request.plan.returns || probe_defers_calls(probe))
+    if (!probe->request.plan.span && (probe->request.plan.returns || probe_awaits_end(probe)))
         return fail(error, STATUS_INVALID_ARGUMENT,
-                    "'%s': the returns of JIT code cannot be probed; leave out -r, --hist, retval and duration",
+                    "'%s': the returns of JIT code cannot be probed; leave out -r, --hist, retval and duration, or "
+                    "give --until",
                     probe->spec->text);
     /* Loading it takes longer than a thread may wait for its new code to be armed. */
     if (kernel_program(self->setup.kernel, PROGRAM_BREAKPOINT, false, error) < 0)

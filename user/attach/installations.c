@@ -1,5 +1,6 @@
 #include "attach/installations.h"
 
+#include "attach/quick_tally.h"
 #include "base/clock.h"
 
 /* A record can be a little older than the one before it, and a link fires until it has closed. */
@@ -69,10 +70,13 @@ static bool store_sites(struct site_table *table, struct installation *installat
         entry->role = site->role;
         entry->flags = site->flags;
         entry->frame_distance = site->frame_distance;
-        if (site->role != SITE_ENTRY && probe_defers_calls(installation->probe))
-            entry->flags |= SITE_DEFERS_CALL;
-        const struct program programs[] = {site->guard, site->condition, site->weight, site->fetch};
-        struct code_range *ranges[] = {&entry->guard, &entry->condition, &entry->weight, &entry->fetch};
+        quick_tally_describe(site->tally, entry);
+        const struct program programs[] = {site->guard, site->condition,      site->weight,
+                                           site->fetch, site->match,          site->tally,
+                                           site->saves, site->exit_condition, site->exit_fetch};
+        struct code_range *ranges[] = {&entry->guard, &entry->condition,      &entry->weight,
+                                       &entry->fetch, &entry->match,          &entry->tally,
+                                       &entry->saves, &entry->exit_condition, &entry->exit_fetch};
         for (size_t j = 0; j < G_N_ELEMENTS(programs); j++) {
             if (!store_code(table, installation, programs[j], ranges[j], error))
                 return false;

@@ -9,9 +9,9 @@ struct probe *probe_create(uint64_t id, uint32_t index, const struct probe_reque
                             .searched = g_ptr_array_new_with_free_func((GDestroyNotify)binary_unref)};
     breakpoint_init(&probe->breakpoint, id, request->text, request->action);
     probe->request.text = probe->breakpoint.text;
-    probe->request.plan.values = request->action == BREAKPOINT_LOG || request->action == BREAKPOINT_STOP;
+    probe->request.plan.values =
+        (request->action == BREAKPOINT_LOG || request->action == BREAKPOINT_STOP) && request->plan.span != SPAN_END;
     probe->request.plan.stops = request->action == BREAKPOINT_STOP;
-    probe->request.plan.returns |= request->action == BREAKPOINT_HISTOGRAM;
     return probe;
 }
 
@@ -22,6 +22,7 @@ void probe_destroy(struct probe *probe)
     g_clear_pointer(&probe->named_file, binary_unref);
     g_clear_pointer(&probe->spec, probe_spec_destroy);
     g_clear_error(&probe->refusal);
+    g_strfreev(probe->missing_names);
     g_free(probe->path);
     breakpoint_deinit(&probe->breakpoint);
     g_free(probe);

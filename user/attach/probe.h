@@ -16,7 +16,8 @@ struct probe_stop {
 struct probe_request {
     const char *text; /* with its condition; copied */
     enum breakpoint_action action;
-    struct plan_options plan; /* `values`, `stops` and `call_sites` follow from the rest; `weight` is borrowed */
+    struct plan_options
+        plan; /* `values`, `stops` and `call_sites` follow from the rest; its expressions are borrowed */
     bool stack;
     unsigned every;
     bool may_wait; /* no error if nothing in a running target matches yet */
@@ -46,6 +47,7 @@ struct probe {
     struct binary *named_file; /* the file at that path, if there is one */
     GPtrArray *searched;       /* the binaries in which it found nothing, until it resolves */
     GError *refusal;           /* why something that matched has no sites; not reported yet */
+    GStrv missing_names;       /* of globals that it named in vain, which a library may yet bring; or NULL */
     bool is_detached;          /* for firing too often, or at the end */
     bool is_hopeless;          /* and has been reported as such */
 };
@@ -55,9 +57,17 @@ struct probe *probe_create(uint64_t id, uint32_t index, const struct probe_reque
 /* Its installations must have been destroyed. */
 void probe_destroy(struct probe *probe);
 
-static inline bool probe_defers_calls(const struct probe *probe)
+static inline bool probe_keeps_totals(const struct probe *probe)
 {
-    return probe->spec && probe->spec->condition && expr_needs_return(probe->spec->condition);
+    return (probe->request.action == BREAKPOINT_COUNT || probe->request.action == BREAKPOINT_HISTOGRAM) &&
+           probe->request.plan.span != SPAN_END;
+}
+
+/* Whether an expression of it has no value but at the end of a call. */
+static inline bool probe_awaits_end(const struct probe *probe)
+{
+    return (probe->spec && probe->spec->condition && expr_awaits_end(probe->spec->condition, false)) ||
+           question_awaits_end(probe->request.plan.question, false);
 }
 
 /* Records that the probe has these sites in a context, and tells its owner. */

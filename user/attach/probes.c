@@ -144,7 +144,7 @@ bool probes_have_breakpoints(const struct probes *probes)
 
 static bool attach(struct probes *probes, struct probe *probe, GError **error)
 {
-    if (probe->request.action == BREAKPOINT_STOP && probe_defers_calls(probe))
+    if (probe->request.action == BREAKPOINT_STOP && probe_awaits_end(probe))
         return fail(error, STATUS_INVALID_ARGUMENT,
                     "a breakpoint stops at the call, where there is no retval or duration");
     for (size_t i = 0; i < probes->providers->len && !probe->provider; i++) {
@@ -165,7 +165,7 @@ static bool settle(const struct probes *probes, struct probe *probe, GError **er
         return true;
     }
     /* One module's refusal is not the last word: ld.so has a malloc of its own, and is there before libc is. */
-    if (probe->refusal && launcher_is_loading(probes->setup.launcher) && !probe->spec->module)
+    if (probe->refusal && launcher_is_loading(probes->setup.launcher) && (!probe->spec->module || probe->missing_names))
         return true;
     if (probe->refusal) {
         g_propagate_error(error, g_steal_pointer(&probe->refusal));

@@ -1,6 +1,11 @@
 #include "attach/site_uprobes.h"
 
 #include "arch/shadow_stacks.h"
+#include "attach/quick_tally.h"
+
+enum {
+    FLAGS_OF_TIMING = SITE_TRACKS_CALL | SITE_HAS_GROUPS | SITE_HAS_AMOUNT | SITE_SIGNED_AMOUNT
+};
 
 /* All or none, since sites that share an address fire in order only within one link. */
 static bool only_times(const struct installation *installation)
@@ -8,20 +13,25 @@ static bool only_times(const struct installation *installation)
     const GArray *sites = installation->plan->sites;
     for (size_t i = 0; i < sites->len; i++) {
         const struct site *site = &g_array_index(sites, struct site, i);
-        bool is_plain = site->role == SITE_ENTRY ? (site->flags & ~SITE_MAY_FAULT) == SITE_TRACKS_CALL
+        bool is_plain = site->role == SITE_ENTRY ? (site->flags & ~SITE_MAY_FAULT) == FLAGS_OF_TIMING
                                                  : site->role == SITE_EXIT && !(site->flags & ~SITE_AFTER_RETURN);
         if (!is_plain || site->guard.length || site->condition.length)
             return false;
     }
-    return installation->probe->breakpoint.action == BREAKPOINT_HISTOGRAM && installation->probe->request.every <= 1;
+    const struct probe_request *request = &installation->probe->request;
+    return request->action == BREAKPOINT_HISTOGRAM && request->every <= 1 &&
+           question_is_only_duration(request->plan.question);
 }
 
 static enum program_id program_for(const struct installation *installation, const struct site *site,
                                    enum program_id usual)
 {
-    bool only_counts = installation->probe->breakpoint.action == BREAKPOINT_COUNT && site->role == SITE_ENTRY &&
-                       !(site->flags & SITE_TRACKS_CALL) && !site->guard.length && !site->condition.length;
-    return only_counts ? PROGRAM_COUNT : usual;
+    if (!probe_keeps_totals(installation->probe) || site->role != SITE_ENTRY ||
+        (site->flags & (SITE_TRACKS_CALL | SITE_ENDS_SPAN)) || site->guard.length || site->condition.length)
+        return usual;
+    if (!(site->flags & SITE_HAS_GROUPS))
+        return PROGRAM_COUNT;
+    return quick_tally_describe(site->tally, &(struct site_entry){0}) ? PROGRAM_GROUP : usual;
 }
 
 static bool attach_group(struct uprobe_set *set, struct copy_guard *guard, const struct installation *installation,
@@ -66,6 +76,7 @@ GPtrArray *site_uprobes_attach(struct uprobe_set *set, struct copy_guard *guard,
         {.program = usual, .at_return = true},
         {.program = usual},
         {.program = PROGRAM_COUNT},
+        {.program = PROGRAM_GROUP},
     };
     if (!check_shadow_stack(installation->plan, pid, error))
         return NULL;

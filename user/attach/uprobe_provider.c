@@ -110,7 +110,7 @@ static struct installation *install(struct uprobe_provider *self, struct probe *
     struct plan_options options = probe->request.plan;
     options.call_sites = shadow_stacks_judge(binary, has_shadow_stack_in_a_target(self), are_programs_to_come(self));
     options.fast_returns &= uretprobes_are_safe(NULL) && options.call_sites != CALL_SITES_FORBIDDEN;
-    auto_ptr(plan) plan = plan_probe(probe->spec, binary, &options, error);
+    auto_ptr(plan) plan = bindings_plan(self->setup.bindings, probe, binary, options, error);
     if (!plan)
         return NULL;
     if (!plan->sites->len && plan->refusals->len) {
@@ -333,11 +333,36 @@ static bool is_in_time(const struct uprobe_provider *self, const struct announce
     return !is_static_program && loader_gates_still_hold(self->setup.gates, news->pid, news->time_ns);
 }
 
+static bool brings_missing_name(const struct probe *probe, struct binary *binary)
+{
+    for (char **name = probe->missing_names; name && *name; name++) {
+        if (global_has_symbol(binary, *name))
+            return true;
+    }
+    return false;
+}
+
+/* A program is mapped before the libraries whose variables its probes may name. */
+static void try_again(struct uprobe_provider *self, struct probe *probe, struct context *context)
+{
+    const GPtrArray *mapped = tracked_of(context)->mapped;
+    g_clear_pointer(&probe->missing_names, g_strfreev);
+    g_clear_error(&probe->refusal);
+    for (size_t i = 0; i < mapped->len; i++) {
+        const struct module *module = mapped->pdata[i];
+        if (is_readable_file(module))
+            g_hash_table_remove(probes_without_sites(self, module->backing), GSIZE_TO_POINTER(probe->breakpoint.id));
+    }
+    resolve_in_context(self, probe, context);
+}
+
 static void add_module(struct uprobe_provider *self, const struct announcement *news)
 {
     guard_module(self, news->context, news->module);
     for (size_t i = 0; i < self->probes->len; i++) {
         struct probe *probe = self->probes->pdata[i];
+        if (brings_missing_name(probe, news->module->backing))
+            try_again(self, probe, news->context);
         if (!resolve_in_module(self, probe, news->context, news->module) || is_in_time(self, news))
             continue;
         log_warning("'%s' attached late in %s: its first calls may be missing", probe->spec->text, news->module->path);

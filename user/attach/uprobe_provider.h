@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "attach/bindings.h"
 #include "attach/loader_gates.h"
 #include "attach/provider.h"
 #include "safeguard/copy_guard.h"
@@ -19,6 +20,7 @@ struct uprobe_provider_setup {
     struct targets *targets;
     struct launcher *launcher;
     struct installations *installations;
+    struct bindings *bindings;
     struct uprobe_set *uprobes;
     struct copy_guard *copy_guard;
     struct debuggers *debuggers;

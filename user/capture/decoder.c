@@ -2,6 +2,7 @@
 
 #include "capture/dictionary.h"
 #include "capture/version.h"
+#include "capture/wire_total.h"
 #include "capture/wire_value.h"
 
 struct capture_decoder {
@@ -97,6 +98,10 @@ static bool decode_samples(struct capture_decoder *decoder, const struct capture
 static bool decode_call(struct capture_decoder *decoder, const struct capture_record *record, GError **error)
 {
     const struct capture_call *call = record->body.call;
+    size_t result_count = call->result ? 1 + call->further_results_count : 0;
+    struct wire_value *results = arena_new(&decoder->arena, struct wire_value, result_count);
+    for (size_t i = 0; i < result_count; i++)
+        results[i] = i ? call->further_results[i - 1] : *call->result;
     struct event event = {
         .kind = call->is_return ? EVENT_RETURN : EVENT_CALL,
         .time_ns = record->time_ns,
@@ -112,32 +117,21 @@ static bool decode_call(struct capture_decoder *decoder, const struct capture_re
         .depth = call->depth,
         .call_id = call->call_id,
         .how = call->how,
-        .result = values_from_wire(call->result, 1, &decoder->arena),
+        .results = values_from_wire(results, result_count, &decoder->arena),
+        .result_count = result_count,
         .duration_ns = call->duration_ns,
     };
     return check_known(call->how, RETURN_UNWOUND, error) && emit(decoder, &event, error);
 }
 
-static bool decode_count(struct capture_decoder *decoder, const struct capture_record *record, GError **error)
+static bool decode_total(struct capture_decoder *decoder, const struct capture_record *record, GError **error)
 {
-    const struct capture_count *count = record->body.count;
-    struct histogram_bucket *buckets = arena_new(&decoder->arena, struct histogram_bucket, count->buckets_count);
-    for (size_t i = 0; i < count->buckets_count; i++) {
-        const struct capture_bucket *bucket = &count->buckets[i];
-        buckets[i] = (struct histogram_bucket){bucket->low_ns, bucket->high_ns, bucket->count};
-    }
-    struct event event = {.kind = count->is_histogram ? EVENT_HISTOGRAM : EVENT_COUNT, .time_ns = record->time_ns};
-    event.count = (struct count_event){
-        .module = dictionary_string(decoder->dictionary, count->module),
-        .function = dictionary_string(decoder->dictionary, count->function),
-        .count = count->count,
-        .inlined_sites = count->inlined_sites,
-        .inlined_hits = MIN(count->inlined_hits, count->count),
-        .is_unsplit = count->inlined_sites && !count->is_split,
-        .buckets = buckets,
-        .bucket_count = count->buckets_count,
-        .total_ns = count->total_ns,
-    };
+    const struct capture_group *group = record->body.kind == CAPTURE_BODY_GROUP ? record->body.group : NULL;
+    const struct capture_count *count = group ? group->totals : record->body.count;
+    if (!count)
+        return fail(error, STATUS_DATA_LOSS, "a group has no totals");
+    struct event event = {EVENT_TOTALS, record->time_ns,
+                          .totals = total_from_wire(count, group, decoder->dictionary, &decoder->arena)};
     return emit(decoder, &event, error);
 }
 
@@ -210,9 +204,10 @@ static bool decode_body(struct capture_decoder *decoder, const struct capture_re
 {
     static bool (*const decoders[])(struct capture_decoder *, const struct capture_record *, GError **) = {
         [CAPTURE_BODY_START] = decode_start,     [CAPTURE_BODY_SAMPLES] = decode_samples,
-        [CAPTURE_BODY_CALL] = decode_call,       [CAPTURE_BODY_COUNT] = decode_count,
+        [CAPTURE_BODY_CALL] = decode_call,       [CAPTURE_BODY_COUNT] = decode_total,
         [CAPTURE_BODY_JIT] = decode_jit,         [CAPTURE_BODY_FORGET] = decode_forget,
         [CAPTURE_BODY_SUMMARY] = decode_summary, [CAPTURE_BODY_WARNING] = decode_warning,
+        [CAPTURE_BODY_GROUP] = decode_total,
     };
     if (!record->body.kind || record->body.kind >= G_N_ELEMENTS(decoders))
         return true;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "capture/interner.h"
 #include "capture/version.h"
+#include "capture/wire_total.h"
 #include "capture/wire_value.h"
 
 _Static_assert((int)WIRE_FRAME_KIND_TRUNCATED == (int)FRAME_TRUNCATED &&
@@ -122,6 +123,7 @@ static void append_start(struct capture_encoder *encoder, const struct event *ev
 
 static void append_call(struct capture_encoder *encoder, const struct event *event, GString *out)
 {
+    size_t further = MAX(event->call.result_count, 1) - 1;
     struct capture_call call = {
         .is_return = event->kind == EVENT_RETURN,
         .thread = interner_thread(encoder->interner, &event->thread),
@@ -134,32 +136,19 @@ static void append_call(struct capture_encoder *encoder, const struct event *eve
         .depth = event->call.depth,
         .call_id = event->call.call_id,
         .how = event->call.how,
-        .result = values_to_wire(event->call.result, 1, &encoder->arena),
+        .result = values_to_wire(event->call.results, 1, &encoder->arena),
+        .further_results = further ? values_to_wire(event->call.results + 1, further, &encoder->arena) : NULL,
+        .further_results_count = further,
         .duration_ns = event->call.duration_ns,
     };
     append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_CALL, .call = &call}, out);
 }
 
-static void append_count(struct capture_encoder *encoder, const struct event *event, GString *out)
+static void append_totals(struct capture_encoder *encoder, const struct event *event, GString *out)
 {
-    struct capture_bucket *buckets = arena_new(&encoder->arena, struct capture_bucket, event->count.bucket_count);
-    for (size_t i = 0; i < event->count.bucket_count; i++) {
-        const struct histogram_bucket *bucket = &event->count.buckets[i];
-        buckets[i] = (struct capture_bucket){bucket->low_ns, bucket->high_ns, bucket->count};
-    }
-    struct capture_count count = {
-        .module = interner_string(encoder->interner, event->count.module),
-        .function = interner_string(encoder->interner, event->count.function),
-        .count = event->count.count,
-        .inlined_sites = event->count.inlined_sites,
-        .inlined_hits = event->count.inlined_hits,
-        .is_split = !event->count.is_unsplit,
-        .is_histogram = event->kind == EVENT_HISTOGRAM,
-        .buckets = buckets,
-        .buckets_count = event->count.bucket_count,
-        .total_ns = event->count.total_ns,
-    };
-    append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_COUNT, .count = &count}, out);
+    for (size_t i = 0; i < event->totals.count; i++)
+        append_record(encoder, event->time_ns,
+                      total_to_wire(event->totals.rows[i], &event->totals, encoder->interner, &encoder->arena), out);
 }
 
 static void append_jit(struct capture_encoder *encoder, const struct event *event, GString *out)
@@ -233,9 +222,8 @@ void capture_encode(struct capture_encoder *encoder, const struct event *event, 
     case EVENT_RETURN:
         append_call(encoder, event, out);
         break;
-    case EVENT_COUNT:
-    case EVENT_HISTOGRAM:
-        append_count(encoder, event, out);
+    case EVENT_TOTALS:
+        append_totals(encoder, event, out);
         break;
     case EVENT_JIT:
         append_jit(encoder, event, out);

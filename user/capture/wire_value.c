@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-_Static_assert((int)WIRE_VALUE_KIND_WORD == (int)VALUE_WORD, "the kinds have the same numbers");
+_Static_assert((int)WIRE_VALUE_KIND_VARIANT == (int)VALUE_VARIANT, "the kinds have the same numbers");
 
 const struct wire_value *values_to_wire(const struct value *values, size_t count, struct arena *arena)
 {
@@ -34,7 +34,7 @@ const struct value *values_from_wire(const struct wire_value *values, size_t cou
     for (size_t i = 0; i < count; i++) {
         const struct wire_value *wire = &values[i];
         converted[i] = (struct value){
-            .kind = wire->kind <= VALUE_WORD ? wire->kind : VALUE_UNAVAILABLE,
+            .kind = wire->kind <= VALUE_VARIANT ? wire->kind : VALUE_UNAVAILABLE,
             .cut = wire->cut,
             .name = wire->name,
             .type_name = wire->type_name,

@@ -87,13 +87,21 @@ bool option_size(const char *text, void *destination, GError **error)
     return true;
 }
 
+static int argument_rule(const struct option_spec *option)
+{
+    if (!option->argument)
+        return no_argument;
+    return g_str_has_prefix(option->argument, "[=") ? optional_argument : required_argument;
+}
+
 static void print_help(const struct command *command, const struct option_spec *options)
 {
     printf("usage: snag %s [OPTION]... %s\n\n%c%s.\n\noptions:\n", command->name, command->arguments,
            g_ascii_toupper(command->summary[0]), command->summary + 1);
     for (const struct option_spec *option = options; option->name; option++) {
         int width = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
-        width += printf("--%s %s", option->name, option->argument ? option->argument : "");
+        width += printf("--%s%s%s", option->name, argument_rule(option) == optional_argument ? "" : " ",
+                        option->argument ? option->argument : "");
         printf("%*s %s\n", MAX(HELP_COLUMN - width, 0), "", option->help);
     }
     printf("\n%s", command->details);
@@ -112,6 +120,7 @@ static bool apply_option(const struct option_spec *options, int value, GError **
     if (option->parse(optarg, option->destination, error))
         return true;
     g_prefix_error(error, "--%s: ", option->name);
+    (*error)->code = STATUS_USAGE;
     return false;
 }
 
@@ -130,7 +139,7 @@ bool command_parse(const struct command *command, const struct option_spec *opti
     g_autoptr(GArray) words = g_array_new(TRUE, TRUE, sizeof(struct option));
     g_array_append_vals(words, &(struct option){"help", no_argument, NULL, 'h'}, 1);
     for (const struct option_spec *option = options; option->name; option++) {
-        struct option word = {option->name, option->argument != NULL, NULL, option_value(options, option)};
+        struct option word = {option->name, argument_rule(option), NULL, option_value(options, option)};
         g_array_append_val(words, word);
         if (option->letter)
             g_string_append_printf(letters, "%c%s", option->letter, option->argument ? ":" : "");

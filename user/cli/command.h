@@ -20,7 +20,7 @@ typedef bool option_parser(const char *text, void *destination, GError **error);
 struct option_spec {
     const char *name;
     char letter;          /* or 0 */
-    const char *argument; /* its name in --help; NULL if it takes none */
+    const char *argument; /* its name in --help; NULL if it takes none, and "[=NAME]" if it may be left out */
     option_parser *parse;
     void *destination;
     const char *help;

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "cli/target.h"
+#include "cli/question_options.h"
 #include "dap/dap.h"
 
 extern const struct command dap_command;
@@ -8,7 +8,8 @@ extern const struct command dap_command;
 static int run(int argc, char **argv, GError **error)
 {
     struct operands operands;
-    if (!command_parse(&dap_command, (const struct option_spec[]){DEBUG_DIR_OPTION, {0}}, argc, argv, &operands, error))
+    if (!command_parse(&dap_command, (const struct option_spec[]){DEBUG_DIR_OPTION, RAW_OPTION, {0}}, argc, argv,
+                       &operands, error))
         return EXIT_FAILURE;
     if (operands.count || operands.command) {
         error_set(error, STATUS_USAGE, "dap takes no target; the editor's launch or attach request names it");

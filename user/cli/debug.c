@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "cli/target.h"
+#include "cli/question_options.h"
 #include "output/output.h"
 #include "prompt/show.h"
 
@@ -33,6 +33,7 @@ static bool parse(struct debug_options *options, int argc, char **argv, GError *
         {"output", 'o', "FILE", option_string, &options->output, "write there instead of to stdout"},
         {"connect", 0, "SOCK", option_string, &options->socket, "use the service of snag serve"},
         TARGET_OPTIONS(options->target),
+        RAW_OPTION,
         {0},
     };
     struct operands operands;

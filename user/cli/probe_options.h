@@ -8,6 +8,9 @@ struct probe_options {
     size_t buffer_size;
     unsigned max_rate;
     bool lines, no_lines;
+    GPtrArray *until; /* the probes at which spans end; or NULL */
+    uint64_t interval_ns;
+    bool has_ends; /* opening sets it if the ends of calls are reported */
 };
 
 // clang-format off
@@ -22,6 +25,6 @@ struct probe_options {
 // clang-format on
 
 /* An engine on the target with these probes added. Their syntax is checked before anything is launched. */
-struct engine *probe_options_open(const struct probe_options *options, const struct target *target,
+struct engine *probe_options_open(struct probe_options *options, const struct target *target,
                                   struct engine_options engine_options, char *const *probes, size_t count,
                                   GError **error);

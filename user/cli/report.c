@@ -48,6 +48,9 @@ static bool parse(struct report *report, int argc, char **argv, GError **error)
         {"from", 0, "SECONDS", option_start, &report->filter.from_ns, "only from this long after the start"},
         {"to", 0, "SECONDS", option_seconds, &report->filter.to_ns, "only up to this long after the start"},
         {"by-thread", 0, NULL, option_flag, &report->output.by_thread, "keep threads apart in top, folded and svg"},
+        {"intervals", 0, NULL, option_flag, &report->filter.keeps_intervals,
+         "show totals by interval, as they were taken"},
+        {"limit", 0, "N", option_count, &report->output.limit, "of totals, the N largest rows, and one for the rest"},
         {"diff", 0, NULL, option_flag, &report->output.is_diff, "compare two captures, OLD and NEW"},
         {0},
     };
@@ -65,6 +68,7 @@ static bool parse(struct report *report, int argc, char **argv, GError **error)
     if (report->filter.to_ns && report->filter.to_ns <= report->filter.from_ns)
         return fail(error, STATUS_USAGE, "--to must be later than --from");
     report->output.format = output_format_of_path(report->output.path, FORMAT_TOP);
+    report->output.may_show_table = !format && !report->output.is_diff && report->output.format == FORMAT_TOP;
     return !format || output_format_of_name(format, &report->output.format, error);
 }
 

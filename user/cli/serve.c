@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "cli/target.h"
+#include "cli/question_options.h"
 #include "service/socket.h"
 
 extern const struct command serve_command;
@@ -49,6 +49,7 @@ static int run(int argc, char **argv, GError **error)
         {"socket", 0, "SOCK", option_string, &path, "the path of the Unix socket to make"},
         {"wait", 0, NULL, option_flag, &wait, "hold a launched command until every client is ready"},
         TARGET_OPTIONS(target),
+        RAW_OPTION,
         {0},
     };
     struct operands operands;

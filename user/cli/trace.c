@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "cli/probe_options.h"
+#include "cli/question_options.h"
 #include "cli/target_run.h"
 #include "output/output.h"
 
@@ -8,35 +8,43 @@ extern const struct command trace_command;
 
 struct trace_options {
     struct probe_options probes;
-    bool count, histogram, json;
+    struct question_options asked;
+    bool json;
+    unsigned limit;
     const char *output, *capture;
 };
 
+static void trace_options_deinit(struct trace_options *options)
+{
+    question_options_deinit(&options->asked);
+    g_clear_pointer(&options->probes.until, g_ptr_array_unref);
+}
+
 static bool choose_action(struct trace_options *options, const struct operands *operands, GError **error)
 {
-    struct probe_request *request = &options->probes.request;
     if (!operands->count)
         return fail(error, STATUS_USAGE, "no probe; name a function, as in: snag trace malloc -p PID");
-    if (options->count && options->histogram)
-        return fail(error, STATUS_USAGE, "--hist counts too; leave out --count");
-    if ((options->count || options->histogram) && request->stack)
-        return fail(error, STATUS_USAGE, "--count and --hist keep no stacks; snag record -e PROBE counts by stack");
-    if (options->count && request->plan.returns)
-        return fail(error, STATUS_USAGE, "--count sees no returns; use --hist for durations");
-    request->action = options->count ? BREAKPOINT_COUNT : options->histogram ? BREAKPOINT_HISTOGRAM : BREAKPOINT_LOG;
-    request->plan.returns |= request->plan.fast_returns && !options->count;
-    return true;
+    if (!question_options_apply(&options->asked, &options->probes, error))
+        return false;
+    return !options->limit || options->probes.request.action != BREAKPOINT_LOG ||
+           fail(error, STATUS_USAGE, "--limit is for the rows of totals; add --count, --by, --sum or --hist");
 }
 
 /* With -w alone, the capture is the only output. */
 static struct event_sink *open_outputs(const struct trace_options *options, GError **error)
 {
-    struct output_options lines = {
-        .format = options->json ? FORMAT_JSON : FORMAT_TEXT, .path = options->output, .is_live = true};
+    struct output_options lines = {.format = options->json ? FORMAT_JSON : FORMAT_TEXT,
+                                   .path = options->output,
+                                   .is_live = true,
+                                   .limit = options->limit};
     if (!options->capture)
         return output_open(&lines, error);
-    auto_ptr(event_sink) capture = output_open(
-        &(struct output_options){.format = FORMAT_CAPTURE, .path = options->capture, .is_live = true}, error);
+    auto_ptr(event_sink) capture =
+        output_open(&(struct output_options){.format = FORMAT_CAPTURE,
+                                             .path = options->capture,
+                                             .is_live = true,
+                                             .limit = options->output || options->json ? 0 : options->limit},
+                    error);
     if (!capture || !(options->output || options->json))
         return g_steal_pointer(&capture);
     struct event_sink *shown = output_open(&lines, error);
@@ -46,15 +54,27 @@ static struct event_sink *open_outputs(const struct trace_options *options, GErr
 static int run(int argc, char **argv, GError **error)
 {
     auto_target target = {0};
-    struct trace_options options = {0};
+    __attribute__((cleanup(trace_options_deinit))) struct trace_options options = {0};
+    question_init(&options.asked.question);
     struct probe_request *request = &options.probes.request;
     const struct option_spec specs[] = {
         TARGET_OPTIONS(target),
         {"returns", 'r', NULL, option_flag, &request->plan.returns, "also returns, with values and durations"},
         {"fast-returns", 0, NULL, option_flag, &request->plan.fast_returns,
          "use uretprobes: cheaper, but an exception through one kills the target"},
-        {"count", 0, NULL, option_flag, &options.count, "only count calls, in the kernel"},
-        {"hist", 0, NULL, option_flag, &options.histogram, "a histogram of durations, in the kernel"},
+        {"print", 0, "[NAME=]EXPR,...", option_expressions, options.asked.question.prints,
+         "show these in place of the arguments"},
+        RAW_OPTION,
+        {"count", 0, NULL, option_flag, &options.asked.count, "only count calls, in the kernel"},
+        {"sum", 0, "EXPR", option_sum, &options.asked, "the sum, least, mean and greatest of a value"},
+        {"hist", 0, "[=EXPR]", option_histogram, &options.asked, "a histogram of durations, or of a value"},
+        {"by", 0, "EXPR,...", option_expressions, options.asked.question.keys, "a row or a histogram for each value"},
+        {"until", 0, "PROBE", option_strings, &options.probes.until,
+         "time a span from PROBE to this one, on one thread"},
+        {"match", 0, "EXPR[,EXPR]", option_match, &options.asked, "pair a span's ends by this value instead"},
+        {"interval", 0, "SECONDS", option_seconds, &options.probes.interval_ns,
+         "print the totals this often, and start afresh"},
+        {"limit", 0, "N", option_count, &options.limit, "the N largest rows, and one for the rest"},
         {"stack", 0, NULL, option_flag, &request->stack, "the stack of each call"},
         PROBE_OPTIONS(options.probes),
         {"json", 0, NULL, option_flag, &options.json, "one JSON object a line"},
@@ -73,7 +93,7 @@ static int run(int argc, char **argv, GError **error)
                                    : NULL;
     if (!engine)
         return EXIT_FAILURE;
-    int status = target_run(&target, engine, sink, (struct start_event){.has_returns = request->plan.returns}, error);
+    int status = target_run(&target, engine, sink, (struct start_event){.has_returns = options.probes.has_ends}, error);
     if (!*error)
         output_log_summary(engine_summary(engine), "events", options.capture);
     return status;
@@ -82,7 +102,7 @@ static int run(int argc, char **argv, GError **error)
 const struct command trace_command = {
     .name = "trace",
     .arguments = "PROBE... TARGET",
-    .summary = "log, count or time calls",
+    .summary = "log, count, add up or time calls",
     .details = "PROBE is [MODULE:]FUNCTION, [MODULE:]FILE:LINE, usdt:[MODULE:]PROVIDER:NAME or jit:FUNCTION.\n"
                "FUNCTION may be a glob, and 'if CONDITION' may follow.\n"
                "\n"
@@ -90,6 +110,8 @@ const struct command trace_command = {
                "  snag trace --count 'parse_*' -p 1234\n"
                "  snag trace --stack 'libc:malloc if arg0 > 4096' -- ./server\n"
                "  snag trace -r 'read_config if duration > 1000000' -p 1234\n"
-               "  snag trace --hist handle_request -d 10 -p 1234\n",
+               "  snag trace --hist handle_request -d 10 -p 1234\n"
+               "  snag trace --sum arg0 --by caller libc:malloc -p 1234\n"
+               "  snag trace --hist=arg2 --by arg0 --interval 1 libc:write -p 1234\n",
     .run = run,
 };

@@ -1,12 +1,13 @@
 #include "collect/calls.h"
 
 #include "base/clock.h"
+#include "collect/key_names.h"
 #include "expr/values.h"
 #include "kernel/counters.h"
 
 struct pending_call {
     struct call_key key; /* first, so that a key finds the call */
-    GList link;          /* in its thread's queue */
+    GList link;          /* in its thread's queue, unless it is a span */
     uint64_t id;
     unsigned depth;
     struct record record; /* last: what it fetched follows */
@@ -40,23 +41,41 @@ static GQueue *calls_of_thread(struct calls *calls, pid_t tid)
     return queue;
 }
 
+static bool is_span(const struct pending_call *call)
+{
+    return call->key.function == CALL_KEY_SPAN;
+}
+
 static void forget(struct calls *calls, struct pending_call *call)
 {
     pid_t tid = call->record.thread.tid;
     GQueue *queue = calls_of_thread(calls, tid);
-    g_queue_unlink(queue, &call->link);
+    if (!is_span(call))
+        g_queue_unlink(queue, &call->link);
     if (!queue->length)
         g_hash_table_remove(calls->threads, GINT_TO_POINTER(tid));
     g_hash_table_remove(calls->open, call);
 }
 
-static const struct value *values_of(struct calls *calls, const struct record *record, struct variables variables)
+/* `site` is where the record was made. */
+static struct value *values_of(struct calls *calls, const struct record *record, const struct site *site,
+                               struct variables variables)
 {
     struct memory_piece pieces[MAX_RECORD_COPIES];
     struct memory_snapshot memory = memory_snapshot_of(pieces, record_copies(record, pieces));
     struct registers registers = record_registers(record);
-    return values_read(variables, &(struct value_source){.registers = &registers, .memory = &memory.memory},
-                       &calls->arena);
+    struct value_source source = {&registers, &memory.memory, .bias = registers.value[REGISTER_PC] - site->address};
+    struct value *values = values_read(variables, &source, &calls->arena);
+    for (size_t i = 0; i < variables.count; i++) {
+        const struct type *type = variables.items[i].type;
+        if (type == &type_cgroup)
+            values[i] = name_of_cgroup(calls->setup, record->cgroup, &calls->arena);
+        else if (type == &type_caller && values[i].kind == VALUE_POINTER)
+            values[i] = name_of_caller(calls->setup, registry_find_process(calls->setup->registry, record->thread.pid),
+                                       record->time_ns, values[i].bits, &calls->arena);
+        values[i].name = variables.items[i].name;
+    }
+    return values;
 }
 
 static const struct stack *stack_at(struct calls *calls, const struct context *context, const struct record *record,
@@ -77,7 +96,7 @@ static bool describe(struct calls *calls, const struct record *entry, struct eve
     event->call.module = installation->module_name;
     event->call.function = site->function->name;
     event->call.is_inlined = site->is_inlined;
-    event->call.arguments = values_of(calls, entry, site->variables);
+    event->call.arguments = values_of(calls, entry, site, site->variables);
     event->call.argument_count = site->variables.count;
     return true;
 }
@@ -108,7 +127,9 @@ static void abandon(struct calls *calls, struct context *context, struct pending
     event.time_ns = time_ns;
     event.call = (struct call_event){.depth = call->depth, .call_id = call->id, .how = how};
     /* After a loss, it may just as well have returned unseen. */
-    if (counters_show_gaps(calls->setup->shared))
+    if (is_span(call))
+        tally_trouble(calls->setup->outlet->tallies, UNENDED_SPANS, 1);
+    else if (counters_show_gaps(calls->setup->shared))
         tally_trouble(calls->setup->outlet->tallies, "calls whose end is not known, because events were lost", 1);
     else if (describe(calls, &call->record, &event))
         outlet_emit(calls->setup->outlet, &event);
@@ -166,42 +187,66 @@ static void abandon_overwritten(struct calls *calls, struct context *context, co
 static struct pending_call *open_call(struct calls *calls, struct context *context, const struct record *record,
                                       const struct call_key *key)
 {
-    abandon_overwritten(calls, context, record);
+    if (key->function != CALL_KEY_SPAN)
+        abandon_overwritten(calls, context, record);
     struct pending_call *earlier = g_hash_table_lookup(calls->open, key);
     if (earlier)
         abandon(calls, context, earlier, record->flags & RECORD_AFTER_TAIL_CALL ? RETURN_TAIL_CALL : RETURN_UNWOUND,
                 record->time_ns);
-    GQueue *queue = calls_of_thread(calls, record->thread.tid);
     struct pending_call *call = g_malloc(sizeof(*call) + record->fetched_size);
-    *call =
-        (struct pending_call){.key = *key, .link.data = call, .id = ++calls->last_id, .depth = depth_under(queue, key)};
+    *call = (struct pending_call){.key = *key, .link.data = call, .id = ++calls->last_id};
     memcpy((char *)call + offsetof(struct pending_call, record), record, sizeof(*record) + record->fetched_size);
-    g_queue_push_tail_link(queue, &call->link);
+    if (!is_span(call)) {
+        GQueue *queue = calls_of_thread(calls, record->thread.tid);
+        call->depth = depth_under(queue, key);
+        g_queue_push_tail_link(queue, &call->link);
+    }
     g_hash_table_add(calls->open, call);
     return call;
 }
 
-static void handle_exit(struct calls *calls, struct context *context, const struct installation *installation,
-                        const struct site *site, const struct record *record, struct pending_call *call)
+/* What is printed at a return joins the arguments. */
+static void add_outcome(struct calls *calls, const struct record *record, const struct site *site,
+                        const struct site *entry, struct call_event *call)
 {
+    const struct value *values = values_of(calls, record, site, entry->exit_variables);
+    size_t printed = entry->exit_variables.count - entry->result_count;
+    call->duration_ns = record->amount;
+    call->results = entry->result_count ? values + printed : NULL;
+    call->result_count = entry->result_count;
+    if (!printed)
+        return;
+    struct value *all = arena_new(&calls->arena, struct value, call->argument_count + printed);
+    for (size_t i = 0; i < call->argument_count + printed; i++)
+        all[i] = i < call->argument_count ? call->arguments[i] : values[i - call->argument_count];
+    call->arguments = all;
+    call->argument_count += printed;
+}
+
+static void handle_exit(struct calls *calls, struct context *context, const struct site *site,
+                        const struct record *record, struct pending_call *call)
+{
+    struct installation *installation;
+    const struct site *entry = installations_find_site(calls->setup->installations, record->entry_site, &installation);
+    if (!entry)
+        return;
     const struct probe *probe = installation->probe;
     struct event event = event_of_record(calls->setup->jobs, context, record, EVENT_RETURN);
     uint64_t returned_from = call && (site->flags & SITE_AFTER_RETURN) ? call->record.thread.registers[REGISTER_PC] : 0;
     event.stack = stack_at(calls, context, record, site, returned_from);
-    event.call = (struct call_event){.module = installation->module_name, .function = site->function->name};
+    event.call = (struct call_event){.module = installation->module_name, .function = entry->function->name};
     if (call) {
-        abandon_inner_calls(calls, context, call, record->time_ns);
-        if (probe_defers_calls(probe))
+        if (!is_span(call))
+            abandon_inner_calls(calls, context, call, record->time_ns);
+        if (entry->flags & SITE_DEFERS_CALL)
             emit_entry(calls, context, probe, &call->record, call, event.stack);
         describe(calls, &call->record, &event);
         event.call.depth = call->depth;
         event.call.call_id = call->id;
     }
     event.call.how = record->kind == RECORD_RETURN ? RETURN_RETURNED : RETURN_TAIL_CALL;
-    if (record->kind == RECORD_RETURN) {
-        event.call.duration_ns = record->amount;
-        event.call.result = site->variables.count ? values_of(calls, record, site->variables) : NULL;
-    }
+    if (record->kind == RECORD_RETURN)
+        add_outcome(calls, record, site, entry, &event.call);
     if (probe->breakpoint.action == BREAKPOINT_LOG)
         outlet_emit(calls->setup->outlet, &event);
     if (call)
@@ -216,15 +261,14 @@ static void take(struct collector *collector, struct context *context, const str
     const struct site *site = installations_find_site(calls->setup->installations, record->site, &installation);
     if (!site)
         return;
-    struct call_key key = {record->frame, record->goroutine, record->thread.pid,
-                           installation->first_site + site->function->index};
+    struct call_key key = {record->frame, record->goroutine, record->thread.pid, record->function};
     if (record->kind != RECORD_CALL) {
-        handle_exit(calls, context, installation, site, record, g_hash_table_lookup(calls->open, &key));
+        handle_exit(calls, context, site, record, g_hash_table_lookup(calls->open, &key));
         return;
     }
-    const struct pending_call *call = record->frame ? open_call(calls, context, record, &key) : NULL;
+    const struct pending_call *call = record->function ? open_call(calls, context, record, &key) : NULL;
     installation->probe->breakpoint.hit_count++;
-    if (!probe_defers_calls(installation->probe))
+    if (!(site->flags & SITE_DEFERS_CALL))
         emit_entry(calls, context, installation->probe, record, call, stack_at(calls, context, record, site, 0));
 }
 
@@ -241,8 +285,9 @@ static GList *list_calls(const struct calls *calls, pid_t pid, const struct inst
     GHashTableIter all;
     g_hash_table_iter_init(&all, calls->open);
     for (void *call; g_hash_table_iter_next(&all, &call, NULL);) {
-        const struct call_key *key = call;
-        if ((!pid || key->pid == (uint32_t)pid) && (!installation || installation_has(installation, key->function)))
+        const struct record *entry = &((const struct pending_call *)call)->record;
+        if ((!pid || entry->thread.pid == (uint32_t)pid) &&
+            (!installation || installation_has(installation, entry->site)))
             chosen = g_list_prepend(chosen, call);
     }
     return g_list_sort(chosen, newest_first);
@@ -262,9 +307,11 @@ static void abandon_all(struct calls *calls, GList *chosen, uint64_t time_ns)
 /* Frees the list. */
 static void leave_unfinished(struct calls *calls, GList *chosen)
 {
-    tally_trouble(calls->setup->outlet->tallies, "calls that had not returned by the end", g_list_length(chosen));
-    for (GList *link = chosen; link; link = link->next)
+    for (GList *link = chosen; link; link = link->next) {
+        tally_trouble(calls->setup->outlet->tallies,
+                      is_span(link->data) ? UNENDED_SPANS : "calls that had not returned by the end", 1);
         forget(calls, link->data);
+    }
     g_list_free(chosen);
 }
 

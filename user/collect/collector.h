@@ -17,11 +17,15 @@ struct collector_setup {
     struct runtimes *runtimes;
     struct stacks *stacks;
     struct installations *installations;
-    const struct shared_state *shared;
+    struct shared_state *shared;
+    uint64_t interval_ns; /* between totals; or 0 */
     struct {
-        int open_calls, deferred_calls, histograms, sleepers;
+        int open_calls, deferred_calls, sleepers;
+        int groups, hot_totals, histograms, short_texts, long_texts, named_keys;
     } maps;
 };
+
+#define UNENDED_SPANS "spans whose end did not come"
 
 enum flush_reason {
     FLUSH_INTERVAL, /* the sink closes an interval: what is under way is cut there, and goes on in the next */
@@ -32,13 +36,14 @@ enum flush_reason {
 /* Any operation but `destroy` may be NULL. A context or a record is borrowed for the call. */
 struct collector {
     unsigned record_kinds; /* a bit for each enum record_kind that it takes */
+    void (*begin)(struct collector *collector, uint64_t time_ns);
     /* Off-CPU sampling has begun in processes that were running already. */
     void (*begin_off_cpu)(struct collector *collector);
     /* `context` is NULL for a kernel thread, and for a process that has gone. */
     void (*take)(struct collector *collector, struct context *context, const struct record *record);
     void (*hear)(struct collector *collector, const struct announcement *news);
-    /* After each batch of records. */
-    void (*tick)(struct collector *collector);
+    /* After each batch of records, when all up to that time have been taken. */
+    void (*tick)(struct collector *collector, uint64_t handled_ns);
     /* All records up to that time have been taken. */
     void (*flush)(struct collector *collector, uint64_t time_ns, enum flush_reason reason);
     /* The time of the oldest event that it holds back, or UINT64_MAX. */

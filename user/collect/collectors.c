@@ -41,6 +41,14 @@ void collectors_hear(void *collectors, const struct announcement *news)
     }
 }
 
+void collectors_begin(struct collectors *collectors, uint64_t time_ns)
+{
+    for (struct collector **each = collectors->all; *each; each++) {
+        if ((*each)->begin)
+            (*each)->begin(*each, time_ns);
+    }
+}
+
 void collectors_begin_off_cpu(struct collectors *collectors)
 {
     for (struct collector **each = collectors->all; *each; each++) {
@@ -57,11 +65,11 @@ void collectors_take(struct collectors *collectors, struct context *context, con
     }
 }
 
-void collectors_tick(struct collectors *collectors)
+void collectors_tick(struct collectors *collectors, uint64_t handled_ns)
 {
     for (struct collector **each = collectors->all; *each; each++) {
         if ((*each)->tick)
-            (*each)->tick(*each);
+            (*each)->tick(*each, handled_ns);
     }
 }
 

@@ -49,7 +49,7 @@ static void sweep(struct dead_calls *dead)
     dead->next_sweep_ns = end_ns + MIN((end_ns - start_ns) * REST_FACTOR, LONGEST_REST_NS);
 }
 
-static void tick(struct collector *collector)
+static void tick(struct collector *collector, uint64_t handled_ns G_GNUC_UNUSED)
 {
     struct dead_calls *dead = (struct dead_calls *)collector;
     if ((g_hash_table_size(dead->ended) || dead->unloaded->len) && clock_now_ns() >= dead->next_sweep_ns)

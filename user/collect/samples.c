@@ -186,7 +186,7 @@ static void release_each(struct samples *samples, bool all)
         release(samples, link->data, all);
 }
 
-static void tick(struct collector *collector)
+static void tick(struct collector *collector, uint64_t handled_ns G_GNUC_UNUSED)
 {
     release_each((struct samples *)collector, false);
 }

@@ -2,185 +2,211 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "kernel/map.h"
+#include "collect/groups.h"
+#include "kernel/counters.h"
+
+/* A closed interval waits this long, so that one which closes just before the end takes in the last instants. */
+#define GRACE_NS (20 * NS_PER_MS)
 
 enum {
-    STEPS = 1 << HISTOGRAM_STEP_BITS
-};
-
-/* One function of one module's name, however many processes or copies of the file there were. */
-struct total {
-    struct count_event event; /* owns its names */
-    bool is_histogram, lacks_debug_info;
-    GTree *cells; /* bucket -> count */
+    BOTH_EPOCHS = 3
 };
 
 struct totals {
     struct collector collector;
     const struct collector_setup *setup;
-    GHashTable *by_name;     /* owns each struct total */
-    GHashTable *by_function; /* while sites are being read: BPF's number for a function -> struct total */
-    bool is_over;
+    struct key_names *names;
+    struct rows *rows;
+    GHashTable *hits_taken; /* struct installation -> an array with a count for each site */
+    bool has_probes, has_spans, has_inlined_sites, is_over;
+    char *module_without_debug_info; /* the first that a probe was in; or NULL */
+    uint64_t calls, tracked_calls, ended_calls;
+
+    unsigned timer;
+    uint64_t due_ns, from_ns;
+    uint64_t closed_ns;  /* of the interval whose groups are yet to be read; or 0 */
+    uint64_t busy_slots; /* see groups_change_epoch() */
+    uint64_t quiet_ns;   /* since when there are none */
 };
 
-static void total_destroy(void *pointer)
+static void add_empty_rows(struct totals *totals, const struct installation *installation)
 {
-    struct total *total = pointer;
-    g_free((char *)total->event.module);
-    g_free((char *)total->event.function);
-    g_tree_unref(total->cells);
-    g_free(total);
-}
-
-static int compare_buckets(const void *a, const void *b)
-{
-    return GPOINTER_TO_INT(a) - GPOINTER_TO_INT(b);
-}
-
-static struct total *total_for(struct totals *totals, const struct installation *installation,
-                               const struct plan_function *function)
-{
-    char *key = g_strdup_printf("%u/%s/%s", installation->probe->index, installation->module_name, function->name);
-    struct total *total = g_hash_table_lookup(totals->by_name, key);
-    if (total) {
-        g_free(key);
-        return total;
+    const struct question *question = installation->probe->request.plan.question;
+    const GPtrArray *functions = installation->plan->functions;
+    for (size_t i = 0; i < functions->len; i++) {
+        const struct plan_function *function = functions->pdata[i];
+        struct total row = groups_empty_row(installation, function);
+        if (!question || !question->keys->len)
+            rows_add(totals->rows, &row, installation->probe->index);
+        totals->has_inlined_sites |= function->inlined_sites > 0;
+        if (function->lacks_debug_info && !totals->module_without_debug_info)
+            totals->module_without_debug_info = g_strdup(installation->module_name);
     }
-    total = g_new(struct total, 1);
-    *total = (struct total){
-        .event = {.module = g_strdup(installation->module_name), .function = g_strdup(function->name)},
-        .is_histogram = installation->probe->breakpoint.action == BREAKPOINT_HISTOGRAM,
-        .lacks_debug_info = function->lacks_debug_info,
-        .cells = g_tree_new(compare_buckets),
-    };
-    g_hash_table_insert(totals->by_name, key, total);
-    return total;
 }
 
-static void add_sites(struct totals *totals, const struct installation *installation)
+/* Takes what its sites have counted since the last time. */
+static void take_hits(struct totals *totals, const struct installation *installation)
 {
-    enum breakpoint_action action = installation->probe->breakpoint.action;
-    if (action != BREAKPOINT_COUNT && action != BREAKPOINT_HISTOGRAM)
+    if (!probe_keeps_totals(installation->probe))
         return;
-    const struct plan *plan = installation->plan;
-    for (size_t i = 0; i < plan->functions->len; i++) {
-        const struct plan_function *function = plan->functions->pdata[i];
-        struct total *total = total_for(totals, installation, function);
-        total->event.inlined_sites = MAX(total->event.inlined_sites, function->inlined_sites);
-        g_hash_table_insert(totals->by_function, GUINT_TO_POINTER(installation->first_site + function->index), total);
-    }
+    const GArray *sites = installation->plan->sites;
+    uint64_t *taken = g_hash_table_lookup(totals->hits_taken, installation);
+    if (!taken)
+        g_hash_table_insert(totals->hits_taken, (void *)installation, taken = g_new0(uint64_t, sites->len));
+    totals->has_probes = true;
+    totals->has_spans |= installation->probe->request.plan.span;
+    add_empty_rows(totals, installation);
     g_autofree struct site_entry *entries = installation_read_sites(totals->setup->installations, installation);
-    for (size_t i = 0; i < plan->sites->len; i++) {
-        struct total *total = g_hash_table_lookup(totals->by_function, GUINT_TO_POINTER(entries[i].function));
-        if (!total)
-            continue;
-        total->event.count += entries[i].hits;
-        total->event.inlined_hits += g_array_index(plan->sites, struct site, i).is_inlined ? entries[i].hits : 0;
-        total->event.total_ns += entries[i].total_ns;
+    for (size_t i = 0; i < sites->len; i++) {
+        const struct site *site = &g_array_index(sites, struct site, i);
+        struct total part = groups_empty_row(installation, site->function);
+        part.count = MAX(entries[i].hits, taken[i]) - taken[i];
+        part.inlined_hits = site->is_inlined ? part.count : 0;
+        taken[i] += part.count;
+        tally_events(totals->setup->outlet->tallies, part.count);
+        if (site->flags & SITE_HAS_GROUPS)
+            totals->tracked_calls += part.count;
+        else if (part.count)
+            rows_add(totals->rows, &part, installation->probe->index);
     }
 }
 
-static bool take_cell(void *user, const void *key, const void *value)
+static void take_all_hits(struct totals *totals)
 {
-    const struct totals *totals = user;
-    const struct histogram_key *cell = key;
-    struct total *total = g_hash_table_lookup(totals->by_function, GUINT_TO_POINTER(cell->function));
-    if (!total)
-        return false;
-    void *bucket = GUINT_TO_POINTER(cell->bucket);
-    uint64_t count = *(const uint64_t *)value + GPOINTER_TO_SIZE(g_tree_lookup(total->cells, bucket));
-    g_tree_insert(total->cells, bucket, GSIZE_TO_POINTER(count));
-    return !totals->is_over;
+    g_autoptr(GList) all = installations_list(totals->setup->installations);
+    for (const GList *link = all; link; link = link->next)
+        take_hits(totals, link->data);
 }
 
-/* Takes what BPF has kept for those installations, which must then count no more. */
-static void harvest(struct totals *totals, const GList *installations)
+static void take_groups(struct totals *totals, const struct installation *installation, unsigned epochs)
 {
-    bool has_histograms = false;
-    for (const GList *link = installations; link; link = link->next) {
-        const struct installation *installation = link->data;
-        add_sites(totals, installation);
-        has_histograms |= installation->probe->breakpoint.action == BREAKPOINT_HISTOGRAM;
+    struct harvest harvest = {totals->setup, totals->names, totals->rows,
+                              installation,  epochs,        .empties = !totals->is_over};
+    groups_harvest(&harvest);
+    totals->ended_calls += harvest.ended_calls;
+}
+
+static void on_destroying(void *user, const struct installation *installation)
+{
+    struct totals *totals = user;
+    if (totals->is_over)
+        return;
+    take_hits(totals, installation);
+    g_hash_table_remove(totals->hits_taken, installation);
+    if (probe_keeps_totals(installation->probe) && question_has_groups(installation->probe->request.plan.question))
+        take_groups(totals, installation, BOTH_EPOCHS);
+}
+
+static void emit_rows(struct totals *totals, uint64_t time_ns)
+{
+    struct event event = {.kind = EVENT_TOTALS, .time_ns = time_ns, .totals = rows_sorted(totals->rows)};
+    if (totals->setup->interval_ns) {
+        event.totals.from_ns = totals->from_ns;
+        event.totals.to_ns = time_ns;
     }
-    if (has_histograms)
-        map_sweep(totals->setup->maps.histograms, take_cell, totals);
-    g_hash_table_remove_all(totals->by_function);
+    totals->calls += event_tally(&event);
+    if (totals->has_probes)
+        outlet_emit(totals->setup->outlet, &event);
+    rows_destroy(totals->rows);
+    totals->rows = rows_create();
+    totals->from_ns = time_ns;
 }
 
-static void on_destroying(void *totals, const struct installation *installation)
+static gboolean on_due(void *user);
+
+static void await_interval_end(struct totals *totals, uint64_t now_ns)
 {
-    harvest(totals, &(GList){.data = (void *)installation});
+    uint64_t interval_ns = totals->setup->interval_ns;
+    if (totals->due_ns <= now_ns)
+        totals->due_ns += ((now_ns - totals->due_ns) / interval_ns + 1) * interval_ns;
+    totals->timer = g_timeout_add(MIN((totals->due_ns - now_ns) / NS_PER_MS + 1, G_MAXINT), on_due, totals);
 }
 
-/* The inverse of bucket_of() in BPF. */
-static uint64_t bucket_start(unsigned bucket)
+/* While the reader is behind, the interval grows longer. */
+static gboolean on_due(void *user)
 {
-    return bucket < STEPS ? bucket : (uint64_t)(STEPS + bucket % STEPS) << (bucket / STEPS - 1);
-}
-
-static void emit_total(struct outlet *outlet, const struct total *total, uint64_t time_ns)
-{
-    struct event event = {.kind = EVENT_COUNT, .time_ns = time_ns, .count = total->event};
-    g_autofree struct histogram_bucket *buckets = g_new(struct histogram_bucket, g_tree_nnodes(total->cells));
-    tally_events(outlet->tallies, total->event.count);
-    if (total->is_histogram) {
-        event.kind = EVENT_HISTOGRAM;
-        event.count.buckets = buckets;
-        event.count.count = 0;
-        for (GTreeNode *cell = g_tree_node_first(total->cells); cell; cell = g_tree_node_next(cell)) {
-            unsigned bucket = GPOINTER_TO_UINT(g_tree_node_key(cell));
-            uint64_t count = GPOINTER_TO_SIZE(g_tree_node_value(cell));
-            buckets[event.count.bucket_count++] =
-                (struct histogram_bucket){bucket_start(bucket), bucket_start(bucket + 1), count};
-            event.count.count += count;
-        }
-        tally_trouble(outlet->tallies, "calls without a duration: unwound, left by a tail call, or still running",
-                      total->event.count - MIN(event.count.count, total->event.count));
+    struct totals *totals = user;
+    uint64_t now_ns = clock_now_ns();
+    if (now_ns >= totals->due_ns && !totals->closed_ns && !outlet_is_behind(totals->setup->outlet)) {
+        totals->busy_slots = groups_change_epoch(&totals->setup->shared->groups);
+        totals->closed_ns = totals->quiet_ns = now_ns;
+        take_all_hits(totals);
     }
-    outlet_emit(outlet, &event);
+    await_interval_end(totals, now_ns);
+    return G_SOURCE_REMOVE;
 }
 
-static int most_called_first(const void *a, const void *b)
+static void begin(struct collector *collector, uint64_t time_ns)
 {
-    const struct count_event *first = a, *second = b;
-    if (first->count != second->count)
-        return first->count < second->count ? 1 : -1;
-    return strcmp(first->function, second->function) ?: strcmp(first->module, second->module);
+    struct totals *totals = (struct totals *)collector;
+    totals->due_ns = totals->from_ns = time_ns;
+    if (totals->setup->interval_ns)
+        await_interval_end(totals, time_ns);
 }
 
-static void emit_all(struct outlet *outlet, GHashTable *by_name)
+/* The names in an interval's keys come as records, before the last thread has done adding to it. */
+static void tick(struct collector *collector, uint64_t handled_ns)
 {
-    g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_values(by_name), most_called_first);
-    bool has_inlined_sites = false;
-    for (GList *link = sorted; link; link = link->next) {
-        emit_total(outlet, link->data, clock_now_ns());
-        has_inlined_sites |= ((const struct total *)link->data)->event.inlined_sites > 0;
+    struct totals *totals = (struct totals *)collector;
+    const struct group_control *control = &totals->setup->shared->groups;
+    if (totals->busy_slots) {
+        totals->busy_slots = groups_still_busy(control, totals->busy_slots);
+        totals->quiet_ns = clock_now_ns();
     }
-    if (has_inlined_sites && !outlet->failure)
+    if (!totals->closed_ns || totals->busy_slots || handled_ns < totals->quiet_ns + GRACE_NS)
+        return;
+    take_groups(totals, NULL, 1U << !control->epoch);
+    key_names_renew(totals->names);
+    emit_rows(totals, totals->closed_ns);
+    totals->closed_ns = 0;
+}
+
+static void take(struct collector *collector, struct context *context, const struct record *record)
+{
+    key_names_learn(((struct totals *)collector)->names, context, record);
+}
+
+static void tell_shortfalls(const struct totals *totals)
+{
+    const struct collector_setup *setup = totals->setup;
+    uint64_t explained = totals->ended_calls + counter_value(setup->shared, COUNTER_AMOUNT_UNAVAILABLE);
+    tally_trouble(setup->outlet->tallies,
+                  totals->has_spans ? UNENDED_SPANS
+                                    : "calls without a duration: unwound, left by a tail call, or still running",
+                  totals->tracked_calls - MIN(explained, totals->tracked_calls));
+    if (setup->outlet->failure)
+        return;
+    if (totals->has_inlined_sites)
         log_note("passes through inlined copies may be too low a count of calls: a compiler unrolls and merges them");
-    const struct total *most = sorted ? sorted->data : NULL;
-    if (most && !most->event.count && most->lacks_debug_info && !outlet->failure)
+    if (!totals->calls && !totals->tracked_calls && totals->module_without_debug_info)
         log_note("no call was counted; %s has no debug information, so calls that were inlined cannot be seen",
-                 most->event.module);
+                 totals->module_without_debug_info);
 }
 
-static void flush(struct collector *collector, uint64_t time_ns G_GNUC_UNUSED, enum flush_reason reason)
+static void flush(struct collector *collector, uint64_t time_ns, enum flush_reason reason)
 {
     struct totals *totals = (struct totals *)collector;
     if (reason != FLUSH_RUN || totals->is_over)
         return;
     totals->is_over = true;
-    g_autoptr(GList) all = installations_list(totals->setup->installations);
-    harvest(totals, all);
-    emit_all(totals->setup->outlet, totals->by_name);
+    g_clear_handle_id(&totals->timer, g_source_remove);
+    take_all_hits(totals);
+    if (totals->has_probes)
+        take_groups(totals, NULL, BOTH_EPOCHS);
+    emit_rows(totals, MAX(time_ns, MAX(totals->closed_ns, totals->from_ns)));
+    totals->closed_ns = 0;
+    tell_shortfalls(totals);
 }
 
 static void destroy(struct collector *collector)
 {
     struct totals *totals = (struct totals *)collector;
     installations_unobserve(totals->setup->installations, totals);
-    g_hash_table_unref(totals->by_function);
-    g_hash_table_unref(totals->by_name);
+    g_clear_handle_id(&totals->timer, g_source_remove);
+    g_hash_table_unref(totals->hits_taken);
+    rows_destroy(totals->rows);
+    key_names_destroy(totals->names);
+    g_free(totals->module_without_debug_info);
     g_free(totals);
 }
 
@@ -188,11 +214,14 @@ struct collector *totals_create(const struct collector_setup *setup)
 {
     struct totals *totals = g_new(struct totals, 1);
     *totals = (struct totals){
-        .collector = {.flush = flush, .destroy = destroy},
+        .collector = {1U << RECORD_NEW_NAME, .begin = begin, .take = take, .tick = tick, .flush = flush,
+                      .destroy = destroy},
         .setup = setup,
-        .by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, total_destroy),
-        .by_function = g_hash_table_new(NULL, NULL),
+        .names = key_names_create(setup),
+        .rows = rows_create(),
+        .hits_taken = g_hash_table_new_full(NULL, NULL, NULL, g_free),
     };
+    setup->shared->groups.has_intervals = setup->interval_ns > 0;
     installations_observe(setup->installations,
                           (struct installation_observer){.on_destroying = on_destroying, .user = totals});
     return &totals->collector;

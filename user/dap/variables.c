@@ -225,8 +225,11 @@ static const char *as_operand(const struct handle *handle)
 static bool list_parts(struct adapter *adapter, const struct handle *handle, GArray *children, GError **error)
 {
     const char *operand = as_operand(handle);
-    const struct wire_value *value =
-        (operand && !handle->is_anonymous ? evaluate(adapter, handle, operand, NULL) : NULL) ?: handle->value;
+    const struct wire_value *value = operand && !handle->is_anonymous ? evaluate(adapter, handle, operand, NULL) : NULL;
+    if (!value || g_strcmp0(value->type_name, handle->value->type_name))
+        value = handle->value;
+    /* A variant's fields have no expressions of their own. */
+    operand = value->kind == WIRE_VALUE_KIND_VARIANT ? NULL : operand;
     if (value->kind == WIRE_VALUE_KIND_POINTER && operand) {
         const char *expression = keep(handle, "*%s", operand);
         const struct wire_value *target = evaluate(adapter, handle, expression, error);

@@ -381,18 +381,19 @@ enum step_verdict step_judge(struct step *step, struct thread_stop *stop, GError
     return (enum step_verdict)move;
 }
 
-const struct value *step_result(const struct step *step, struct thread_stop *stop, struct arena *arena)
+const struct value *step_results(const struct step *step, struct thread_stop *stop, struct arena *arena, size_t *count)
 {
     const struct code_place *left = &step->left_function;
     struct variables results = {0};
     if (left->binary)
         results = variables_at_return(left->binary, left->address, step->left_function_follows_abi, arena);
     uint64_t pc = thread_stop_pc(stop);
+    *count = results.count;
     if (!results.count)
         return NULL;
     /* Instructions that ran after the return may have replaced it. */
     if (step_probes_origin(&step->probes, pc) != pc)
-        return arena_copy(arena, &(struct value){.kind = VALUE_UNAVAILABLE}, sizeof(struct value));
-    struct value_source source = {.registers = &stop->shown, .memory = &stop->memory};
+        return arena_new(arena, struct value, results.count);
+    struct value_source source = {.registers = &stop->shown, .memory = &stop->memory, .bias = left->bias};
     return values_read(variables_moved(results, 0, CALL_FRAME_DISTANCE, arena), &source, arena);
 }

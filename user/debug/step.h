@@ -42,5 +42,5 @@ enum step_verdict {
 /* Call it first with the stop that the step was made from. It may move what the stop shows on. */
 enum step_verdict step_judge(struct step *step, struct thread_stop *stop, GError **error);
 
-/* When a STEP_OUT is done: what the function returned, or NULL. */
-const struct value *step_result(const struct step *step, struct thread_stop *stop, struct arena *arena);
+/* When a STEP_OUT is done: the results of the function, or NULL. */
+const struct value *step_results(const struct step *step, struct thread_stop *stop, struct arena *arena, size_t *count);

@@ -45,6 +45,7 @@ struct engine {
     struct watchdog *watchdog;
     struct site_table *sites;
     struct installations *installations;
+    struct bindings *bindings;
     struct probes *probes;
     struct gatekeeper *gatekeeper;
     struct collectors *collectors;
@@ -183,6 +184,7 @@ static void wire_probes(struct engine *engine)
     bool has_multi = kernel_has_multi(engine->kernel);
     engine->sites = site_table_create(kernel_map(engine->kernel, "sites"), kernel_map(engine->kernel, "code"));
     engine->installations = installations_create(engine->sites);
+    engine->bindings = bindings_create(tracking->registry, kernel_map(engine->kernel, "bindings"));
     engine->probes = probes_create(&(struct probes_setup){engine->shared, engine->installations, engine->launcher,
                                                           tracking->tallies, engine->options.max_rate});
     struct uprobe_provider_setup for_files = {
@@ -192,6 +194,7 @@ static void wire_probes(struct engine *engine)
         .targets = engine->targets,
         .launcher = engine->launcher,
         .installations = engine->installations,
+        .bindings = engine->bindings,
         .uprobes = engine->uprobes,
         .copy_guard = engine->copy_guard,
         .debuggers = watchdog_debuggers(engine->watchdog),
@@ -202,12 +205,14 @@ static void wire_probes(struct engine *engine)
         .is_wide = engine->options.wide,
     };
     struct hardware_provider_setup for_generated_code = {tracking->registry,    engine->kernel, engine->runtimes,
-                                                         engine->installations, engine->tracer, tracking->tallies};
+                                                         engine->installations, engine->tracer, tracking->tallies,
+                                                         engine->bindings};
     probes_add_provider(engine->probes, uprobe_provider_create(&for_files));
     probes_add_provider(engine->probes, hardware_provider_create(&for_generated_code));
     engine->gatekeeper = gatekeeper_create(
         &(struct gatekeeper_setup){tracking, engine->shared, engine->gates, engine->probes, engine->installations,
                                    engine->launcher, engine->runtimes, has_multi, engine->options.wide});
+    announcer_subscribe(tracking->announcer, bindings_hear, engine->bindings);
     announcer_subscribe(tracking->announcer, probes_hear, engine->probes);
     announcer_subscribe(tracking->announcer, gatekeeper_hear, engine->gatekeeper);
 }
@@ -224,8 +229,10 @@ static bool wire_loop(struct engine *engine, GError **error)
         .stacks = engine->stacks,
         .installations = engine->installations,
         .shared = engine->shared,
-        .maps = {kernel_map(kernel, "open_calls"), kernel_map(kernel, "deferred_calls"),
-                 kernel_map(kernel, "histograms"), kernel_map(kernel, "sleepers")},
+        .interval_ns = engine->options.interval_ns,
+        .maps = {kernel_map(kernel, "open_calls"), kernel_map(kernel, "deferred_calls"), kernel_map(kernel, "sleepers"),
+                 kernel_map(kernel, "groups"), kernel_map(kernel, "hot_totals"), kernel_map(kernel, "histograms"),
+                 kernel_map(kernel, "short_texts"), kernel_map(kernel, "long_texts"), kernel_map(kernel, "named_keys")},
     });
     announcer_subscribe(engine->tracking.announcer, collectors_hear, engine->collectors);
     unsigned tick_ms = engine->options.wide ? WIDE_TICK_MS : TICK_MS;
@@ -327,6 +334,7 @@ void engine_destroy(struct engine *engine)
     g_clear_pointer(&engine->gatekeeper, gatekeeper_destroy);
     g_clear_pointer(&engine->probes, probes_destroy);
     g_clear_pointer(&engine->installations, installations_destroy);
+    g_clear_pointer(&engine->bindings, bindings_destroy);
     g_clear_pointer(&engine->sites, site_table_destroy);
     g_clear_pointer(&engine->stacks, stacks_destroy);
     g_clear_pointer(&engine->runtimes, runtimes_destroy);
@@ -523,6 +531,8 @@ bool engine_start(struct engine *engine, GError **error)
     engine_catch_up(engine);
     if (is_first)
         engine->tracking.observed_since_ns = clock_now_ns();
+    if (is_first && engine->collectors)
+        collectors_begin(engine->collectors, engine->tracking.observed_since_ns);
     if (is_first && (engine->options.features & ENGINE_OFF_CPU)) {
         if (!kernel_attach_tracepoint(engine->kernel, PROGRAM_TASK_SWITCH, error))
             return false;

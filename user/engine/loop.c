@@ -34,7 +34,7 @@ static void advance(struct loop *loop, uint64_t time_ns)
 static struct context *context_of(struct tracking *tracking, const struct record *record)
 {
     struct context *context = registry_find_process(tracking->registry, record->thread.pid);
-    bool runs_user_code = record->site || (record->flags & RECORD_HAS_USER_STACK);
+    bool runs_user_code = record->site || (record->flags & (RECORD_HAS_USER_STACK | RECORD_RUNS_USER_CODE));
     if (context || !runs_user_code || !tracking->follows_forks)
         return context;
     return processes_adopt(tracking, record->thread.pid, NULL);
@@ -105,7 +105,7 @@ static void drain(struct loop *loop, uint64_t patience_ns)
         targets_rescan(loop->setup.targets);
         loop->must_rescan = false;
     }
-    collectors_tick(loop->setup.collectors);
+    collectors_tick(loop->setup.collectors, loop->handled_ns);
     loop->is_draining = false;
 }
 

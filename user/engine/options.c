@@ -4,7 +4,8 @@
 #include "kernel/perf_group.h"
 
 enum {
-    MAX_RING_BYTES = 1 << 30
+    MAX_RING_BYTES = 1 << 30,
+    ENGINE_TOTALS = ENGINE_DURATIONS | ENGINE_AMOUNTS | ENGINE_KEYS,
 };
 
 /* Samples bring whole stacks, and must outlast the reading of a debug file. Wide runs sample ten times slower. */
@@ -13,6 +14,8 @@ static size_t event_ring_size(const struct engine_options *options)
     size_t wanted = options->buffer_size;
     if (!wanted && (options->features & (ENGINE_TIMER | ENGINE_OFF_CPU)))
         wanted = options->wide ? MAX(16, 2 * perf_cpu_count()) << 20 : 64 << 20;
+    else if (!wanted && (options->features & ENGINE_TOTALS))
+        wanted = options->features & ENGINE_KEYS ? 4 << 20 : 256 << 10;
     else if (!wanted && (options->features & ENGINE_PROBES))
         wanted = 32 << 20;
     else if (!wanted)
@@ -37,7 +40,8 @@ static unsigned programs_needed(const struct engine_options *options)
     const bool is_needed[PROGRAM_IDS] = {
         [PROGRAM_COUNT] = features & ENGINE_COUNTS,
         [PROGRAM_PROBE] = features & ENGINE_PROBES,
-        [PROGRAM_TIME_CALL] = features & ENGINE_HISTOGRAMS,
+        [PROGRAM_TIME_CALL] = features & ENGINE_DURATIONS,
+        [PROGRAM_GROUP] = features & (ENGINE_AMOUNTS | ENGINE_KEYS),
         [PROGRAM_GATE] = has_gate,
         [PROGRAM_LOOK] = has_gate,
         [PROGRAM_COPY_GUARD] = has_uprobes,
@@ -56,5 +60,7 @@ static unsigned programs_needed(const struct engine_options *options)
 
 struct kernel_request options_kernel_request(const struct engine_options *options)
 {
-    return (struct kernel_request){programs_needed(options), event_ring_size(options), options->wide};
+    return (struct kernel_request){
+        programs_needed(options),          event_ring_size(options),        options->wide,
+        options->features & ENGINE_TOTALS, options->features & ENGINE_KEYS, options->features & ENGINE_HISTOGRAMS};
 }

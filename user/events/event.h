@@ -9,14 +9,13 @@
 #include "base/cleanup.h"
 #include "base/error.h"
 #include "events/stack.h"
-#include "events/value.h"
+#include "events/total.h"
 
 enum event_kind {
     EVENT_START,
     EVENT_CALL,
     EVENT_RETURN,
-    EVENT_COUNT,
-    EVENT_HISTOGRAM,
+    EVENT_TOTALS,
     EVENT_SAMPLE,
     EVENT_JIT,
     EVENT_FORGET_STACKS, /* the stacks, frames and modules so far are about to be freed, and their ids reused */
@@ -58,7 +57,7 @@ enum return_kind {
     RETURN_UNWOUND,
 };
 
-/* EVENT_CALL and EVENT_RETURN. A return repeats its call's arguments. */
+/* EVENT_CALL and EVENT_RETURN. A return repeats its call's arguments, and may add some. */
 struct call_event {
     const char *module;
     const char *function;
@@ -68,26 +67,9 @@ struct call_event {
     unsigned depth;   /* how many traced calls enclose it on its thread */
     uint64_t call_id; /* the same in a call and its return; 0 if no return will come */
     enum return_kind how;
-    const struct value *result; /* NULL unless it returned, and for void */
-    uint64_t duration_ns;       /* only if it returned */
-};
-
-struct histogram_bucket {
-    uint64_t low_ns, high_ns; /* [low, high) */
-    uint64_t count;
-};
-
-/* EVENT_COUNT and EVENT_HISTOGRAM. */
-struct count_event {
-    const char *module;
-    const char *function;
-    uint64_t count;
-    unsigned inlined_sites;
-    const struct histogram_bucket *buckets; /* rising; only those that are not empty */
-    size_t bucket_count;
-    uint64_t total_ns;
-    uint64_t inlined_hits; /* the part of `count` that is passes through inlined copies */
-    bool is_unsplit;       /* that part is not known, as in an early capture */
+    const struct value *results; /* none unless it returned, and for void; in Go any number */
+    size_t result_count;
+    uint64_t duration_ns; /* only if it returned */
 };
 
 enum jit_action {
@@ -146,7 +128,7 @@ struct event {
     union {
         struct start_event start;
         struct call_event call;
-        struct count_event count;
+        struct totals_event totals;
         uint64_t weight;
         struct jit_event jit;
         struct summary_event summary;
@@ -194,7 +176,8 @@ static inline void summary_weigh(struct summary_event *summary, const struct eve
 /* What an event adds to the `events` of its stream's summary. */
 static inline uint64_t event_tally(const struct event *event)
 {
-    if (event->kind == EVENT_COUNT || event->kind == EVENT_HISTOGRAM)
-        return event->count.count;
-    return event->kind == EVENT_CALL || event->kind == EVENT_RETURN || event->kind == EVENT_SAMPLE;
+    uint64_t count = event->kind == EVENT_CALL || event->kind == EVENT_RETURN || event->kind == EVENT_SAMPLE;
+    for (size_t i = 0; event->kind == EVENT_TOTALS && i < event->totals.count; i++)
+        count += event->totals.rows[i]->count;
+    return count;
 }

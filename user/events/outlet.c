@@ -14,9 +14,14 @@ static void give_up_sink(struct outlet *outlet, GError *error)
     outlet_fail(outlet, error);
 }
 
+bool outlet_is_behind(const struct outlet *outlet)
+{
+    return outlet->sink && sink_backlog(outlet->sink) >= outlet->max_backlog;
+}
+
 bool outlet_has_room(struct outlet *outlet)
 {
-    if (!outlet->sink || sink_backlog(outlet->sink) < outlet->max_backlog)
+    if (!outlet_is_behind(outlet))
         return true;
     tally_lost(outlet->tallies, 1);
     tally_trouble(outlet->tallies, "events lost because the output was read too slowly", 1);

@@ -10,6 +10,8 @@ struct outlet {
     GError *failure;         /* the run's first; whoever made the outlet frees it */
 };
 
+bool outlet_is_behind(const struct outlet *outlet);
+
 /* False if the reader is too far behind to be given another event, which is then counted as lost. */
 bool outlet_has_room(struct outlet *outlet);
 

@@ -16,7 +16,9 @@ enum value_kind {
     VALUE_STRING, /* `text` and `length`: the target's bytes */
     VALUE_STRUCT,
     VALUE_ARRAY,
-    VALUE_WORD, /* a register whose type is unknown: a signed number in JSON; in text, hexadecimal when large */
+    VALUE_WORD,    /* a register whose type is unknown: a signed number in JSON; in text, hexadecimal when large */
+    VALUE_BYTES,   /* as a string, but shown in hexadecimal */
+    VALUE_VARIANT, /* `text` names it, and it has members: a Rust enum with data, or what a Go interface holds */
 };
 
 struct value {

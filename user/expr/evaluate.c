@@ -21,6 +21,8 @@ static bool run(struct evaluation *evaluation, const struct operand *operand, ui
     struct program program;
     if (!compiler_finish(compiler, compiler->code, &program))
         return false;
+    if (compiler->scope->binder && evaluation->source->bind)
+        evaluation->source->bind(evaluation->source, compiler->scope->binder);
     enum vm_failure failure = program_run(program, evaluation->source, word);
     return !failure || expr_fail(compiler->expr, operand->node->token.position, compiler->error,
                                  failure == VM_DIVISION_BY_ZERO ? STATUS_INVALID_ARGUMENT : STATUS_UNAVAILABLE,
@@ -95,7 +97,10 @@ bool values_evaluate(const struct expr *expr, const struct expr_scope *scope, co
                                   : value_read(operand.type, operand.location, operand.offset, source, arena);
         return true;
     }
-    const char *text = arena_strdup(arena, operand.form == OPERAND_COMM ? source->comm : operand.node->token.text);
+    if (operand.form >= OPERAND_CALLER)
+        return compiler_fail(&evaluation.compiler, operand.node,
+                             "'%s' is for snag trace; here, see the stack and snag ps", operand.node->token.text);
+    const char *text = arena_strdup(arena, operand.form == OPERAND_COMM ? source->comm : operand.text);
     *out = (struct value){text ? VALUE_STRING : VALUE_UNAVAILABLE, .text = text, .length = text ? strlen(text) : 0};
     return true;
 }
@@ -157,11 +162,10 @@ static bool evaluate_as(struct evaluation *evaluation, const struct type *type, 
     compiler->expected = type->kind == TYPE_ENUM ? type : NULL;
     if (!evaluate(evaluation, &operand))
         return false;
-    const struct token *token = &operand.node->token;
     if (operand.form == OPERAND_STRING && type->kind == TYPE_ARRAY && type->target->size == 1 &&
-        token->length < MIN(type->size, SHOWN_BYTES)) {
-        bytes->size = token->length + 1;
-        memcpy(bytes->bytes, token->text, bytes->size);
+        operand.text_length < MIN(type->size, SHOWN_BYTES)) {
+        bytes->size = operand.text_length + 1;
+        memcpy(bytes->bytes, operand.text, bytes->size);
         return true;
     }
     if (operand.form != OPERAND_LOCATED)

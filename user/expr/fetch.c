@@ -1,17 +1,34 @@
 /*
  * The program that copies, at a probe, the memory that reading the variables will ask for. An event has limited
- * room, so the variables' own bytes come first, then what they point to, and last the strings inside those.
+ * room, so the variables' own bytes come first, then what they point to, and last what lies behind that.
  */
+#include "expr/containers.h"
 #include "expr/reading.h"
+#include "symbols/go_types.h"
 
 enum {
-    MAX_INNER_STRINGS = 8, /* in all variables together; the rest are unavailable */
-    MAX_FETCH_OPS = VM_MAX_OPS / 4,
+    WORD = sizeof(uint64_t),
+    MAX_INNER_COPIES = 24, /* in all variables together; the rest are unavailable */
+    MAX_FETCH_OPS = VM_MAX_OPS / 2,
+    MAX_DEPTH = 6,
+    /* Of what a Go interface points to, whose type is not known yet, this many pairs of words are taken for strings. */
+    GUESSED_STRINGS = 2,
+    GUESSED_BYTES = 64,
 };
 
 struct fetch {
     GArray *code;
-    unsigned strings_left, values_left;
+    struct arena arena;
+    bool is_second_pass;
+    unsigned copies_left, values_left;
+};
+
+/* Where a walk of a variable has got to. */
+struct part {
+    const struct type *type;
+    struct place place;
+    enum reach reach;
+    unsigned depth; /* 0 in the variable itself */
 };
 
 /* Each copy stands alone, so that one bad pointer costs only its own value. Near the length limit it is left out. */
@@ -23,7 +40,7 @@ static void end_copy(GArray *code, size_t try, enum vm_opcode opcode, size_t siz
         g_array_set_size(code, try - 1);
 }
 
-/* The reader runs a piece's program again, so whatever that loads is copied too. */
+/* The reader runs a piece's program again, so whatever that loads is copied too. No jump in it passes over a load. */
 static void copy_piece(GArray *code, const struct piece *piece)
 {
     if ((piece->kind != PIECE_MEMORY && !program_inputs(piece->program).reads_memory) || piece->offset >= SHOWN_BYTES ||
@@ -40,88 +57,157 @@ static void copy_piece(GArray *code, const struct piece *piece)
     end_copy(code, try, piece->kind == PIECE_MEMORY ? OP_COPY : OP_DROP, MIN(piece->size, SHOWN_BYTES - piece->offset));
 }
 
-static void copy_target(GArray *code, const struct location *location, uint64_t offset, enum vm_opcode opcode,
-                        size_t size)
+/* `address` pushes one. With `length`, which pushes that, `size` is only the limit. */
+static void copy_from(struct fetch *fetch, const struct part *part, const GArray *address, const GArray *length,
+                      enum vm_opcode opcode, size_t size)
 {
-    size_t try = code_leap(code, OP_TRY);
-    if (!size || !location_emit_load(location, offset, sizeof(uint64_t), code)) {
-        g_array_set_size(code, try - 1);
+    GArray *code = fetch->code;
+    if (fetch->is_second_pass != (part->depth > 0) || !size || (part->depth && !fetch->copies_left))
         return;
-    }
+    fetch->copies_left -= part->depth > 0;
+    size_t try = code_leap(code, OP_TRY);
+    code_append(code, code_view(address));
     /* A null pointer is common, and reading through it would cost a page fault. */
     code_emit(code, OP_PICK, 0, 0);
-    code_op(code, OP_NOT);
-    code_emit(code, OP_JUMP_IF_ZERO, 1, 0);
-    code_op(code, OP_FAIL);
+    code_fail_unless(code);
+    if (length)
+        code_append(code, code_view(length));
     end_copy(code, try, opcode, size);
 }
 
-static bool copy_if_string(GArray *code, const struct type *type, const struct location *location, uint64_t offset)
+static void copy_part(struct fetch *fetch, struct part part);
+
+static void copy_behind(struct fetch *fetch, const struct part *from, const GArray *address, const struct type *target,
+                        enum reach reach)
 {
-    bool is_c_string = type->kind == TYPE_POINTER && shows_string(type, REACH_STRINGS);
-    if (is_c_string || type->is_text)
-        copy_target(code, location, offset, is_c_string ? OP_COPY_STRING : OP_COPY, SHOWN_STRING + is_c_string);
-    return is_c_string || type->is_text;
+    copy_from(fetch, from, address, NULL, OP_COPY, MIN(target->size, SHOWN_BYTES));
+    const struct location *location = location_of_code(PIECE_MEMORY, address, target->size, &fetch->arena);
+    copy_part(fetch, (struct part){target, {location, 0}, reach, from->depth + 1});
 }
 
-static void copy_inner_strings(struct fetch *fetch, const struct type *type, const struct location *location,
-                               uint64_t offset)
+static void copy_pointer(struct fetch *fetch, const struct part *part, const struct type *pointer, bool is_owner,
+                         const GArray *address)
 {
-    if (!fetch->strings_left || !fetch->values_left || offset + sizeof(uint64_t) > SHOWN_BYTES || type->is_union)
-        return;
-    fetch->values_left--;
-    if (copy_if_string(fetch->code, type, location, offset))
-        fetch->strings_left--;
-    else if (type->kind == TYPE_STRUCT)
-        for (size_t i = 0; i < type->count; i++)
-            copy_inner_strings(fetch, type->members[i].type, location, offset + type->members[i].offset);
-    else if (type->kind == TYPE_ARRAY && type->target->size >= sizeof(uint64_t))
-        for (size_t i = 0; i < MIN(type->count, SHOWN_ELEMENTS); i++)
-            copy_inner_strings(fetch, type->target, location, offset + i * type->target->size);
+    if (shows_string(pointer, part->reach))
+        copy_from(fetch, part, address, NULL, OP_COPY_STRING, SHOWN_STRING + 1);
+    else if (shows_target(pointer, is_owner, part->reach))
+        copy_behind(fetch, part, address, type_target(pointer), reach_behind(pointer));
 }
 
-static bool points_to_object(const struct variable *variable)
+static void copy_extent(struct fetch *fetch, const struct part *part, const struct contents *contents)
 {
-    return variable->type->kind == TYPE_POINTER && shows_target(variable->type, REACH_OBJECTS);
-}
-
-static void copy_strings_within(struct fetch *fetch, const struct variable *variable)
-{
-    auto_arena arena = {0};
+    const struct type *element = type_target(contents->pointer);
     g_autoptr(GArray) address = code_new();
-    const struct type *type = variable->type;
-    fetch->values_left = SHOWN_VALUES;
-    if (type->kind >= TYPE_STRUCT && !type->is_text) {
-        copy_inner_strings(fetch, type, variable->location, 0);
-    } else if (points_to_object(variable) && location_emit_load(variable->location, 0, sizeof(uint64_t), address)) {
-        type = type_target(type);
-        copy_inner_strings(fetch, type, location_of_code(PIECE_MEMORY, address, type->size, &arena), 0);
+    g_autoptr(GArray) length = code_new();
+    if (!container_emit_address(contents, part->place, address) || !container_emit_count(contents, part->place, length))
+        return;
+    if (element->size > 1)
+        code_apply(length, OP_MULTIPLY, element->size);
+    copy_from(fetch, part, address, length, OP_COPY_SOME, shown_extent_bytes(contents));
+    size_t count =
+        contents->kind == CONTENTS_SEQUENCE && element->size ? shown_extent_bytes(contents) / element->size : 0;
+    for (size_t i = 0; i < count && fetch->is_second_pass && fetch->copies_left; i++) {
+        struct vm_op index = {.code = OP_CONSTANT, .value = i};
+        size_t before = fetch->code->len;
+        const struct location *location =
+            container_element(contents, part->place, (struct program){&index, 1}, &fetch->arena);
+        copy_part(fetch, (struct part){element, {location, 0}, REACH_STRINGS, part->depth + 1});
+        /* The others would add nothing either; and they must leave some copies to the other variables. */
+        if (fetch->code->len == before || i + 1 == SHOWN_INNER_ELEMENTS)
+            break;
     }
 }
 
-struct program values_compile_fetch(struct variables variables, struct arena *arena)
+static void copy_interface(struct fetch *fetch, const struct part *part, const struct contents *contents)
+{
+    g_autoptr(GArray) table = code_new();
+    g_autoptr(GArray) data = code_new();
+    if (!location_emit_load(part->place.location, part->place.offset, WORD, table) ||
+        !location_emit_load(part->place.location, part->place.offset + WORD, WORD, data))
+        return;
+    copy_from(fetch, part, table, NULL, OP_COPY, contents->has_methods ? GO_TABLE_TYPE_OFFSET + WORD : 0);
+    const struct type *string = type_of_extent(CONTENTS_TEXT, &type_char, &fetch->arena);
+    copy_from(fetch, part, data, NULL, OP_COPY, GUESSED_BYTES);
+    const struct location *guessed = location_of_code(PIECE_MEMORY, data, GUESSED_BYTES, &fetch->arena);
+    for (size_t i = 0; i < GUESSED_STRINGS; i++)
+        copy_part(fetch, (struct part){string, {guessed, i * string->size}, REACH_STRINGS, part->depth + 1});
+}
+
+static void copy_members(struct fetch *fetch, struct part whole, const struct member *members, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        copy_part(fetch, (struct part){members[i].type,
+                                       {whole.place.location, whole.place.offset + members[i].offset},
+                                       whole.reach,
+                                       whole.depth});
+}
+
+static void copy_contents(struct fetch *fetch, struct part part, const struct contents *contents)
+{
+    g_autoptr(GArray) address = code_new();
+    if (contents_have_extent(contents))
+        copy_extent(fetch, &part, contents);
+    else if (contents->kind == CONTENTS_INTERFACE)
+        copy_interface(fetch, &part, contents);
+    else if (contents->kind == CONTENTS_WRAPPER)
+        copy_members(fetch, part, &contents->wrapped, 1);
+    else if (contents->kind == CONTENTS_OWNER && container_emit_address(contents, part.place, address))
+        copy_pointer(fetch, &part, contents->pointer, true, address);
+    for (size_t i = 0; i < contents->variant_count && fetch->values_left; i++) {
+        struct part guarded = part;
+        if (!contents->variants[i].field_count)
+            continue;
+        guarded.place.location = container_guard_variant(contents, part.place, i, &fetch->arena);
+        copy_members(fetch, guarded, contents->variants[i].fields, contents->variants[i].field_count);
+    }
+}
+
+static void copy_part(struct fetch *fetch, struct part part)
+{
+    const struct type *type = part.type;
+    const struct location *location = part.place.location;
+    if (!location || !fetch->values_left || part.reach == REACH_NOTHING || part.place.offset + WORD > SHOWN_BYTES ||
+        part.depth > (fetch->is_second_pass ? MAX_DEPTH : 0) || location->pieces->program.length > MAX_FETCH_OPS / 8)
+        return;
+    fetch->values_left--;
+    const struct contents *contents = type_shown_contents(type);
+    g_autoptr(GArray) address = code_new();
+    struct part inside = {type, part.place, reach_inside(type, part.reach), part.depth + !part.depth};
+    if (contents) {
+        copy_contents(fetch, part, contents);
+    } else if (type->kind == TYPE_POINTER && location_emit_load(location, part.place.offset, WORD, address)) {
+        copy_pointer(fetch, &part, type, false, address);
+    } else if (type->kind == TYPE_STRUCT) {
+        copy_members(fetch, inside, type->members, type->count);
+    } else if (type->kind == TYPE_ARRAY && type->target->size >= WORD) {
+        for (size_t i = 0; i < MIN(type->count, SHOWN_ELEMENTS); i++)
+            copy_members(fetch, inside, &(struct member){.type = type->target, .offset = i * type->target->size}, 1);
+    }
+}
+
+struct program values_compile_fetch(struct program keeps, struct variables variables, struct arena *arena)
 {
     g_autoptr(GArray) code = code_new();
-    struct fetch fetch = {code, .strings_left = MAX_INNER_STRINGS};
+    struct fetch fetch = {code, .copies_left = MAX_INNER_COPIES};
     for (size_t i = 0; i < variables.count; i++)
         for (size_t k = 0; variables.items[i].location && k < variables.items[i].location->count; k++)
             copy_piece(code, &variables.items[i].location->pieces[k]);
-    for (size_t i = 0; i < variables.count; i++) {
-        const struct variable *variable = &variables.items[i];
-        if (variable->type && !copy_if_string(code, variable->type, variable->location, 0) &&
-            points_to_object(variable))
-            copy_target(code, variable->location, 0, OP_COPY, MIN(type_target(variable->type)->size, SHOWN_BYTES));
+    for (int pass = 0; pass < 2; pass++, fetch.is_second_pass = true) {
+        for (const struct variable *one = variables.items; one < variables.items + variables.count; one++) {
+            fetch.values_left = SHOWN_VALUES;
+            if (one->type)
+                copy_part(&fetch, (struct part){one->type, {one->location, 0}, REACH_OBJECTS, 0});
+        }
     }
-    for (size_t i = 0; i < variables.count; i++)
-        if (variables.items[i].type)
-            copy_strings_within(&fetch, &variables.items[i]);
+    arena_deinit(&fetch.arena);
+    g_array_prepend_vals(code, keeps.ops, keeps.length);
     return code_finish(code, arena);
 }
 
-struct program_inputs values_inputs(struct variables variables)
+struct program_inputs values_inputs(struct program keeps, struct variables variables)
 {
     auto_arena arena = {0};
-    struct program_inputs inputs = program_inputs(values_compile_fetch(variables, &arena));
+    struct program_inputs inputs = program_inputs(values_compile_fetch(keeps, variables, &arena));
     for (size_t i = 0; i < variables.count; i++)
         for (size_t k = 0; variables.items[i].location && k < variables.items[i].location->count; k++)
             inputs.registers |= program_inputs(variables.items[i].location->pieces[k].program).registers;

@@ -29,7 +29,7 @@ static const struct operation operations[] = {
 
 static bool yield(const struct type *type, struct operand *out)
 {
-    *out = (struct operand){OPERAND_VALUE, out->node, .type = type};
+    *out = (struct operand){OPERAND_VALUE, out->node, .type = type, .code_start = out->code_start};
     return true;
 }
 
@@ -41,6 +41,11 @@ static const struct type *type_int(void)
 static bool is_pointer(const struct operand *operand)
 {
     return operand->type->kind == TYPE_POINTER;
+}
+
+static bool is_option(const struct operand *operand)
+{
+    return type_contents(operand->type) && type_contents(operand->type)->is_option;
 }
 
 /* Promotion changes no value, so it needs no code. */
@@ -79,14 +84,29 @@ static void compile_conversion(struct compiler *compiler, struct operand *operan
     yield(type, operand);
 }
 
-bool compile_cast(struct compiler *compiler, const struct node *node, struct operand *out)
+const struct type *compile_find_type(struct compiler *compiler, const char *name)
 {
     const struct expr_scope *scope = compiler->scope;
-    const struct type *type = node->token.type ?: global_find_type(scope->binary, scope->address, node->token.text);
+    return global_find_type(scope->binary, scope->address, name)
+               ?: scope->binder ? binder_find_type(scope->binder, name)
+                                : NULL;
+}
+
+const struct type *compile_type(struct compiler *compiler, const struct node *node)
+{
+    const struct type *type = node->token.type ?: compile_find_type(compiler, node->token.text);
     if (!type)
-        return compiler_fail(compiler, node, "the debug information has no single type named '%s'", node->token.text);
-    for (unsigned i = 0; i < node->stars; i++)
+        compiler_error_set(compiler, node, "the debug information has no single type named '%s'", node->token.text);
+    for (unsigned i = 0; type && i < node->stars; i++)
         type = type_pointer_to(type, compiler->arena);
+    return type;
+}
+
+bool compile_cast(struct compiler *compiler, const struct node *node, struct operand *out)
+{
+    const struct type *type = compile_type(compiler, node);
+    if (!type)
+        return false;
     if (!type_is_word(type))
         return compiler_fail(compiler, node, "a cast must be to an integer or a pointer");
     if (!compile_value(compiler, node->operands[0], out))
@@ -107,7 +127,13 @@ bool compile_unary(struct compiler *compiler, const struct node *node, struct op
     if (sign == '&')
         return compile_node(compiler, node->operands[0], out) && compile_address(compiler, out) &&
                yield(type_pointer_to(out->type, compiler->arena), out);
-    if (!compile_value(compiler, node->operands[0], out))
+    if (!compile_node(compiler, node->operands[0], out))
+        return false;
+    if (sign == '*' && is_option(out)) {
+        compile_variant(compiler, out, 1);
+        return true;
+    }
+    if (!compile_load(compiler, out))
         return false;
     if (sign == '*')
         return compile_dereference(compiler, out);
@@ -219,30 +245,96 @@ static bool compile_operation(struct compiler *compiler, const struct node *node
     return yield(compares ? type_int() : type, left);
 }
 
+/* `left` has been compiled, and may have any form. */
+static bool compile_with_right(struct compiler *compiler, const struct node *node, const struct operation *operation,
+                               const struct node *other, struct operand *left)
+{
+    struct operand right;
+    if (!compile_load(compiler, left))
+        return false;
+    compiler->expected = left->type->kind == TYPE_ENUM ? left->type : NULL;
+    bool compiled = compile_value(compiler, other, &right);
+    compiler->expected = NULL;
+    return compiled && compile_operation(compiler, node, operation, left, &right);
+}
+
+static bool compile_equal_contents(struct compiler *compiler, const struct node *node,
+                                   const struct operation *operation, const struct node *other, struct operand *out)
+{
+    const struct contents *contents = type_contents(out->type);
+    struct operand right;
+    if (other->token.kind == TOKEN_STRING) {
+        if (!compile_string_match(compiler, out, &other->token))
+            return false;
+    } else if (contents && contents->kind == CONTENTS_TEXT) {
+        if (!compile_text_hash(compiler, out) || !compile_node(compiler, other, &right) ||
+            !compile_text_hash(compiler, &right))
+            return false;
+        code_op(compiler->code, OP_EQUAL);
+    } else {
+        return compile_with_right(compiler, node, operation, other, out);
+    }
+    if (operation->negates)
+        code_op(compiler->code, OP_NOT);
+    return yield(type_int(), out);
+}
+
+static bool names_variant(const struct node *node, const struct contents *contents)
+{
+    for (size_t i = 0; i < contents->variant_count; i++) {
+        if (node->kind == NODE_TOKEN && contents->variants[i].name &&
+            token_is(&node->token, contents->variants[i].name))
+            return true;
+    }
+    return false;
+}
+
+/* An option equals a value if it has one, and that is equal. */
+static bool compile_equality(struct compiler *compiler, const struct node *node, const struct operation *operation,
+                             struct operand *out)
+{
+    size_t side = node->operands[0]->token.kind == TOKEN_STRING;
+    const struct node *other = node->operands[!side];
+    if (!compile_node(compiler, node->operands[side], out))
+        return false;
+    bool is_for_contents = other->token.kind == TOKEN_STRING || out->type->leads_to_value;
+    if (is_for_contents && !compile_unwrap(compiler, out, UNWRAP_POINTERS))
+        return false;
+    if (!is_option(out) || names_variant(other, type_contents(out->type)))
+        return compile_equal_contents(compiler, node, operation, other, out);
+    compile_place(compiler, out);
+    struct operand test = *out;
+    if (!compile_load(compiler, &test))
+        return false;
+    size_t if_empty = code_leap(compiler->code, OP_JUMP_IF_ZERO);
+    out->code_start = compiler->code->len;
+    compile_variant(compiler, out, 1);
+    if (!compile_equal_contents(compiler, node, operation, other, out))
+        return false;
+    code_emit(compiler->code, OP_JUMP, 1, 0);
+    code_land(compiler->code, if_empty);
+    code_emit(compiler->code, OP_CONSTANT, 0, operation->negates);
+    return true;
+}
+
 bool compile_binary(struct compiler *compiler, const struct node *node, struct operand *out)
 {
     if (token_is(&node->token, "&&") || token_is(&node->token, "||"))
         return compile_logical(compiler, node, out);
+    if (token_is(&node->token, "~"))
+        return compile_glob(compiler, node, out) && yield(type_int(), out);
+    if (token_is(&node->token, "@"))
+        return compile_array_view(compiler, node, out);
     const struct operation *operation = operations;
     while (!token_is(&node->token, operation->sign))
         operation++;
-    for (size_t side = 0; side < 2 && operation->if_unsigned == OP_EQUAL; side++) {
-        const struct token *literal = &node->operands[side]->token;
-        if (literal->kind != TOKEN_STRING)
-            continue;
-        if (!compile_node(compiler, node->operands[!side], out) || !compile_string_match(compiler, out, literal))
-            return false;
-        if (operation->negates)
-            code_op(compiler->code, OP_NOT);
-        return yield(type_int(), out);
-    }
-    struct operand right;
-    if (!compile_value(compiler, node->operands[0], out))
+    if (operation->if_unsigned == OP_EQUAL)
+        return compile_equality(compiler, node, operation, out);
+    if (!compile_node(compiler, node->operands[0], out))
         return false;
-    compiler->expected = out->type->kind == TYPE_ENUM ? out->type : NULL;
-    bool compiled = compile_value(compiler, node->operands[1], &right);
-    compiler->expected = NULL;
-    return compiled && compile_operation(compiler, node, operation, out, &right);
+    if (is_option(out))
+        compile_variant(compiler, out, 1);
+    return compile_with_right(compiler, node, operation, node->operands[1], out);
 }
 
 bool compile_member(struct compiler *compiler, const struct node *node, struct operand *out)
@@ -254,8 +346,10 @@ bool compile_index(struct compiler *compiler, const struct node *node, struct op
 {
     const struct node *subscript = node->operands[1];
     struct operand index;
-    if (!compile_node(compiler, node->operands[0], out))
+    if (!compile_node(compiler, node->operands[0], out) || !compile_unwrap(compiler, out, UNWRAP_AS_SHOWN))
         return false;
+    if (contents_have_extent(type_contents(out->type)))
+        return compile_element(compiler, subscript, out);
     /* A fixed element needs no address, so the array may be in registers. */
     if (out->type->kind == TYPE_ARRAY && subscript->token.kind == TOKEN_INTEGER &&
         subscript->token.integer < out->type->count) {

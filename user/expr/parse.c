@@ -47,6 +47,7 @@ static const struct node *new_node(struct parser *parser, struct node node)
     for (size_t i = 0; i < G_N_ELEMENTS(node.operands) && node.operands[i]; i++) {
         node.height = MAX(node.height, node.operands[i]->height + 1);
         node.needs_return |= node.operands[i]->needs_return;
+        node.reads_errno |= node.operands[i]->reads_errno;
     }
     return node.height > MAX_NESTING ? refuse_depth(parser) : arena_copy(&parser->expr->arena, &node, sizeof(node));
 }
@@ -148,6 +149,28 @@ static bool names_result(const struct token *token)
     return !number[strspn(number, "0123456789")];
 }
 
+/* From the opening bracket on. */
+static const struct node *parse_call(struct parser *parser, struct node call)
+{
+    call.kind = NODE_CALL;
+    for (size_t i = 0; i < 2 && token_is(&parser->token, i ? "," : "("); i++) {
+        if (!advance(parser) || !(call.operands[i] = parse_conditional(parser)))
+            return NULL;
+    }
+    return expect(parser, ")") ? parse_postfix(parser, new_node(parser, call)) : NULL;
+}
+
+static const struct node *parse_sizeof(struct parser *parser, struct node node)
+{
+    struct parser inside = *parser;
+    node.kind = NODE_SIZEOF;
+    inside.error = NULL;
+    if (token_is(&parser->token, "(") && advance(&inside) && starts_type(&inside))
+        return advance(parser) && parse_type(parser, &node) ? new_node(parser, node) : NULL;
+    node.operands[0] = parse_unary(parser);
+    return node.operands[0] ? new_node(parser, node) : NULL;
+}
+
 static const struct node *parse_operand(struct parser *parser)
 {
     struct node node = {NODE_TOKEN, .token = parser->token};
@@ -167,6 +190,11 @@ static const struct node *parse_operand(struct parser *parser)
             return NULL;
         return new_node(parser, node);
     }
+    if (token_is(&node.token, "sizeof"))
+        return parse_sizeof(parser, node);
+    if (is_one_of(&node.token, (const char *const[]){"str", "bytes", "len", NULL}) && token_is(&parser->token, "("))
+        return parse_call(parser, node);
+    node.reads_errno = token_is(&node.token, "errno");
     node.needs_return = names_result(&node.token) || token_is(&node.token, "duration");
     return parse_postfix(parser, new_node(parser, node));
 }
@@ -187,8 +215,8 @@ static const struct node *parse_unary(struct parser *parser)
 static size_t precedence(const struct token *token)
 {
     static const char *const levels[][5] = {
-        {"||"},       {"&&"},     {"|"},           {"^"}, {"&"}, {"==", "!="}, {"<", "<=", ">", ">="},
-        {"<<", ">>"}, {"+", "-"}, {"*", "/", "%"},
+        {"||"},       {"&&"}, {"|"},      {"^"},           {"&"}, {"==", "!=", "~"}, {"<", "<=", ">", ">="},
+        {"<<", ">>"}, {"@"},  {"+", "-"}, {"*", "/", "%"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(levels); i++)
         if (is_one_of(token, levels[i]))
@@ -223,12 +251,13 @@ static const struct node *parse_conditional(struct parser *parser)
 struct expr *expr_parse(const char *text, GError **error)
 {
     auto_ptr(expr) expr = g_new0(struct expr, 1);
-    expr->text = arena_strdup(&expr->arena, text);
+    expr->label = expr->text = arena_strdup(&expr->arena, text);
     struct parser parser = {.expr = expr, .error = error};
     if (!advance(&parser) || !(expr->root = parse_conditional(&parser)))
         return NULL;
     if (token_is(&parser.token, "("))
-        return refuse(&parser, "an expression cannot call a function; compare a string with == \"text\"");
+        return refuse(&parser, "an expression cannot call a function, but for str(), bytes() and len(); compare a "
+                               "string with == \"text\"");
     if (parser.token.kind != TOKEN_END)
         return refuse(&parser, "expected an operator, or the end of the expression");
     return g_steal_pointer(&expr);
@@ -241,7 +270,50 @@ void expr_destroy(struct expr *expr)
     g_free(expr);
 }
 
-bool expr_needs_return(const struct expr *expr)
+/* Up to the first comma that is in no brackets. A mistake is left for the parser to find. */
+static size_t item_length(const char *text)
 {
-    return expr->root->needs_return;
+    struct expr scanned = {.text = text};
+    struct token token;
+    size_t position = 0, length = strlen(text);
+    for (int depth = 0; token_read(&scanned, &position, &token, NULL) && token.kind != TOKEN_END;) {
+        depth += token_is(&token, "(") - token_is(&token, ")");
+        if (depth <= 0 && token_is(&token, ",")) {
+            length = token.position;
+            break;
+        }
+    }
+    arena_deinit(&scanned.arena);
+    return length;
+}
+
+struct expr *expr_parse_item(const char **text, GError **error)
+{
+    const char *start = *text + strspn(*text, " \t\r\n");
+    size_t name_length = strspn(start, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_");
+    const char *sign = start + name_length + strspn(start + name_length, " \t");
+    bool is_named = name_length && sign[0] == '=' && sign[1] != '=';
+    const char *rest = is_named ? sign + 1 : start;
+    size_t length = item_length(rest);
+    g_autofree char *item = g_strstrip(g_strndup(rest, length));
+    struct expr *expr = expr_parse(item, error);
+    if (expr && is_named)
+        expr->label = arena_copy(&expr->arena, start, name_length);
+    *text = rest[length] ? rest + length + 1 : NULL;
+    return expr;
+}
+
+const char *expr_label(const struct expr *expr)
+{
+    return expr->label;
+}
+
+bool expr_awaits_end(const struct expr *expr, bool has_end)
+{
+    return node_awaits_end(expr->root, has_end);
+}
+
+bool expr_is_duration(const struct expr *expr)
+{
+    return expr->root->kind == NODE_TOKEN && token_is(&expr->root->token, "duration");
 }

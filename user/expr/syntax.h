@@ -30,7 +30,9 @@ enum node_kind {
     NODE_CONDITIONAL,
     NODE_MEMBER, /* the token is the member's name */
     NODE_INDEX,
-    NODE_CAST, /* to `stars` pointers to the token's type, or else to the program's type that it names */
+    NODE_CAST,   /* to `stars` pointers to the token's type, or else to the program's type that it names */
+    NODE_CALL,   /* of the built-in that the token names */
+    NODE_SIZEOF, /* of its operand, or without one of a type as in a cast */
 };
 
 struct node {
@@ -39,11 +41,16 @@ struct node {
     const struct node *operands[3];
     unsigned stars;
     unsigned height;
-    bool needs_return;
+    bool needs_return, reads_errno;
 };
 
+static inline bool node_awaits_end(const struct node *node, bool has_end)
+{
+    return node->needs_return || (has_end && node->reads_errno);
+}
+
 struct expr {
-    const char *text;
+    const char *text, *label;
     const struct node *root;
     struct arena arena;
 };

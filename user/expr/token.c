@@ -107,7 +107,7 @@ static bool is_in_name(char character)
 
 static size_t name_length(const char *text)
 {
-    size_t length = 0;
+    size_t length = text[0] == '$' && is_in_name(text[1]);
     while (is_in_name(text[length]))
         length += g_str_has_prefix(text + length + 1, "::") && is_in_name(text[length + 3]) ? 3 : 1;
     return length;
@@ -119,7 +119,7 @@ static size_t sign_length(const char *text)
     for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++)
         if (g_str_has_prefix(text, pairs[i]))
             return 2;
-    return strchr("+-*/%&|^~!<>?:.()[]", *text) != NULL;
+    return strchr("+-*/%&|^~!<>?:.()[],@", *text) != NULL;
 }
 
 static const char *read_word(const char **at, struct token *token, struct arena *arena)

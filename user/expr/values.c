@@ -3,15 +3,6 @@
 
 #include "expr/reading.h"
 
-struct reader {
-    const struct value_source *source;
-    struct arena *arena;
-    size_t values_left;
-};
-
-static void decode(struct reader *reader, const struct value_bytes *from, uint64_t offset, const struct type *type,
-                   enum reach reach, struct value *out);
-
 static size_t read_piece(const struct piece *piece, uint64_t skip, size_t size, const struct value_source *source,
                          uint8_t *into)
 {
@@ -47,7 +38,7 @@ void value_bytes_read(struct value_bytes *bytes, const struct location *location
     }
 }
 
-static bool take(const struct value_bytes *from, uint64_t offset, size_t size, void *into)
+bool value_bytes_take(const struct value_bytes *from, uint64_t offset, size_t size, void *into)
 {
     if (offset + size > from->size || memchr(from->is_known + offset, false, size))
         return false;
@@ -55,7 +46,7 @@ static bool take(const struct value_bytes *from, uint64_t offset, size_t size, v
     return true;
 }
 
-static void set_string(struct reader *reader, const void *bytes, size_t length, bool cut, struct value *out)
+void reader_set_string(struct reader *reader, const void *bytes, size_t length, bool cut, struct value *out)
 {
     out->kind = VALUE_STRING;
     out->text = arena_copy(reader->arena, bytes, length);
@@ -69,33 +60,37 @@ static void read_string(struct reader *reader, struct value *out)
     const struct memory *memory = reader->source->memory;
     size_t got = memory->read(memory, out->bits, text, sizeof(text)), length = strnlen(text, got);
     if (got)
-        set_string(reader, text, MIN(length, SHOWN_STRING), length == got, out);
+        reader_set_string(reader, text, MIN(length, SHOWN_STRING), length == got, out);
     else
         out->kind = VALUE_UNAVAILABLE;
 }
 
-static void read_text(struct reader *reader, uint64_t address, uint64_t length, struct value *out)
-{
-    char text[SHOWN_STRING];
-    const struct memory *memory = reader->source->memory;
-    size_t got = length ? memory->read(memory, address, text, MIN(length, sizeof(text))) : 0;
-    out->bits = address;
-    if (got || !length)
-        set_string(reader, text, got, got < length, out);
-}
-
-/* A pointer to what cannot be read stays a pointer. */
-static void read_target(struct reader *reader, const struct type *target, struct value *out)
+void reader_read_target(struct reader *reader, uint64_t address, const struct type *target, enum reach reach,
+                        struct value *out)
 {
     struct value_bytes object = {.size = MIN(target->size, SHOWN_BYTES)};
     const struct memory *memory = reader->source->memory;
-    uint64_t address = out->bits;
     size_t got = memory->read(memory, address, object.bytes, object.size);
-    if (!got)
+    if ((!got && object.size) || reader->depth == MAX_FOLLOWED_POINTERS)
         return;
     memset(object.is_known, true, got);
     out->kind = VALUE_UNAVAILABLE;
-    decode(reader, &object, 0, target, REACH_STRINGS, out);
+    out->bits = address;
+    reader->depth++;
+    reader_decode(reader, &object, 0, target, reach, out);
+    reader->depth--;
+}
+
+/* A pointer to what cannot be read stays a pointer. */
+void reader_follow(struct reader *reader, uint64_t address, const struct type *pointer, bool is_owner, enum reach reach,
+                   struct value *out)
+{
+    out->kind = VALUE_POINTER;
+    out->bits = address;
+    if (address && shows_string(pointer, reach))
+        read_string(reader, out);
+    else if (address && shows_target(pointer, is_owner, reach))
+        reader_read_target(reader, address, type_target(pointer), reach_behind(pointer), out);
 }
 
 static void decode_word(struct reader *reader, uint64_t word, const struct type *type, enum reach reach,
@@ -114,11 +109,7 @@ static void decode_word(struct reader *reader, uint64_t word, const struct type 
             }
         }
     } else if (type->kind == TYPE_POINTER) {
-        out->kind = VALUE_POINTER;
-        if (word && shows_string(type, reach))
-            read_string(reader, out);
-        else if (word && shows_target(type, reach))
-            read_target(reader, type_target(type), out);
+        reader_follow(reader, word, type, false, reach, out);
     }
 }
 
@@ -143,7 +134,7 @@ static void decode_bit_field(struct reader *reader, const struct value_bytes *fr
                              const struct member *member, struct value *out)
 {
     unsigned __int128 storage = 0;
-    if (take(from, offset, (member->bit_offset + member->bit_size + 7) / 8, &storage))
+    if (value_bytes_take(from, offset, (member->bit_offset + member->bit_size + 7) / 8, &storage))
         decode_word(reader, word_extend(storage >> member->bit_offset, member->bit_size, member->type->is_signed),
                     member->type, REACH_NOTHING, out);
 }
@@ -156,10 +147,11 @@ static void decode_characters(struct reader *reader, const struct value_bytes *f
         length++;
     bool is_whole = length == count || (length < limit && from->is_known[offset + length]);
     if (length || is_whole)
-        set_string(reader, from->bytes + offset, MIN(length, SHOWN_STRING), !is_whole || length > SHOWN_STRING, out);
+        reader_set_string(reader, from->bytes + offset, MIN(length, SHOWN_STRING), !is_whole || length > SHOWN_STRING,
+                          out);
 }
 
-static void decode_parts(struct reader *reader, const struct value_bytes *from, uint64_t offset,
+void reader_decode_parts(struct reader *reader, const struct value_bytes *from, uint64_t offset,
                          const struct type *type, enum reach reach, struct value *out)
 {
     bool is_array = type->kind == TYPE_ARRAY;
@@ -177,7 +169,7 @@ static void decode_parts(struct reader *reader, const struct value_bytes *from, 
             out->cut = true;
             continue;
         }
-        if (member.is_base && member.type->kind == TYPE_STRUCT && !member.type->count)
+        if (member.is_base && member.type->kind == TYPE_STRUCT && !member.type->count && !type_contents(member.type))
             continue;
         struct value *part = &parts[out->member_count++];
         part->name = member.name;
@@ -190,11 +182,11 @@ static void decode_parts(struct reader *reader, const struct value_bytes *from, 
         if (member.bit_size)
             decode_bit_field(reader, from, start, &member, part);
         else
-            decode(reader, from, start, member.type, reach_inside(type, reach), part);
+            reader_decode(reader, from, start, member.type, reach_inside(type, reach), part);
     }
 }
 
-static void decode(struct reader *reader, const struct value_bytes *from, uint64_t offset, const struct type *type,
+void reader_decode(struct reader *reader, const struct value_bytes *from, uint64_t offset, const struct type *type,
                    enum reach reach, struct value *out)
 {
     union {
@@ -205,14 +197,13 @@ static void decode(struct reader *reader, const struct value_bytes *from, uint64
     } scalar = {0};
     if (type->kind == TYPE_OPAQUE || offset > from->size)
         return;
-    if (type->is_text && reach >= REACH_STRINGS) {
-        if (take(from, offset, type->size, &scalar))
-            read_text(reader, scalar.words[0], scalar.words[1], out);
+    if (type_shown_contents(type) && reach >= REACH_STRINGS) {
+        reader_decode_contents(reader, from, offset, type, reach, out);
     } else if (type->kind == TYPE_ARRAY && type->target->is_char && type->count) {
         decode_characters(reader, from, offset, type->count, out);
     } else if (type->kind >= TYPE_STRUCT) {
-        decode_parts(reader, from, offset, type, reach, out);
-    } else if (!take(from, offset, type->size, &scalar)) {
+        reader_decode_parts(reader, from, offset, type, reach, out);
+    } else if (!value_bytes_take(from, offset, type->size, &scalar)) {
         return;
     } else if (type->kind == TYPE_FLOAT) {
         out->kind = VALUE_FLOAT;
@@ -229,7 +220,7 @@ static void decode(struct reader *reader, const struct value_bytes *from, uint64
 static void read_into(const struct type *type, const struct location *location, uint64_t offset,
                       const struct value_source *source, struct arena *arena, struct value *out)
 {
-    struct reader reader = {source, arena, SHOWN_VALUES};
+    struct reader reader = {source, arena, SHOWN_VALUES, 0};
     out->type_name = type->name;
     if (!location)
         return;
@@ -243,8 +234,8 @@ static void read_into(const struct type *type, const struct location *location, 
     }
     struct value_bytes bytes = {0};
     value_bytes_read(&bytes, location, offset, type->size, source);
-    if (memchr(bytes.is_known, true, bytes.size) || (type->kind == TYPE_STRUCT && !type->count))
-        decode(&reader, &bytes, 0, type, REACH_OBJECTS, out);
+    if (memchr(bytes.is_known, true, bytes.size) || (type->kind == TYPE_STRUCT && !type->count && type->size <= 1))
+        reader_decode(&reader, &bytes, 0, type, REACH_OBJECTS, out);
 }
 
 struct value value_read(const struct type *type, const struct location *location, uint64_t offset,
@@ -268,4 +259,12 @@ struct value *values_read(struct variables variables, const struct value_source 
             values[i].kind = VALUE_WORD;
     }
     return values;
+}
+
+struct value value_of_word(const struct type *type, uint64_t word)
+{
+    struct value value = {VALUE_WORD, .bits = word};
+    if (type)
+        decode_word(NULL, word, type, REACH_NOTHING, &value);
+    return value;
 }

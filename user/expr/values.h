@@ -7,13 +7,17 @@
 #include "events/value.h"
 #include "expr/expr.h"
 
-struct program values_compile_fetch(struct variables variables, struct arena *arena);
+/* `keeps` comes first in it: see struct answer. */
+struct program values_compile_fetch(struct program keeps, struct variables variables, struct arena *arena);
 
 /* The general registers that showing these variables needs, and whether it needs memory. */
-struct program_inputs values_inputs(struct variables variables);
+struct program_inputs values_inputs(struct program keeps, struct variables variables);
 
 /* One value for each variable. */
 struct value *values_read(struct variables variables, const struct value_source *source, struct arena *arena);
+
+/* An integer, an enum or a pointer, which is not followed. `type` is NULL for a bare register. */
+struct value value_of_word(const struct type *type, uint64_t word);
 
 /* The value of an expression in a frame of a stopped thread: any type, floating point and structs included. */
 bool values_evaluate(const struct expr *expr, const struct expr_scope *scope, const struct value_source *source,

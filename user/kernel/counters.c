@@ -12,6 +12,9 @@ static const struct {
     [COUNTER_CONDITION_BAD_READ] = {.what = "expressions taken as false or 0: they read unreadable memory"},
     [COUNTER_CONDITION_DIVISION] = {.what = "expressions taken as false or 0: division by zero"},
     [COUNTER_CONDITION_UNAVAILABLE] = {.what = "expressions taken as false or 0: a value was unavailable"},
+    [COUNTER_AMOUNT_UNAVAILABLE] = {.what =
+                                        "calls left out of their totals: the value to add up could not be computed"},
+    [COUNTER_CELLS_FULL] = {.what = "values that are in the totals but in no bucket: the histograms were full"},
     [COUNTER_TARGETS_FULL] = {.what = "children not followed: too many processes"},
     [COUNTER_HOLDS_MISSED] = {.what = "times a thread could not be stopped, and ran on"},
     [COUNTER_JIT_ARMED_LATE] = {.what = "times new JIT code ran on before its probes were armed"},

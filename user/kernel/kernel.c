@@ -1,6 +1,7 @@
 #include "kernel/kernel.h"
 
 #include <bpf/bpf.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -19,6 +20,7 @@ static const struct {
 } catalogue[PROGRAM_IDS] = {
     [PROGRAM_COUNT] = {.name = "count", .is_uprobe = true},
     [PROGRAM_TIME_CALL] = {.name = "time_call", .is_uprobe = true},
+    [PROGRAM_GROUP] = {.name = "group", .is_uprobe = true},
     [PROGRAM_PROBE] = {.name = "probe", .is_uprobe = true},
     [PROGRAM_GATE] = {.name = "gate", .is_uprobe = true},
     [PROGRAM_COPY_GUARD] = {.name = "copy_guard", .is_uprobe = true},
@@ -92,6 +94,20 @@ static bool share_maps(const struct kernel *kernel, struct snag_bpf *object)
     return true;
 }
 
+static void size_maps(struct snag_bpf *object, const struct kernel_request *request)
+{
+    bpf_map__set_max_entries(object->maps.events, request->event_ring_size);
+    if (request->has_groups)
+        bpf_map__set_max_entries(object->maps.groups, 2 * MAX_GROUPS);
+    if (request->has_histograms)
+        bpf_map__set_max_entries(object->maps.histograms, MAX_HISTOGRAM_CELLS / (request->has_keys ? 1 : 4));
+    if (request->has_keys) {
+        bpf_map__set_max_entries(object->maps.short_texts, MAX_GROUPS);
+        bpf_map__set_max_entries(object->maps.long_texts, MAX_GROUPS);
+        bpf_map__set_max_entries(object->maps.named_keys, MAX_GROUPS);
+    }
+}
+
 static bool load_object(struct kernel *kernel, unsigned wanted, bool for_multi, GError **error)
 {
     struct snag_bpf *object = snag_bpf__open();
@@ -103,7 +119,7 @@ static bool load_object(struct kernel *kernel, unsigned wanted, bool for_multi, 
     object->rodata->own_pid = getpid();
     object->rodata->wake_level = kernel->request.event_ring_size / WAKE_FRACTION;
     object->rodata->may_have_cgroups = kernel->request.may_have_cgroups;
-    bpf_map__set_max_entries(object->maps.events, kernel->request.event_ring_size);
+    size_maps(object, &kernel->request);
 
     struct bpf_program *chosen[PROGRAM_IDS];
     for (int id = 0; id < PROGRAM_IDS; id++) {
@@ -149,6 +165,7 @@ struct kernel *kernel_load(const struct kernel_request *request, GError **error)
         return NULL;
     }
     kernel->state = state;
+    arc4random_buf(kernel->state->groups.secret, sizeof kernel->state->groups.secret);
     kernel->state->holds.wait_deadline_ns = HOLD_WAIT_DEADLINE_NS;
     return g_steal_pointer(&kernel);
 }

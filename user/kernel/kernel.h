@@ -11,6 +11,7 @@
 enum program_id {
     PROGRAM_COUNT,
     PROGRAM_TIME_CALL,
+    PROGRAM_GROUP,
     PROGRAM_PROBE,
     PROGRAM_GATE,
     PROGRAM_COPY_GUARD,
@@ -30,6 +31,7 @@ struct kernel_request {
     unsigned preload; /* a bit for each program that will be needed; loading them together is quicker */
     size_t event_ring_size;
     bool may_have_cgroups;
+    bool has_groups, has_keys, has_histograms; /* their tables take memory and time even while they are empty */
 };
 
 struct kernel *kernel_load(const struct kernel_request *request, GError **error);

@@ -1,6 +1,7 @@
 #include "kernel/map.h"
 
 #include <bpf/bpf.h>
+#include <bpf/libbpf.h>
 #include <errno.h>
 #include <glib.h>
 
@@ -31,6 +32,11 @@ bool map_add(int map, const void *key, const void *value)
 bool map_put_all(int map, const void *keys, const void *values, uint32_t count)
 {
     return bpf_map_update_batch(map, keys, values, &count, NULL) == 0;
+}
+
+unsigned map_cpu_count(void)
+{
+    return MAX(libbpf_num_possible_cpus(), 1);
 }
 
 static bool describe(int map, struct bpf_map_info *info)

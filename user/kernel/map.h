@@ -14,6 +14,9 @@ bool map_add(int map, const void *key, const void *value);
 bool map_put_all(int map, const void *keys, const void *values, uint32_t count);
 void map_delete_all(int map, const void *keys, uint32_t count);
 
+/* How many values a key has in a map for each CPU. */
+unsigned map_cpu_count(void);
+
 /* For consecutive entries of an array. `first` is above 0 in a read. */
 bool map_write_range(int map, uint32_t first, const void *values, uint32_t count);
 bool map_read_range(int map, uint32_t first, void *values, uint32_t count);

@@ -35,6 +35,23 @@ void append_signed(GString *out, int64_t number)
     append_unsigned(out, number < 0 ? -(uint64_t)number : (uint64_t)number);
 }
 
+void append_wide(GString *out, __int128 number)
+{
+    char digits[48], *start = digits + sizeof digits;
+    unsigned __int128 rest = number < 0 ? -(unsigned __int128)number : (unsigned __int128)number;
+    for (; rest > UINT64_MAX; rest /= 10)
+        *--start = (char)('0' + rest % 10);
+    append(out, number < 0 ? "-" : "");
+    append_unsigned(out, rest);
+    append_bytes(out, start, digits + sizeof digits - start);
+}
+
+void append_hex(GString *out, const char *bytes, size_t size, const char *between)
+{
+    for (size_t i = 0; i < size; i++)
+        g_string_append_printf(out, "%s%02x", i ? between : "", (uint8_t)bytes[i]);
+}
+
 void append_address(GString *out, uint64_t address)
 {
     char room[NUMBER_ROOM], *end = room + sizeof room, *start = end;

@@ -25,6 +25,11 @@ void append_spaces(GString *out, size_t count);
 void append_unsigned(GString *out, uint64_t number);
 void append_signed(GString *out, int64_t number);
 
+void append_wide(GString *out, __int128 number);
+
+/* Two digits for each byte. */
+void append_hex(GString *out, const char *bytes, size_t size, const char *between);
+
 /* Lower case, after "0x". */
 void append_address(GString *out, uint64_t address);
 

@@ -1,4 +1,4 @@
-/* What a histogram of durations says, and how it is drawn. */
+/* What a histogram says, and how it is drawn. */
 #pragma once
 
 #include "events/event.h"
@@ -9,13 +9,17 @@ struct percentile {
 };
 
 enum {
-    PERCENTILE_COUNT = 4
+    PERCENTILE_COUNT = 3
 };
 
 extern const struct percentile percentiles[PERCENTILE_COUNT];
 
 /* The end of the bucket that holds the percentile, which is therefore below it. 0 for an empty histogram. */
-uint64_t histogram_percentile_bound(const struct count_event *histogram, unsigned per_mille);
+__int128 histogram_percentile_bound(const struct total *histogram, unsigned per_mille);
 
 /* The mean and the percentiles on one line, then a bar for each power of two. */
-void histogram_append_text(GString *out, const struct count_event *histogram);
+void histogram_append_text(GString *out, const struct total *histogram);
+
+/* One of a row's values, and the mean of them all: as a duration, or as a number. */
+void total_append_amount(GString *out, const struct total *total, __int128 amount);
+void total_append_mean(GString *out, const struct total *total);

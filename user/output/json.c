@@ -78,15 +78,54 @@ static void append_float(GString *out, const struct value *value)
         json_append_string(out, isnan(value->real) ? "nan" : value->real < 0 ? "-inf" : "inf");
 }
 
-static void append_elements(GString *out, const struct value *array)
+void json_append_elements(GString *out, const struct value *elements, size_t count)
 {
     append(out, "[");
-    for (size_t i = 0; i < array->member_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         if (i)
             append(out, ",");
-        json_append_value(out, &array->members[i]);
+        json_append_value(out, &elements[i]);
     }
     append(out, "]");
+}
+
+static void append_variant(GString *out, const struct value *variant)
+{
+    append(out, "{");
+    json_append_string(out, variant->text);
+    append(out, ":");
+    if (variant->member_count && variant->members->name)
+        json_append_members(out, variant->members, variant->member_count);
+    else if (variant->member_count == 1)
+        json_append_value(out, variant->members);
+    else
+        json_append_elements(out, variant->members, variant->member_count);
+    append(out, "}");
+}
+
+static bool is_cut(const struct value *value)
+{
+    for (size_t i = 0; i < value->member_count; i++) {
+        if (is_cut(&value->members[i]))
+            return true;
+    }
+    return value->cut;
+}
+
+void json_append_cut_names(GString *out, const struct value *values, size_t count, const struct value *results,
+                           size_t result_count)
+{
+    bool any = false;
+    for (size_t i = 0; i < count + result_count; i++) {
+        const struct value *value = i < count ? &values[i] : &results[i - count];
+        if (!is_cut(value))
+            continue;
+        append(out, any ? "," : ",\"cut\":[");
+        json_append_string(out, value->name ?: "retval");
+        any = true;
+    }
+    if (any)
+        append(out, "]");
 }
 
 void json_append_value(GString *out, const struct value *value)
@@ -121,7 +160,15 @@ void json_append_value(GString *out, const struct value *value)
         json_append_members(out, value->members, value->member_count);
         break;
     case VALUE_ARRAY:
-        append_elements(out, value);
+        json_append_elements(out, value->members, value->member_count);
+        break;
+    case VALUE_BYTES:
+        append(out, "\"");
+        append_hex(out, value->text, value->length, "");
+        append(out, "\"");
+        break;
+    case VALUE_VARIANT:
+        append_variant(out, value);
         break;
     }
 }

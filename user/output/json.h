@@ -13,6 +13,12 @@ void json_append_value(GString *out, const struct value *value);
 /* An object of named values, such as a call's arguments. */
 void json_append_members(GString *out, const struct value *members, size_t count);
 
+void json_append_elements(GString *out, const struct value *elements, size_t count);
+
+/* The field `cut`, if any of these values or results is. A mark inside a string would pass for part of it. */
+void json_append_cut_names(GString *out, const struct value *values, size_t count, const struct value *results,
+                           size_t result_count);
+
 /* An array of frames, innermost first. */
 void json_append_stack(GString *out, const struct stack *stack);
 

@@ -1,39 +1,34 @@
 /* One JSON object a line. */
-#include "output/histogram.h"
 #include "output/json.h"
 #include "output/names.h"
+#include "output/totals_json.h"
 #include "output/writer.h"
 
-static bool is_cut(const struct value *value)
-{
-    for (size_t i = 0; i < value->member_count; i++) {
-        if (is_cut(&value->members[i]))
-            return true;
-    }
-    return value->cut;
-}
-
-/* A mark inside a string would pass for part of it, so the values that were cut are listed apart. */
-static void append_cut_names(GString *out, const struct call_event *call, const struct value *result)
+/* A struct that was reached through a pointer is an object, which has no place for that pointer. */
+static void append_addresses(GString *out, const struct call_event *call)
 {
     bool any = false;
-    for (size_t i = 0; i <= call->argument_count; i++) {
-        bool is_result = i == call->argument_count;
-        const struct value *value = is_result ? result : &call->arguments[i];
-        if (!value || !is_cut(value))
+    for (size_t i = 0; i < call->argument_count + call->result_count; i++) {
+        const struct value *value =
+            i < call->argument_count ? &call->arguments[i] : &call->results[i - call->argument_count];
+        if (value->kind != VALUE_STRUCT || !value->bits)
             continue;
-        append(out, any ? "," : ",\"cut\":[");
-        json_append_string(out, is_result ? "retval" : value->name);
+        append(out, any ? "," : ",\"addresses\":{");
+        json_append_string(out, value->name ?: "retval");
+        append(out, ":");
+        json_append_address(out, value->bits);
         any = true;
     }
     if (any)
-        append(out, "]");
+        append(out, "}");
 }
 
 static void append_outcome(GString *out, const struct call_event *call)
 {
     json_append_string(json_key(out, "how"), return_kind_name(call->how));
-    json_append_value(json_key(out, "value"), call->result);
+    json_append_value(json_key(out, "value"), call->results);
+    if (call->result_count > 1)
+        json_append_elements(json_key(out, "results"), call->results, call->result_count);
     if (call->how == RETURN_RETURNED)
         append_unsigned(json_key(out, "duration_ns"), call->duration_ns);
     else
@@ -58,7 +53,8 @@ static void append_call(GString *out, const struct event *event)
     }
     if (is_return)
         append_outcome(out, call);
-    append_cut_names(out, call, is_return ? call->result : NULL);
+    json_append_cut_names(out, call->arguments, call->argument_count, call->results, call->result_count);
+    append_addresses(out, call);
     if (event->stack)
         json_append_stack(json_key(out, "stack"), event->stack);
 }
@@ -72,47 +68,6 @@ static void append_sample(GString *out, const struct event *event)
         json_append_string(json_key(out, "cgroup"), event->thread.cgroup);
     append_unsigned(json_key(out, "weight"), event->weight);
     json_append_stack(json_key(out, "stack"), event->stack);
-}
-
-static void append_count(GString *out, const char *kind, const struct count_event *count)
-{
-    json_begin_event(out, kind);
-    json_append_string(json_key(out, "module"), count->module);
-    json_append_string(json_key(out, "function"), count->function);
-    append_unsigned(json_key(out, "count"), count->count);
-    append_unsigned(json_key(out, "inlined_sites"), count->inlined_sites);
-}
-
-static void append_parts_of_count(GString *out, const struct count_event *count)
-{
-    if (count->is_unsplit) {
-        append(out, ",\"calls\":null,\"inlined_hits\":null");
-        return;
-    }
-    append_unsigned(json_key(out, "calls"), count->count - count->inlined_hits);
-    append_unsigned(json_key(out, "inlined_hits"), count->inlined_hits);
-}
-
-static void append_histogram(GString *out, const struct count_event *histogram)
-{
-    append_count(out, "histogram", histogram);
-    append_unsigned(json_key(out, "total_ns"), histogram->total_ns);
-    for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
-        g_string_append_printf(out, ",\"%s_ns\":", percentiles[i].name);
-        if (histogram->bucket_count)
-            append_unsigned(out, histogram_percentile_bound(histogram, percentiles[i].per_mille));
-        else
-            append(out, "null");
-    }
-    append(json_key(out, "buckets"), "[");
-    for (size_t i = 0; i < histogram->bucket_count; i++) {
-        append(out, i ? ",{\"low_ns\":" : "{\"low_ns\":");
-        append_unsigned(out, histogram->buckets[i].low_ns);
-        append_unsigned(json_key(out, "high_ns"), histogram->buckets[i].high_ns);
-        append_unsigned(json_key(out, "count"), histogram->buckets[i].count);
-        append(out, "}");
-    }
-    append(out, "]");
 }
 
 static void append_jit(GString *out, const struct event *event)
@@ -179,13 +134,12 @@ static void write_event(struct writer *writer, const struct event *event)
     case EVENT_SAMPLE:
         append_sample(out, event);
         break;
-    case EVENT_COUNT:
-        append_count(out, "count", &event->count);
-        append_parts_of_count(out, &event->count);
-        break;
-    case EVENT_HISTOGRAM:
-        append_histogram(out, &event->count);
-        break;
+    case EVENT_TOTALS:
+        for (size_t i = 0; i < event->totals.count; i++) {
+            total_append_json(writer->file->buffer, event->totals.rows[i], &event->totals);
+            output_file_spill(writer->file);
+        }
+        return;
     case EVENT_JIT:
         append_jit(out, event);
         break;

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "output/names.h"
 #include "output/tally_sums.h"
+#include "output/totals_sums.h"
 
 #define CGROUP_MOUNT "/sys/fs/cgroup"
 
@@ -27,6 +28,7 @@ struct merge {
 
     struct summary_event summary;
     struct tally_sums incomplete, troubles;
+    struct totals_sums *totals;
     uint64_t kept, kept_stacks, kept_incomplete;
 };
 
@@ -75,10 +77,26 @@ static bool keeps(const struct merge *merge, const struct event *event)
            (!filter->cgroup || is_in_cgroup(thread->cgroup, filter->cgroup));
 }
 
+/* An interval goes by its middle, since its ends are never just where they were meant to be. */
+static bool add_totals(struct merge *merge, const struct event *event, GError **error)
+{
+    const struct event_filter *filter = merge->filter;
+    const struct totals_event *totals = &event->totals;
+    if (merge->is_filtering && !totals->to_ns)
+        return fail(error, STATUS_USAGE, "this capture holds counts for a whole run, which cannot be filtered");
+    if (filter->pids || filter->tids || filter->comms || filter->cgroup)
+        return fail(error, STATUS_USAGE, "this capture holds totals, which can be filtered only by --from and --to");
+    if (!keeps(merge, &(struct event){.time_ns = totals->from_ns / 2 + totals->to_ns / 2}))
+        return true;
+    merge->kept += event_tally(event);
+    if (filter->keeps_intervals && totals_sums_is_new_table(merge->totals, event) &&
+        !totals_sums_write(merge->totals, merge->output, true, error))
+        return false;
+    return totals_sums_add(merge->totals, event, error);
+}
+
 static bool write_filtered(struct merge *merge, const struct event *event, GError **error)
 {
-    if (event->kind == EVENT_COUNT || event->kind == EVENT_HISTOGRAM)
-        return fail(error, STATUS_USAGE, "this capture holds counts for a whole run, which cannot be filtered");
     if (!keeps(merge, event))
         return true;
     summary_weigh(&merge->summary, event);
@@ -124,6 +142,7 @@ static bool end_stream(struct merge *merge, const struct event *event, GError **
 {
     const struct summary_event *summary = &event->summary;
     merge->end_ns = MAX((int64_t)merge->end_ns, (int64_t)(event->time_ns + merge->to_elapsed_ns));
+    totals_sums_end_stream(merge->totals);
     merge->summary.events += summary->events;
     merge->summary.lost += summary->lost;
     merge->summary.stacks += summary->stacks;
@@ -140,6 +159,8 @@ static bool merge_write(struct event_sink *sink, const struct event *event, GErr
         return begin_stream(merge, event, error);
     if (event->kind == EVENT_SUMMARY)
         return end_stream(merge, event, error);
+    if (event->kind == EVENT_TOTALS)
+        return add_totals(merge, event, error);
     if (event->kind == EVENT_WARNING)
         log_warning("while recording: %s", event->warning);
     else if (merge->is_filtering && event->kind != EVENT_FORGET_STACKS)
@@ -165,6 +186,7 @@ struct merge *merge_create(const struct event_filter *filter, struct event_sink 
             filter->pids || filter->tids || filter->comms || filter->cgroup || filter->from_ns || filter->to_ns,
         .incomplete = tally_sums_create(),
         .troubles = tally_sums_create(),
+        .totals = totals_sums_create(),
     };
     return merge;
 }
@@ -173,6 +195,7 @@ void merge_destroy(struct merge *merge)
 {
     tally_sums_destroy(&merge->incomplete);
     tally_sums_destroy(&merge->troubles);
+    totals_sums_destroy(merge->totals);
     g_free(merge->measure);
     g_free(merge);
 }
@@ -185,6 +208,8 @@ struct event_sink *merge_input(struct merge *merge)
 const struct summary_event *merge_finish(struct merge *merge, GError **error)
 {
     struct summary_event *summary = &merge->summary;
+    if (!totals_sums_write(merge->totals, merge->output, merge->filter->keeps_intervals, error))
+        return NULL;
     if (merge->is_filtering) {
         summary->events = merge->kept;
         summary->stacks = merge->kept_stacks;

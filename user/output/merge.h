@@ -11,6 +11,7 @@ struct event_filter {
     const char *cgroup;  /* that one, or one below it */
     uint64_t from_ns;    /* after the start of the first stream */
     uint64_t to_ns;
+    bool keeps_intervals; /* otherwise all totals are added up */
 };
 
 /* Both are borrowed. */

@@ -6,7 +6,7 @@
 #define DEFAULT_CAPTURE "snag.data"
 
 enum output_format {
-    FORMAT_TEXT, /* calls, returns, counts, histograms and JIT symbols, as they come */
+    FORMAT_TEXT, /* calls, returns, totals and JIT symbols, as they come */
     FORMAT_JSON,
     FORMAT_TOP,
     FORMAT_FOLDED,
@@ -22,10 +22,12 @@ struct output_options {
     enum output_format format;
     const char *path; /* NULL or "-": stdout */
     bool by_thread;
-    bool is_live;       /* the source cannot wait, so only EVENT_SUMMARY waits for a slow reader */
-    bool is_diff;       /* two whole streams will be written, the old one first: top, folded and svg compare them */
-    uint64_t rotate_ns; /* start a new self-contained file this often; 0: never */
-    unsigned keep;      /* how many of those files to keep; 0: all */
+    bool is_live;        /* the source cannot wait, so only EVENT_SUMMARY waits for a slow reader */
+    bool is_diff;        /* two whole streams will be written, the old one first: top, folded and svg compare them */
+    bool may_show_table; /* nobody asked for this format, so totals with keys or values are shown as text instead */
+    unsigned limit;      /* of the rows of totals; 0 for the format's default */
+    uint64_t rotate_ns;  /* start a new self-contained file this often; 0: never */
+    unsigned keep;       /* how many of those files to keep; 0: all */
 };
 
 /* By its name on the command line. The error lists the names. */

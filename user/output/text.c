@@ -56,6 +56,15 @@ static void append_list(GString *out, const struct value *values, size_t count, 
     }
 }
 
+static void append_parts(GString *out, const struct value *value, const char *opening, const char *closing)
+{
+    append(out, opening);
+    append_list(out, value->members, value->member_count, " = ");
+    if (value->cut)
+        append(out, value->member_count ? ", ..." : "...");
+    append(out, closing);
+}
+
 void text_append_value(GString *out, const struct value *value)
 {
     switch (value->kind) {
@@ -92,12 +101,23 @@ void text_append_value(GString *out, const struct value *value)
             append(out, "...");
         break;
     case VALUE_STRUCT:
+        if (value->bits) {
+            append_address(out, value->bits);
+            append(out, " ");
+        }
+        append_parts(out, value, "{", "}");
+        break;
     case VALUE_ARRAY:
-        append(out, "{");
-        append_list(out, value->members, value->member_count, " = ");
-        if (value->cut)
-            append(out, value->member_count ? ", ..." : "...");
-        append(out, "}");
+        append_parts(out, value, "{", "}");
+        break;
+    case VALUE_BYTES:
+        append(out, "<");
+        append_hex(out, value->text, value->length, " ");
+        append(out, value->cut ? " ...>" : ">");
+        break;
+    case VALUE_VARIANT:
+        text_append_printable(out, value->text, -1);
+        append_parts(out, value, "(", ")");
         break;
     }
 }

@@ -1,10 +1,11 @@
 /* Events for people, as they come. */
 #include <inttypes.h>
+#include <sys/ioctl.h>
 
 #include "base/clock.h"
-#include "output/histogram.h"
 #include "output/names.h"
 #include "output/text.h"
+#include "output/totals_text.h"
 #include "output/writer.h"
 
 enum {
@@ -12,6 +13,8 @@ enum {
     THREAD_WIDTH = 23,
     STACK_INDENT = 12,
     DEEPEST_INDENT = 40,
+    ROWS_ON_TERMINAL = 20,
+    USUAL_HEIGHT = 24,
 };
 
 struct text_writer {
@@ -19,10 +22,15 @@ struct text_writer {
     uint64_t start_ns;
     bool has_returns;
     enum event_kind last_kind; /* a table's heading goes before its first row */
-    /* The rows so far, without and with a column for inlined copies, which the table has only if one needs it. */
-    GString *counts[2];
-    bool has_inlined;
+    unsigned limit;
+    bool is_live;
+    unsigned drawn_lines; /* of the table that the next one replaces */
 };
+
+static uint64_t elapsed_ns(const struct text_writer *text, uint64_t time_ns)
+{
+    return MAX(time_ns, text->start_ns) - text->start_ns;
+}
 
 static void append_time_and_thread(struct text_writer *text, const struct event *event)
 {
@@ -30,7 +38,7 @@ static void append_time_and_thread(struct text_writer *text, const struct event 
     bool colour = text->writer.file->colour;
     text_set_style(out, STYLE_FAINT, colour);
     size_t start = out->len;
-    append_fixed_point(out, (MAX(event->time_ns, text->start_ns) - text->start_ns) / NS_PER_US, 6);
+    append_fixed_point(out, elapsed_ns(text, event->time_ns) / NS_PER_US, 6);
     text_pad_left(out, start, TIME_WIDTH);
     append(out, " ");
     start = out->len;
@@ -44,10 +52,11 @@ static void append_time_and_thread(struct text_writer *text, const struct event 
 
 static void append_outcome(GString *out, const struct call_event *call, bool colour)
 {
-    if (call->result) {
-        append(out, " = ");
-        text_append_value(out, call->result);
+    for (size_t i = 0; i < call->result_count; i++) {
+        append(out, i ? ", " : call->result_count > 1 ? " = (" : " = ");
+        text_append_value(out, &call->results[i]);
     }
+    append(out, call->result_count > 1 ? ")" : "");
     text_set_style(out, STYLE_FAINT, colour);
     append(out, " <");
     if (call->how == RETURN_RETURNED)
@@ -98,54 +107,43 @@ static void write_heading(struct text_writer *text, enum event_kind kind, const 
     append(file->buffer, "\n");
 }
 
-static void append_counted_function(GString *out, const struct count_event *count, bool colour)
-{
-    text_append_function(out, count->function, FRAME_NATIVE, colour);
-    text_set_style(out, STYLE_FAINT, colour);
-    append(out, " (");
-    text_append_printable(out, count->module ? count->module : "", -1);
-    if (count->inlined_sites)
-        g_string_append_printf(out, ", inlined at %u site%s", count->inlined_sites,
-                               count->inlined_sites == 1 ? "" : "s");
-    append(out, ")");
-    text_set_style(out, STYLE_PLAIN, colour);
-}
-
-static void add_count(struct text_writer *text, const struct count_event *count)
-{
-    for (int is_wide = false; is_wide <= true; is_wide++) {
-        GString *out = text->counts[is_wide];
-        g_string_append_printf(out, "%12" PRIu64, count->count - count->inlined_hits);
-        if (is_wide && count->inlined_sites && !count->is_unsplit)
-            g_string_append_printf(out, "%12" PRIu64, count->inlined_hits);
-        else if (is_wide)
-            g_string_append_printf(out, "%12s", count->is_unsplit ? "included" : "-");
-        append(out, "  ");
-        append_counted_function(out, count, text->writer.file->colour);
-        append(out, "\n");
-    }
-    text->has_inlined |= count->inlined_sites > 0;
-}
-
-static void write_counts(struct text_writer *text)
-{
-    write_heading(text, EVENT_COUNT,
-                  text->has_inlined ? "       CALLS     INLINED  FUNCTION" : "       CALLS  FUNCTION");
-    append(text->writer.file->buffer, text->counts[text->has_inlined]->str);
-    g_string_truncate(text->counts[false], 0);
-    g_string_truncate(text->counts[true], 0);
-    text->has_inlined = false;
-    text->last_kind = EVENT_COUNT;
-}
-
-static void write_histogram(struct text_writer *text, const struct event *event)
+/* Keeps the lines that fit into the window, each as one line, so that the next table knows how far to go back. */
+static void redraw(struct text_writer *text, GString *table, const struct winsize *window)
 {
     GString *out = text->writer.file->buffer;
-    if (text->last_kind != EVENT_START)
-        append(out, "\n");
-    append_counted_function(out, &event->count, text->writer.file->colour);
-    g_string_append_printf(out, ": %" PRIu64 " call%s\n", event->count.count, event->count.count == 1 ? "" : "s");
-    histogram_append_text(out, &event->count);
+    if (text->drawn_lines)
+        g_string_append_printf(out, "\r\033[%uA\033[J", text->drawn_lines);
+    const char *end = table->str;
+    for (text->drawn_lines = 0; *end && text->drawn_lines + 2 < (window->ws_row ?: USUAL_HEIGHT); text->drawn_lines++)
+        end = strchr(end, '\n') + 1;
+    append(out, "\033[?7l");
+    append_bytes(out, table->str, end - table->str);
+    append(out, *end ? "...\n\033[?7h" : "\033[?7h");
+    text->drawn_lines += *end != 0;
+}
+
+static void write_totals(struct text_writer *text, const struct totals_event *totals)
+{
+    struct output_file *file = text->writer.file;
+    struct winsize window;
+    bool is_terminal = ioctl(file->fd, TIOCGWINSZ, &window) == 0;
+    g_autoptr(GString) table = g_string_new("");
+    if (totals->to_ns) {
+        text_set_style(table, STYLE_FAINT, file->colour);
+        append_fixed_point(table, elapsed_ns(text, totals->from_ns) / NS_PER_MS, 3);
+        append(table, " s to ");
+        append_fixed_point(table, elapsed_ns(text, totals->to_ns) / NS_PER_MS, 3);
+        append(table, " s");
+        text_set_style(table, STYLE_PLAIN, file->colour);
+        append(table, "\n");
+    }
+    totals_append_text(table, totals, text->limit ?: is_terminal ? ROWS_ON_TERMINAL : 0, file->colour);
+    if (is_terminal && totals->to_ns && text->is_live) {
+        redraw(text, table, &window);
+        return;
+    }
+    append(file->buffer, text->last_kind == EVENT_START ? "" : "\n");
+    append_bytes(file->buffer, table->str, table->len);
 }
 
 static void write_jit(struct text_writer *text, const struct event *event)
@@ -168,8 +166,6 @@ static void write_jit(struct text_writer *text, const struct event *event)
 static void write_event(struct writer *writer, const struct event *event)
 {
     struct text_writer *text = (struct text_writer *)writer;
-    if (text->counts[false]->len && event->kind != EVENT_COUNT && event->kind != EVENT_FORGET_STACKS)
-        write_counts(text);
     switch (event->kind) {
     case EVENT_START:
         text->start_ns = event->time_ns;
@@ -182,35 +178,27 @@ static void write_event(struct writer *writer, const struct event *event)
     case EVENT_SAMPLE:
         write_sample(text, event);
         break;
-    case EVENT_COUNT:
-        add_count(text, &event->count);
-        return;
-    case EVENT_HISTOGRAM:
-        write_histogram(text, event);
+    case EVENT_TOTALS:
+        write_totals(text, &event->totals);
         break;
     case EVENT_JIT:
         write_jit(text, event);
         break;
-    case EVENT_FORGET_STACKS:
     case EVENT_WARNING:
+        /* It is on the same screen, below the table. */
+        text->drawn_lines = 0;
+        return;
+    case EVENT_FORGET_STACKS:
     case EVENT_SUMMARY:
         return;
     }
     text->last_kind = event->kind;
 }
 
-static void destroy(struct writer *writer)
-{
-    struct text_writer *text = (struct text_writer *)writer;
-    g_string_free(text->counts[false], true);
-    g_string_free(text->counts[true], true);
-    g_free(text);
-}
-
-struct writer *text_writer_create(const struct output_options *options G_GNUC_UNUSED)
+struct writer *text_writer_create(const struct output_options *options)
 {
     struct text_writer *text = g_new(struct text_writer, 1);
-    *text = (struct text_writer){{.write = write_event, .destroy = destroy},
-                                 .counts = {g_string_new(""), g_string_new("")}};
+    *text = (struct text_writer){
+        {.write = write_event, .destroy = writer_free}, .limit = options->limit, .is_live = options->is_live};
     return &text->writer;
 }

@@ -127,7 +127,7 @@ static void end_with_arguments(GString *out, const struct event *event)
     json_append_members(out, event->call.arguments, event->call.argument_count);
     if (event->kind == EVENT_RETURN) {
         json_append_string(json_key(out, "how"), return_kind_name(event->call.how));
-        json_append_value(json_key(out, "value"), event->call.result);
+        json_append_value(json_key(out, "value"), event->call.results);
     }
     if (event->stack)
         json_append_stack(json_key(out, "stack"), event->stack);

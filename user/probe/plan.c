@@ -195,9 +195,8 @@ struct plan *plan_probe(const struct probe_spec *spec, struct binary *binary, co
 {
     auto_ptr(plan) plan = plan_create(binary);
     auto_planner planner;
-    planner_init(&planner, plan, spec->condition, options);
     bool has_returns = (spec->kind == PROBE_FUNCTION || spec->kind == PROBE_JIT) && !options->hardware;
-    planner.options.returns &= has_returns;
+    planner_init(&planner, plan, spec->condition, options, has_returns);
     if (spec->kind == PROBE_LINE)
         plan_line(&planner, spec);
     else if (spec->kind == PROBE_USDT)
@@ -213,7 +212,7 @@ struct plan *plan_address(struct binary *binary, uint64_t address, const char *n
 {
     auto_ptr(plan) plan = plan_create(binary);
     auto_planner planner;
-    planner_init(&planner, plan, NULL, &(struct plan_options){0});
+    planner_init(&planner, plan, NULL, &(struct plan_options){0}, false);
     planner.saves_overwritten = true;
     planner_add_point(&planner, &(struct point){.name = name, .address = address, .is_trusted = true});
     if (plan->sites->len)

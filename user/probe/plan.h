@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bpf/shared.h"
+#include "expr/question.h"
 #include "probe/spec.h"
 
 /* The kernel runs a probed call without pushing to a shadow stack, and a thread that has one dies at the return. */
@@ -16,16 +17,25 @@ enum call_sites {
 
 #define CALL_SITE_REFUSAL "a call, under a shadow stack"
 
+enum span_role {
+    SPAN_NONE,
+    SPAN_START,
+    SPAN_END,
+};
+
 struct plan_options {
     bool values;  /* arguments and results are shown, so they must be intact at the site */
-    bool returns; /* plan exits too; a condition that needs the return turns this on by itself */
+    bool returns; /* plan exits too; an expression that needs the return turns this on by itself */
     bool stops;   /* the thread stops here: the site may move only past an endbr64 */
     bool no_inlines;
     bool no_placement;
     bool fast_returns; /* uretprobes wherever they are possible at all */
     bool hardware;     /* generated code: sites are hardware breakpoints, on any instruction, at entries only */
     enum call_sites call_sites;
+    enum span_role span;
     const struct expr *weight;
+    const struct question *question; /* or NULL, but for a span */
+    struct binder *binder;           /* or NULL */
 };
 
 /* What is counted and named as one: a function with its clones and inlined copies, a line, or a USDT probe. */
@@ -49,10 +59,14 @@ struct site {
     bool is_call;         /* the probed instruction is one */
     bool is_cheap;        /* the kernel emulates the instruction instead of single-stepping it */
     struct program guard; /* zero: this pass is no entry or exit at all, such as a branch not taken */
-    struct program condition;
-    struct program weight;
-    struct program fetch;
-    struct variables variables; /* the arguments at an entry; the result, or nothing, at an exit */
+
+    /* The rest is an entry's. */
+    struct program condition, weight, fetch, match, tally;
+    struct program saves, exit_condition, exit_fetch; /* for the end of its calls, wherever that is */
+    struct variables variables;                       /* what a call shows */
+    struct variables exit_variables;                  /* what its end shows besides, with the results last */
+    size_t result_count;
+    const struct key_part *key; /* one for each key of the question */
 };
 
 struct refusal {
@@ -72,7 +86,7 @@ struct plan {
     struct arena arena;
 };
 
-/* Fails for a condition or weight that cannot be compiled for what matched. Does not look at the spec's module. */
+/* Fails for an expression that cannot be compiled for what matched. Does not look at the spec's module. */
 struct plan *plan_probe(const struct probe_spec *spec, struct binary *binary, const struct plan_options *options,
                         GError **error);
 

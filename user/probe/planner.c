@@ -4,22 +4,13 @@
 #include <string.h>
 
 #include "arch/guard.h"
-#include "expr/values.h"
+#include "probe/draft.h"
 #include "probe/exits.h"
 #include "probe/overwritten.h"
 #include "probe/placement.h"
 #include "probe/plan_notes.h"
 #include "probe/reentries.h"
 #include "symbols/function.h"
-
-/* An entry site before it joins the plan. */
-struct draft {
-    const char *name;
-    struct site site;
-    struct variables variables;
-    struct variables results;
-    struct program exit_condition;
-};
 
 struct site_key {
     const struct plan_function *function;
@@ -42,17 +33,19 @@ static gboolean same_site(const void *left, const void *right)
 }
 
 void planner_init(struct planner *planner, struct plan *plan, const struct expr *condition,
-                  const struct plan_options *options)
+                  const struct plan_options *options, bool has_returns)
 {
+    bool has_end = options->span == SPAN_START || (has_returns && !options->stops && !options->span);
     *planner = (struct planner){
         .plan = plan,
         .condition = condition,
         .options = *options,
-        .defers = condition && expr_needs_return(condition),
+        .defers = condition && expr_awaits_end(condition, has_end),
         .functions = g_hash_table_new(g_str_hash, g_str_equal),
         .taken = g_hash_table_new(hash_site, same_site),
     };
-    planner->options.returns = (options->returns || planner->defers) && !options->hardware;
+    planner->options.returns = has_returns && !options->span &&
+                               (options->returns || planner->defers || question_awaits_end(options->question, has_end));
 }
 
 void planner_deinit(struct planner *planner)
@@ -64,7 +57,9 @@ void planner_deinit(struct planner *planner)
 
 bool planner_needs_variables(const struct planner *planner)
 {
-    return planner->options.values || planner->condition || planner->options.weight;
+    const struct plan_options *options = &planner->options;
+    return options->values || planner->condition || options->weight ||
+           (options->question && !question_is_only_duration(options->question));
 }
 
 static struct plan_function *function_named(struct planner *planner, const char *name)
@@ -112,43 +107,12 @@ static void note_misfit(struct planner *planner, const struct draft *draft, GErr
     }
 }
 
-/* Compiles the condition and the weight for the draft's address and variables. */
 static bool compile(struct planner *planner, struct draft *draft)
 {
-    struct arena *arena = &planner->plan->arena;
-    struct site *site = &draft->site;
-    struct expr_scope scope = {planner->plan->binary, site->address, draft->variables};
     g_autoptr(GError) error = NULL;
-    if (planner->defers && !(site->flags & SITE_TRACKS_CALL))
-        error_set(&error, STATUS_INVALID_ARGUMENT, "%s has no return to probe: drop retval and duration", draft->name);
-    else if (planner->defers)
-        expr_compile_split(planner->condition, &scope, draft->results, arena, &site->condition, &draft->exit_condition,
-                           &error);
-    else if (planner->condition)
-        expr_compile(planner->condition, &scope, arena, &site->condition, &error);
-    if (!error && planner->options.weight)
-        expr_compile(planner->options.weight, &scope, arena, &site->weight, &error);
-    if (error)
+    if (!draft_compile(planner, draft, &error))
         note_misfit(planner, draft, error);
     return !error;
-}
-
-static struct program_inputs inputs_of(const struct planner *planner, const struct draft *draft)
-{
-    struct program_inputs parts[] = {
-        program_inputs(draft->site.condition),
-        program_inputs(draft->site.weight),
-        planner->options.values ? values_inputs(draft->variables) : (struct program_inputs){0},
-    };
-    struct program_inputs all = {0};
-    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
-        all.registers |= parts[i].registers;
-        all.reads_memory |= parts[i].reads_memory;
-    }
-    if ((draft->site.flags & SITE_GO_STACK) && (draft->site.flags & SITE_TRACKS_CALL))
-        all.registers |= REGISTER_BIT(REGISTER_GOROUTINE);
-    /* The user can look at anything in a stopped thread. */
-    return planner->options.stops ? (struct program_inputs){~(REGISTER_BIT(REGISTER_FLAGS)), true} : all;
 }
 
 static bool find_place(struct planner *planner, const struct draft *draft, struct placement_request request,
@@ -157,7 +121,7 @@ static bool find_place(struct planner *planner, const struct draft *draft, struc
     *place = (struct placement){.instruction.address = request.origin};
     if (planner->options.hardware)
         return true;
-    request.inputs = inputs_of(planner, draft);
+    request.inputs = draft_inputs(planner, draft);
     request.call_sites = planner->options.call_sites;
     request.keeps_vectors = planner->options.stops && draft->variables.count && draft->variables.items->type;
     const char *refusal = placement_find(planner->plan->binary, &request, place);
@@ -180,6 +144,7 @@ static bool settle(struct planner *planner, struct draft *draft, const struct pl
     site->is_cheap = place->instruction.is_emulated;
     site->is_call = place->instruction.flow == FLOW_CALL;
     site->frame_distance = CALL_FRAME_DISTANCE - place->stack_change;
+    draft->stack_change = place->stack_change;
     /* A debugger stops again at an instruction that is retried, and so does snag. */
     if ((place->instruction.may_fault || place->instruction.operand_may_fault || place->instruction.writes_memory) &&
         !planner->options.stops && !planner->saves_overwritten)
@@ -189,10 +154,11 @@ static bool settle(struct planner *planner, struct draft *draft, const struct pl
         if (!compile(planner, draft))
             return false;
     }
-    if (planner->options.values) {
-        site->variables = draft->variables;
-        site->fetch = values_compile_fetch(draft->variables, arena);
-    }
+    if (planner->options.values)
+        draft_add_values(planner, draft);
+    if (draft->answer.unavailable)
+        plan_notice(planner->plan, "'%s' cannot be had at %s%s, so that key is ? there", draft->answer.unavailable,
+                    site->is_inlined ? "some inlined copies of " : "", draft->name);
     /* A stopped thread is read live, but for this. */
     if (planner->options.stops || planner->saves_overwritten)
         site->fetch = overwritten_fetch(&place->instruction, arena);
@@ -200,6 +166,16 @@ static bool settle(struct planner *planner, struct draft *draft, const struct pl
 }
 
 static void add_reentries(struct planner *planner, const struct draft *draft, const GArray *reentries);
+
+static unsigned span_flags(const struct planner *planner, uint64_t address)
+{
+    if (!planner->options.span)
+        return 0;
+    unsigned flags = function_is_go(planner->plan->binary, address) ? SITE_GO_STACK : 0;
+    if (planner->options.span == SPAN_END)
+        return flags | SITE_ENDS_SPAN;
+    return flags | SITE_BEGINS_SPAN | SITE_TRACKS_CALL | (planner->defers ? SITE_DEFERS_CALL : 0);
+}
 
 /*
  * The probe of a nop that takes none goes on the next instruction, where nothing has changed. Jumps that lead there
@@ -231,6 +207,7 @@ void planner_add_point(struct planner *planner, const struct point *point)
         .name = point->name,
         .variables = point->variables,
         .site = {.role = SITE_ENTRY,
+                 .flags = span_flags(planner, point->address),
                  .address = point->address,
                  .origin = point->address,
                  .semaphore_offset = point->semaphore_offset,
@@ -256,7 +233,7 @@ static struct site site_at(const struct draft *draft, const struct instruction *
 {
     return (struct site){
         .role = role,
-        .flags = draft->site.flags & (SITE_GO_STACK | SITE_DEFERS_CALL),
+        .flags = draft->site.flags & SITE_GO_STACK,
         .address = instruction->address,
         .origin = instruction->address,
         .frame_distance = CALL_FRAME_DISTANCE,
@@ -265,24 +242,11 @@ static struct site site_at(const struct draft *draft, const struct instruction *
     };
 }
 
-/* What all the returns of a function share. */
-static struct site return_site(struct planner *planner, const struct draft *draft, const struct instruction *at)
-{
-    struct site site = site_at(draft, at, SITE_EXIT);
-    site.condition = draft->exit_condition;
-    if (planner->options.values) {
-        site.variables = draft->results;
-        site.fetch = values_compile_fetch(site.variables, &planner->plan->arena);
-    }
-    return site;
-}
-
 static void add_exits(struct planner *planner, const struct draft *draft, const struct exits *exits)
 {
     for (unsigned i = 0; i < exits->items->len; i++) {
         const struct exit *exit = &g_array_index(exits->items, struct exit, i);
-        struct site site = exit->role == SITE_EXIT ? return_site(planner, draft, &exit->instruction)
-                                                   : site_at(draft, &exit->instruction, exit->role);
+        struct site site = site_at(draft, &exit->instruction, exit->role);
         site.flags |= exit->after_follow ? SITE_AFTER_FOLLOW : 0;
         site.guard = exit->guard;
         add_site(planner, draft->name, site);
@@ -292,7 +256,7 @@ static void add_exits(struct planner *planner, const struct draft *draft, const 
 /* It shares the entry's instruction, and so its trap. */
 static void add_uretprobe(struct planner *planner, const struct draft *draft, const struct placement *place)
 {
-    struct site site = return_site(planner, draft, &place->instruction);
+    struct site site = site_at(draft, &place->instruction, SITE_EXIT);
     site.flags |= SITE_AFTER_RETURN;
     site.origin = draft->site.origin;
     site.frame_distance = 0;
@@ -317,14 +281,18 @@ static struct draft draft_entry(struct planner *planner, const struct entry *ent
 {
     struct plan *plan = planner->plan;
     uint64_t address = entry->body.start;
-    struct draft draft = {.name = entry->name, .site = {.role = SITE_ENTRY, .address = address, .origin = address}};
+    struct draft draft = {
+        .name = entry->name,
+        .site = {.role = SITE_ENTRY, .flags = span_flags(planner, address), .address = address, .origin = address},
+        .is_entry = true,
+    };
     if (planner->options.returns)
         draft.site.flags |= SITE_TRACKS_CALL | (planner->defers ? SITE_DEFERS_CALL : 0);
     if (function_is_go(plan->binary, address))
         draft.site.flags |= SITE_GO_STACK;
     if (planner_needs_variables(planner))
         draft.variables = variables_at_entry(plan->binary, address, entry->follows_abi, &plan->arena);
-    if (planner->options.returns && (planner->options.values || planner->defers))
+    if (planner->options.returns && planner_needs_variables(planner))
         draft.results = variables_at_return(plan->binary, address, entry->follows_abi, &plan->arena);
     return draft;
 }

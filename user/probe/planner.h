@@ -12,12 +12,13 @@ struct planner {
 
     GHashTable *functions; /* by name */
     GHashTable *taken;     /* which sites there are already */
-    GError *first_error;   /* of a condition or weight that some point could not take */
+    GError *first_error;   /* of an expression that some point could not take */
     unsigned misfits;      /* points where that was for more than an unavailable value */
 };
 
+/* `has_returns`: the kind of probe has any. */
 void planner_init(struct planner *planner, struct plan *plan, const struct expr *condition,
-                  const struct plan_options *options);
+                  const struct plan_options *options, bool has_returns);
 void planner_deinit(struct planner *planner);
 #define auto_planner __attribute__((cleanup(planner_deinit))) struct planner
 
@@ -39,5 +40,5 @@ struct point {
 
 void planner_add_point(struct planner *planner, const struct point *point);
 
-/* Orders the sites. Fails if there are none because of the condition or the weight. */
+/* Orders the sites. Fails if there are none because of an expression. */
 bool planner_finish(struct planner *planner, GError **error);

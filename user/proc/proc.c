@@ -15,6 +15,7 @@ enum {
     KERNEL_THREAD_FLAG = 0x00200000, /* PF_KTHREAD */
     FIELDS_FROM_STATE_TO_FLAGS = 6,
     FIELDS_FROM_FLAGS_TO_START = 13,
+    FIELDS_FROM_START_TO_CODE_END = 5,
 };
 
 static bool fail_for_process(pid_t tid, const char *path, GError **error)
@@ -64,6 +65,9 @@ static bool read_stat(pid_t pid, pid_t tid, struct proc_status *status, GError *
     for (int i = 0; i < FIELDS_FROM_FLAGS_TO_START; i++)
         ticks = strtoll(field, &field, 10);
     status->started_ns = ticks * (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
+    for (int i = 0; i < FIELDS_FROM_START_TO_CODE_END; i++)
+        status->code_end = strtoull(field, &field, 10);
+    status->stack_start = strtoull(field, &field, 10);
     return true;
 }
 

@@ -13,11 +13,12 @@
 struct proc_status {
     pid_t pid; /* of the process */
     pid_t parent;
-    pid_t tracer;        /* 0 if none */
-    pid_t inner_pid;     /* the process's id in its own PID namespace */
-    uid_t uid;           /* effective */
-    uint64_t started_ns; /* of the thread, on CLOCK_BOOTTIME, to a hundredth of a second */
-    char state;          /* R, S, D, T, t, Z */
+    pid_t tracer;                   /* 0 if none */
+    pid_t inner_pid;                /* the process's id in its own PID namespace */
+    uid_t uid;                      /* effective */
+    uint64_t started_ns;            /* of the thread, on CLOCK_BOOTTIME, to a hundredth of a second */
+    uint64_t stack_start, code_end; /* of the main thread and the program; 0 without the right to know */
+    char state;                     /* R, S, D, T, t, Z */
     bool is_kernel_thread, is_exiting;
     uint64_t blocked_signals, caught_signals; /* bit 0 is signal 1 */
     char comm[16];

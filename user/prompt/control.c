@@ -202,6 +202,8 @@ static bool step_once(struct debugger *debugger, struct rpc_step_invocation step
                                        done->invocation, done->arguments, done->arguments_count});
     if (done->result)
         show_value(debugger, "retval", done->result);
+    for (size_t i = 0; i < done->further_results_count; i++)
+        show_value(debugger, done->further_results[i].name ?: "retval", &done->further_results[i]);
     *goes_on = !done->breakpoint_id;
     return true;
 }

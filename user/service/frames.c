@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "arch/thread_registers.h"
+#include "attach/bindings.h"
 #include "capture/wire_value.h"
 #include "service/describe.h"
 #include "symbols/names.h"
@@ -17,6 +18,7 @@ struct open_frame {
     size_t argument_count;
     struct expr_scope scope; /* the arguments, then the locals */
     struct value_source source;
+    struct vm_bindings bindings;
 };
 
 struct rpc_invocation frames_describe_thread(struct debugged_thread *thread, struct arena *arena)
@@ -72,7 +74,7 @@ static void find_variables(struct open_frame *open, const struct code_place *pla
     bool is_innermost = open->frame == 0;
     uint64_t pc = stop->frames[open->frame].pc - place->bias;
     size_t nesting;
-    source_frames_at(place->binary, place->address, true, &nesting);
+    const struct source_frame *frames = source_frames_at(place->binary, place->address, true, &nesting);
     struct variables arguments,
         locals = variables_in_scope(place->binary, place->address, pc, inline_depth, VARIABLES_LOCALS, arena);
     bool is_on_arrival = !stop->frames[open->frame].is_return && inline_depth + 1 == nesting &&
@@ -88,7 +90,25 @@ static void find_variables(struct open_frame *open, const struct code_place *pla
     for (size_t i = 0; i < locals.count; i++)
         all[arguments.count + i] = locals.items[i];
     open->argument_count = arguments.count;
-    open->scope = (struct expr_scope){place->binary, pc, {all, arguments.count + locals.count}};
+    open->scope = (struct expr_scope){place->binary,
+                                      pc,
+                                      {all, arguments.count + locals.count},
+                                      .function = frames ? frames[MIN(inline_depth, nesting - 1)].function : NULL};
+    open->source.bias = place->bias;
+}
+
+static void bind(const struct value_source *source, const struct binder *binder)
+{
+    const struct open_frame *open = (const void *)((const char *)source - offsetof(struct open_frame, source));
+    *source->bindings = bindings_of_context(binder, open->thread->invocation->context);
+}
+
+/* For the names of the process's other modules. */
+static struct binder *binder_of(const struct open_frame *open)
+{
+    struct binder *binder = binder_create();
+    binder_search_in(binder, bindings_list_binaries, open->thread->invocation->context);
+    return binder;
 }
 
 static bool open_frame_of(struct debugged_thread *thread, uint32_t index, struct arena *arena, struct open_frame *open,
@@ -104,6 +124,8 @@ static bool open_frame_of(struct debugged_thread *thread, uint32_t index, struct
         .pid = thread->invocation->context->pid,
         .tid = thread->invocation->tid,
         .comm = thread->invocation->comm,
+        .bindings = &open->bindings,
+        .bind = bind,
     };
     struct code_place place;
     if (thread_stop_place(thread->stop, open->frame, &place))
@@ -176,6 +198,7 @@ static const struct wire_value *evaluate(const struct open_frame *open, const ch
 {
     auto_ptr(expr) expr = expr_parse(text ? text : "", error);
     struct expr_scope scope = scope_for_names(open, arena);
+    auto_ptr(binder) binder = scope.binder = binder_of(open);
     struct value value;
     if (!expr || !values_evaluate(expr, &scope, &open->source, arena, &value, error))
         return NULL;
@@ -241,6 +264,7 @@ bool handle_set_invocation_local(struct call *call, GError **error)
     if (!is_named && !check_local_index(&open, request->local_index, error))
         return false;
     struct expr_scope scope = scope_for_names(&open, &call->arena);
+    auto_ptr(binder) binder = scope.binder = binder_of(&open);
     const char *name = is_named ? request->name : open.scope.variables.items[request->local_index].name;
     /* The index picks a variable even where another of its name hides it. */
     for (size_t i = 0; !is_named && i < scope.variables.count; i++)

@@ -26,8 +26,11 @@ void stops_announce_step(void *service, struct debugged_thread *thread, uint64_t
     if (thread->stop)
         event.arguments = frames_arguments(thread, &arena, &event.arguments_count);
     bool has_arrived = thread->step && !thread->step_failure && !breakpoint_id;
-    const struct value *result = has_arrived ? step_result(thread->step, thread->stop, &arena) : NULL;
-    event.result = result ? values_to_wire(result, 1, &arena) : NULL;
+    size_t count = 0;
+    const struct value *results = has_arrived ? step_results(thread->step, thread->stop, &arena, &count) : NULL;
+    event.result = values_to_wire(results, count, &arena);
+    event.further_results = count > 1 ? event.result + 1 : NULL;
+    event.further_results_count = MAX(count, 1) - 1;
     service_broadcast(service, RPC_EVENT_STEP_COMPLETED, &event);
 }
 

@@ -213,7 +213,7 @@ bool binary_program_header(const struct binary *binary, uint32_t type, GElf_Phdr
     return false;
 }
 
-bool binary_dynamic_value(struct binary *binary, int64_t tag, uint64_t *value)
+static bool find_dynamic_value(struct binary *binary, int64_t tag, unsigned skipped, uint64_t *value)
 {
     GElf_Phdr dynamic;
     if (!binary_program_header(binary, PT_DYNAMIC, &dynamic))
@@ -222,7 +222,7 @@ bool binary_dynamic_value(struct binary *binary, int64_t tag, uint64_t *value)
     g_autofree Elf64_Dyn *entries = g_new(Elf64_Dyn, count);
     count = binary_read(binary, dynamic.p_vaddr, entries, count * sizeof *entries) / sizeof *entries;
     for (size_t i = 0; i < count && entries[i].d_tag != DT_NULL; i++) {
-        if (entries[i].d_tag == tag) {
+        if (entries[i].d_tag == tag && !skipped--) {
             *value = entries[i].d_un.d_val;
             return true;
         }
@@ -230,11 +230,29 @@ bool binary_dynamic_value(struct binary *binary, int64_t tag, uint64_t *value)
     return false;
 }
 
+bool binary_dynamic_value(struct binary *binary, int64_t tag, uint64_t *value)
+{
+    return find_dynamic_value(binary, tag, 0, value);
+}
+
 static char *read_path(struct binary *binary, uint64_t address)
 {
     char text[PATH_MAX];
     size_t size = binary_read(binary, address, text, sizeof text);
     return memchr(text, 0, size) ? g_strdup(text) : NULL;
+}
+
+bool binary_needs_library(struct binary *binary, const char *soname)
+{
+    uint64_t strings, offset;
+    if (!binary_dynamic_value(binary, DT_STRTAB, &strings))
+        return false;
+    for (unsigned i = 0; find_dynamic_value(binary, DT_NEEDED, i, &offset); i++) {
+        g_autofree char *name = read_path(binary, strings + offset);
+        if (g_strcmp0(name, soname) == 0)
+            return true;
+    }
+    return false;
 }
 
 static void *load_soname(struct binary *binary)

@@ -170,6 +170,14 @@ static int append_scopes(GString *name, Dwarf_Die *die)
     return dwarf_tag(&parent);
 }
 
+char *die_scopes(Dwarf_Die *die)
+{
+    GString *scopes = g_string_new(NULL);
+    Dwarf_Die declaration = die_declaration(die);
+    append_scopes(scopes, &declaration);
+    return g_string_free(scopes, false);
+}
+
 char *die_function_name(Dwarf_Die *function)
 {
     const char *linkage_name = die_linkage_name(function), *own = dwarf_diename(function);

@@ -10,7 +10,9 @@
 #include <stdbool.h>
 
 enum {
-    DIES_MAX_DEPTH = 512
+    DIES_MAX_DEPTH = 512,
+    DW_AT_GO_KIND = 0x2900,
+    DW_AT_GO_RUNTIME_TYPE = 0x2904,
 };
 
 /* `path[depth]` is the entry, and its ancestors stand before it. Returns whether to visit its children. */
@@ -71,6 +73,9 @@ const char *die_file(Dwarf_Die *die, unsigned attribute);
 Dwarf_Die die_declaration(Dwarf_Die *function);
 
 const char *die_linkage_name(Dwarf_Die *function);
+
+/* The namespaces and classes around an entry, each followed by "::". Caller frees. */
+char *die_scopes(Dwarf_Die *die);
 
 /* As name_bare gives it for the function's symbol, or NULL. Caller frees. */
 char *die_function_name(Dwarf_Die *function);

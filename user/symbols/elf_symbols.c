@@ -166,7 +166,7 @@ void elf_symbols_walk_own(struct binary *binary, const char *only_name, elf_symb
         walk_table(*(struct table *)binary_cached(binary, &key, load_dynamic_table, g_free), only_name, visit, user);
 }
 
-bool elf_symbols_find_thread_local(Elf *elf, const char *name, uint64_t *offset)
+bool elf_symbols_find_thread_local(Elf *elf, const char *name, struct symbol *found)
 {
     bool is_found = false;
     GElf_Shdr header;
@@ -179,10 +179,10 @@ bool elf_symbols_find_thread_local(Elf *elf, const char *name, uint64_t *offset)
             if (GELF_ST_TYPE(symbol.st_info) != STT_TLS || symbol.st_shndx == SHN_UNDEF ||
                 g_strcmp0(elf_strptr(elf, header.sh_link, symbol.st_name), name) != 0)
                 continue;
-            if (is_found && *offset != symbol.st_value)
+            if (is_found && found->address != symbol.st_value)
                 return false;
             is_found = true;
-            *offset = symbol.st_value;
+            *found = (struct symbol){name, symbol.st_value, symbol.st_size, .kind = SYMBOL_DATA};
         }
     }
     return is_found;

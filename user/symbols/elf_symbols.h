@@ -17,7 +17,7 @@ typedef bool elf_symbol_visitor(const struct elf_symbol *symbol, void *user);
 void elf_symbols_walk(Elf *elf, const char *only_name, elf_symbol_visitor *visit, void *user);
 
 /* These have an offset in place of an address, so the walks leave them out. `elf` may be NULL. */
-bool elf_symbols_find_thread_local(Elf *elf, const char *name, uint64_t *offset);
+bool elf_symbols_find_thread_local(Elf *elf, const char *name, struct symbol *found);
 
 /* The same for the binary's own file, which has dynamic symbols even if its section headers were removed. */
 void elf_symbols_walk_own(struct binary *binary, const char *only_name, elf_symbol_visitor *visit, void *user);

@@ -157,8 +157,13 @@ bool function_result_follows_convention(struct function *function, const struct 
     if (!has_normal_convention(function))
         return false;
     if (function->language == DW_LANG_Rust)
-        return function->marks_changes && (type_is_word(type) || type->kind == TYPE_FLOAT);
+        return function_keeps_rust_result(function) && (type_is_word(type) || type->kind == TYPE_FLOAT);
     return is_c_family(function) && (!may_be_rewritten(function) || (function->marks_changes && type_is_word(type)));
+}
+
+bool function_keeps_rust_result(struct function *function)
+{
+    return function->language == DW_LANG_Rust && function->marks_changes && has_normal_convention(function);
 }
 
 bool function_arguments_follow_convention(struct function *function)

@@ -40,5 +40,8 @@ bool function_is_from_llvm(Dwarf_Die *die);
 bool function_arguments_follow_convention(struct function *function);
 bool function_result_follows_convention(struct function *function, const struct type *type);
 
+/* Whether it is Rust's, and no optimisation has changed how it gives its result. */
+bool function_keeps_rust_result(struct function *function);
+
 /* "int parse(const char *text, size_t length)", or NULL without debug information. Caller frees. */
 char *function_signature(struct binary *binary, uint64_t entry);

@@ -41,6 +41,47 @@ const struct location *location_shifted(const struct location *location, const i
     return location_new(pieces, location->count, arena);
 }
 
+const struct location *location_from_offset(const struct location *location, uint64_t offset, struct arena *arena)
+{
+    if (!location || !offset)
+        return location;
+    g_autoptr(GArray) pieces = g_array_new(false, false, sizeof(struct piece));
+    for (size_t i = 0; i < location->count; i++) {
+        struct piece piece = location->pieces[i];
+        uint64_t skip = offset - MIN(offset, piece.offset);
+        if (skip >= piece.size || (skip && piece.kind == PIECE_VECTOR))
+            continue;
+        g_autoptr(GArray) code = code_new();
+        code_append(code, piece.program);
+        if (piece.kind == PIECE_CONSTANT) {
+            piece.bytes += skip;
+        } else if (piece.kind == PIECE_MEMORY) {
+            code_offset(code, skip);
+        } else if (skip) {
+            code_apply(code, OP_SHIFT_RIGHT, skip * 8);
+            piece.kind = PIECE_COMPUTED;
+        }
+        piece.program = code_finish(code, arena);
+        piece.offset += skip - offset;
+        piece.size -= skip;
+        g_array_append_val(pieces, piece);
+    }
+    return location_new((struct piece *)(void *)pieces->data, pieces->len, arena);
+}
+
+const struct location *location_bound(const struct location *location, unsigned slot, struct arena *arena)
+{
+    location = location_shifted(location, (const int64_t[REGISTER_COUNT]){0}, arena);
+    for (size_t i = 0; location && i < location->count; i++) {
+        struct program program = location->pieces[i].program;
+        for (struct vm_op *op = (struct vm_op *)program.ops; op < program.ops + program.length; op++) {
+            if (op->code == OP_REGISTER && op->operand == REGISTER_PC)
+                *op = (struct vm_op){OP_BINDING, slot, op->value};
+        }
+    }
+    return location;
+}
+
 static const struct piece *piece_at(const struct location *location, uint64_t offset)
 {
     for (size_t i = 0; location && i < location->count; i++)

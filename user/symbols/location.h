@@ -39,6 +39,12 @@ const struct location *location_of_code(enum piece_kind kind, const GArray *code
 
 struct piece piece_in_register(unsigned number, uint64_t offset, uint64_t size, struct arena *arena);
 
+/* The bytes from `offset` on, as a value of their own. `location` may be NULL. */
+const struct location *location_from_offset(const struct location *location, uint64_t offset, struct arena *arena);
+
+/* For a value of another module, which was located with 0 as the program counter: its bias is that binding. */
+const struct location *location_bound(const struct location *location, unsigned slot, struct arena *arena);
+
 /* For the same value after registers have changed, each by `changes[number]`. */
 const struct location *location_shifted(const struct location *location, const int64_t changes[REGISTER_COUNT],
                                         struct arena *arena);
@@ -62,6 +68,9 @@ struct location_site {
 /* From a variable's DW_AT_location or DW_AT_const_value. NULL if it is nowhere. */
 const struct location *location_from_die(const struct location_site *site, Dwarf_Die *variable, uint64_t size,
                                          struct arena *arena);
+
+/* A program that pushes the return address of the function at the site; empty if its CFI does not tell. */
+struct program location_of_return_address(const struct location_site *site, struct arena *arena);
 
 /* Whether all of it is in the caller's part of the stack. `location` may be NULL. */
 bool location_is_callers_slot(const struct location_site *site, const struct location *location);

@@ -48,6 +48,19 @@ static inline void code_extend(GArray *code, unsigned bits, bool is_signed)
         code_emit(code, is_signed ? OP_SIGN_EXTEND : OP_ZERO_EXTEND, bits, 0);
 }
 
+/* Pops a word, and fails the program unless that is 0. */
+static inline void code_fail_if(GArray *code)
+{
+    code_emit(code, OP_JUMP_IF_ZERO, 1, 0);
+    code_op(code, OP_FAIL);
+}
+
+static inline void code_fail_unless(GArray *code)
+{
+    code_op(code, OP_NOT);
+    code_fail_if(code);
+}
+
 static inline void code_append(GArray *code, struct program program)
 {
     g_array_append_vals(code, program.ops, program.length);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "arch/abi.h"
+#include "arch/thread_locals.h"
 #include "symbols/dies.h"
 #include "symbols/location.h"
 #include "symbols/type.h"
@@ -197,6 +198,13 @@ static bool translate(struct translation *translation, const Dwarf_Op *op)
     case DW_OP_addrx:
     case DW_OP_GNU_addr_index:
         return push_indexed_address(translation, op);
+    case DW_OP_form_tls_address:
+    case DW_OP_GNU_push_tls_address:
+        if (!translation->depth ||
+            !thread_locals_emit_start(translation->site->binary, translation->site->pc, translation->code))
+            return false;
+        code_op(translation->code, OP_ADD);
+        return true;
     case DW_OP_fbreg:
         return push_frame_base(translation, op->number);
     case DW_OP_call_frame_cfa:
@@ -325,6 +333,16 @@ const struct location *location_from_die(const struct location_site *site, Dwarf
     if (!find_expression(site, &attribute, &ops, &count))
         return NULL;
     return from_expression(site, &attribute, ops, count, size, arena);
+}
+
+struct program location_of_return_address(const struct location_site *site, struct arena *arena)
+{
+    g_autoptr(GArray) code = code_new();
+    if (!push_frame_address(&(struct translation){.site = site, .code = code}))
+        return (struct program){0};
+    code_offset(code, RETURN_ADDRESS_OFFSET);
+    code_emit(code, OP_LOAD, sizeof(uint64_t), 0);
+    return code_finish(code, arena);
 }
 
 bool location_is_callers_slot(const struct location_site *site, const struct location *location)

@@ -16,10 +16,12 @@ void relocations_walk(struct binary *binary, bool (*visit)(const struct relocati
         GElf_Rela entry;
         GElf_Sym symbol;
         for (int i = 0; gelf_getrela(entries, i, &entry); i++) {
-            uint64_t base = gelf_getsym(symbols, (int)GELF_R_SYM(entry.r_info), &symbol) ? symbol.st_value : 0;
-            if (!visit(&(struct relocation){entry.r_offset, base + entry.r_addend,
-                                            machine_is_got_relocation(GELF_R_TYPE(entry.r_info))},
-                       user))
+            if (!gelf_getsym(symbols, (int)GELF_R_SYM(entry.r_info), &symbol))
+                symbol = (GElf_Sym){0};
+            uint32_t type = GELF_R_TYPE(entry.r_info);
+            struct relocation one = {entry.r_offset, symbol.st_value + entry.r_addend, machine_is_got_relocation(type),
+                                     !GELF_R_SYM(entry.r_info) || symbol.st_shndx != SHN_UNDEF, type};
+            if (!visit(&one, user))
                 return;
         }
     }

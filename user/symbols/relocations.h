@@ -7,6 +7,8 @@ struct relocation {
     uint64_t address;
     uint64_t value;   /* if it is the address of something in the same binary */
     bool is_got_slot; /* of a variable */
+    bool is_own;      /* it names no symbol, or one that the binary defines */
+    uint32_t type;
 };
 
 /* Stops when `visit` returns false. */

@@ -193,10 +193,10 @@ bool binary_find_symbol(struct binary *binary, const char *name, struct symbol *
     return true;
 }
 
-bool binary_find_thread_local(struct binary *binary, const char *name, uint64_t *offset)
+bool binary_find_thread_local(struct binary *binary, const char *name, struct symbol *found)
 {
-    return elf_symbols_find_thread_local(binary->elf, name, offset) ||
-           elf_symbols_find_thread_local(debug_info_elf(binary), name, offset);
+    return elf_symbols_find_thread_local(binary->elf, name, found) ||
+           elf_symbols_find_thread_local(debug_info_elf(binary), name, found);
 }
 
 /* Whether its own jumps lead past every return before the address, so that this is not the next, nameless function. */

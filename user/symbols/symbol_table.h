@@ -23,8 +23,8 @@ const struct symbol *binary_symbols(struct binary *binary, size_t *count);
 /* By exact name, in the file's own tables only. Cheap: it sorts nothing and opens no debug file. */
 bool binary_find_symbol(struct binary *binary, const char *name, struct symbol *found);
 
-/* The offset of a thread-local variable among those of its binary, if only one has that name. */
-bool binary_find_thread_local(struct binary *binary, const char *name, uint64_t *offset);
+/* The only thread-local variable of that name. Its address is its offset among those of the binary. */
+bool binary_find_thread_local(struct binary *binary, const char *name, struct symbol *found);
 
 /* The function that covers an address, or NULL. */
 const struct symbol *binary_function_at(struct binary *binary, uint64_t address);

@@ -76,6 +76,11 @@ static struct type_cache *cache_of(struct binary *binary)
     return cache;
 }
 
+struct arena *type_arena(struct binary *binary)
+{
+    return &cache_of(binary)->arena;
+}
+
 static void read_complex(struct type *type, struct arena *arena)
 {
     struct type *part = arena_new(arena, struct type, 1);
@@ -252,26 +257,29 @@ static enum type_passing passing_of(Dwarf_Die *class, const struct special_membe
     return special->suppresses_copy && !special->can_be_copied ? PASSED_BY_REFERENCE : special->passing;
 }
 
-static bool is_text(const struct type *type)
+/* clang only declares the string of a C++ library, whose namespace then tells its size. */
+static void read_declared(struct type *type)
 {
-    return type->count == 2 && type->size == 16 && type->members[0].type->kind == TYPE_POINTER &&
-           type->members[0].offset == 0 && type->members[1].offset == 8 &&
-           (g_str_equal(type->name, "&str") || g_str_equal(type->name, "&mut str") ||
-            (g_str_equal(type->name, "string") && g_strcmp0(type->members[0].name, "str") == 0));
+    if (!g_str_has_prefix(dwarf_diename(&type->die) ?: "", "basic_string<char,"))
+        return;
+    g_autofree char *scopes = die_scopes(&type->die);
+    type->size = g_str_equal(scopes, "std::__cxx11::") ? 32 : g_str_equal(scopes, "std::__1::") ? 24 : 0;
+    type->kind = type->size ? TYPE_STRUCT : TYPE_OPAQUE;
+    type->alignment = sizeof(uint64_t);
+    type->passing = PASSED_BY_REFERENCE;
 }
 
 static void read_struct(struct type *type, struct arena *arena)
 {
     if (dwarf_hasattr(&type->die, DW_AT_declaration))
-        return;
+        return read_declared(type);
     g_autoptr(GArray) members = g_array_new(false, false, sizeof(struct member));
     struct special_members special = {0};
     Dwarf_Die child;
     type->alignment = 1;
     FOR_EACH_CHILD (child, &type->die) {
         int tag = dwarf_tag(&child);
-        if (tag == DW_TAG_variant_part)
-            return;
+        type->has_variants |= tag == DW_TAG_variant_part;
         if (tag == DW_TAG_subprogram && special.passing != PASSED_BY_REFERENCE)
             note_member_function(&child, &type->die, &special);
         if ((tag != DW_TAG_member && tag != DW_TAG_inheritance) || dwarf_hasattr(&child, DW_AT_declaration))
@@ -293,8 +301,7 @@ static void read_struct(struct type *type, struct arena *arena)
     type->alignment = die_number_or(&type->die, DW_AT_alignment, type->alignment);
     type->members = arena_copy(arena, members->data, members->len * sizeof(struct member));
     type->count = members->len;
-    type->passing = passing_of(&type->die, &special);
-    type->is_text = is_text(type);
+    type->passing = type->has_variants ? PASSED_UNKNOWN : passing_of(&type->die, &special);
 }
 
 static void read_type(struct type *type, struct arena *arena)
@@ -334,6 +341,8 @@ static void read_type(struct type *type, struct arena *arena)
         type->kind = TYPE_POINTER;
         type->size = type->alignment = sizeof(uint64_t);
         type->is_reference = tag != DW_TAG_pointer_type;
+        type->leads_to_value = type->is_reference || g_str_has_prefix(name, "alloc::boxed::Box<") ||
+                               (name[0] == '&' && die_language(&type->die) == DW_LANG_Rust);
     }
 }
 

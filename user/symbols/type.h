@@ -44,7 +44,10 @@ struct type {
     bool is_signed;
     bool is_char; /* plain char, of which strings are made */
     bool is_reference, is_union, is_vector, is_complex;
-    bool is_text; /* Rust's &str and Go's string: the two members are an address and a length */
+    bool leads_to_value; /* a pointer that is shown by its target, whatever that is: a reference, or Rust's Box */
+    bool has_variants;   /* in place of members */
+    bool lacks_contents;
+    const struct contents *contents; /* ask type_contents() */
     enum type_passing passing;
     size_t count; /* of members, enumerators or elements */
     const struct member *members;
@@ -64,6 +67,9 @@ const struct type *type_pointer_to(const struct type *target, struct arena *aren
 const struct type *type_array_of(const struct type *element, uint64_t size, struct arena *arena);
 
 const struct type *type_from_die(struct binary *binary, Dwarf_Die *die);
+
+/* For what is to live as long as the binary's types. */
+struct arena *type_arena(struct binary *binary);
 
 /* The type of a variable, a member or a function's result. */
 const struct type *type_of(struct binary *binary, Dwarf_Die *owner);

@@ -2,6 +2,7 @@
 
 #include "arch/abi.h"
 #include "base/log.h"
+#include "symbols/contents.h"
 #include "symbols/entry_checks.h"
 #include "symbols/names.h"
 #include "symbols/source.h"
@@ -311,5 +312,7 @@ struct variables variables_at_return(struct binary *binary, uint64_t entry, bool
     result->type = type_of(binary, &function.die);
     if (follows_abi && result->type != &type_void && function_result_follows_convention(&function, result->type))
         result->location = abi_result(result->type, arena);
+    else if (follows_abi && function_keeps_rust_result(&function))
+        result->location = abi_rust_result(result->type, contents_have_extent(type_contents(result->type)), arena);
     return (struct variables){result, result->type != &type_void};
 }

@@ -2,11 +2,14 @@
 
 #include <string.h>
 
+#include "arch/thread_locals.h"
 #include "symbols/dies.h"
 #include "symbols/location.h"
+#include "symbols/names.h"
 #include "symbols/relocations.h"
 #include "symbols/source.h"
 #include "symbols/split_units.h"
+#include "symbols/symbol_table.h"
 #include "symbols/type.h"
 
 enum {
@@ -56,24 +59,84 @@ static bool find_got_slot(struct binary *binary, uint64_t address, uint64_t *slo
     return wanted.is_got_slot;
 }
 
-static void offer_variable(struct search *search, Dwarf_Die *die, bool is_exact)
+static void offer_located(struct search *search, struct variable variable, bool is_exact)
 {
-    const struct type *type = type_of(search->site.binary, die);
-    struct variable variable = {search->name, type,
-                                .location = location_from_die(&search->site, die, type->size, search->arena)};
+    const struct type *type = variable.type;
     const struct piece *piece = variable.location ? variable.location->pieces : NULL;
     uint64_t identity = 0, slot;
     if (piece && piece->kind == PIECE_CONSTANT)
         memcpy(&identity, piece->bytes, MIN(piece->size, sizeof(identity)));
     else if (piece && piece->program.length)
         identity = piece->program.ops->value + search->site.pc;
-    if (piece && piece->kind == PIECE_MEMORY && find_got_slot(search->site.binary, identity, &slot)) {
+    if (piece && piece->kind == PIECE_MEMORY && piece->program.ops->code == OP_REGISTER &&
+        find_got_slot(search->site.binary, identity, &slot)) {
         g_autoptr(GArray) code = code_new();
         code_emit(code, OP_REGISTER, REGISTER_PC, slot - search->site.pc);
         code_emit(code, OP_LOAD, sizeof(uint64_t), 0);
         variable.location = location_of_code(PIECE_MEMORY, code, type->size, search->arena);
     }
     offer(search, variable, identity, is_exact);
+}
+
+static void offer_variable(struct search *search, Dwarf_Die *die, bool is_exact)
+{
+    const struct type *type = type_of(search->site.binary, die);
+    const struct location *location = location_from_die(&search->site, die, type->size, search->arena);
+    offer_located(search, (struct variable){search->name, type, .location = location}, is_exact);
+}
+
+/* A symbol has only a size: it is an integer if it could be one, and else bytes. */
+static struct variable variable_of_symbol(struct search *search, const GArray *address, uint64_t size)
+{
+    bool is_word = size == 1 || size == 2 || size == 4 || size == 8;
+    const struct type *type = is_word ? type_integer(size, true)
+                                      : type_array_of(type_integer(1, false), MIN(size, UINT32_MAX), search->arena);
+    return (struct variable){search->name, type, location_of_code(PIECE_MEMORY, address, type->size, search->arena),
+                             .may_be_pointer = size == sizeof(uint64_t)};
+}
+
+static bool is_named_data(const struct symbol *symbol, const char *name)
+{
+    if (symbol->kind != SYMBOL_DATA || !symbol->size || !name_is_mangled(symbol->name))
+        return symbol->kind == SYMBOL_DATA && symbol->size && g_str_equal(symbol->name, name);
+    const char *separator = strrchr(name, ':');
+    g_autofree char *bare = strstr(symbol->name, separator ? separator + 1 : name) ? name_bare(symbol->name) : NULL;
+    return g_strcmp0(bare, name) == 0;
+}
+
+static void search_symbols(struct search *search)
+{
+    struct binary *binary = search->site.binary;
+    g_autoptr(GArray) address = code_new();
+    size_t count;
+    const struct symbol *symbols = binary_symbols(binary, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (!is_named_data(&symbols[i], search->name))
+            continue;
+        g_array_set_size(address, 0);
+        code_emit(address, OP_REGISTER, REGISTER_PC, symbols[i].address - search->site.pc);
+        offer_located(search, variable_of_symbol(search, address, symbols[i].size), true);
+    }
+    struct symbol own;
+    if (search->outcome != GLOBAL_MISSING || !binary_find_thread_local(binary, search->name, &own))
+        return;
+    code_emit(address, OP_CONSTANT, 0, own.address);
+    bool is_placed = thread_locals_emit_start(binary, search->site.pc, address);
+    code_op(address, OP_ADD);
+    struct variable variable = variable_of_symbol(search, address, own.size);
+    variable.location = is_placed ? variable.location : NULL;
+    offer(search, variable, own.address, true);
+}
+
+bool global_has_symbol(struct binary *binary, const char *name)
+{
+    size_t count;
+    const struct symbol *symbols = binary_symbols(binary, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (is_named_data(&symbols[i], name))
+            return true;
+    }
+    return binary_find_thread_local(binary, name, &(struct symbol){0});
 }
 
 /* C gives an enumerator the type int wherever it fits. */
@@ -204,6 +267,8 @@ enum global_lookup global_find_variable(struct binary *binary, uint64_t address,
 {
     struct search search = {.site = {binary, NULL, address, .pc = address}, .name = name, .arena = arena};
     search_binary(&search);
+    if (binary && search.outcome == GLOBAL_MISSING)
+        search_symbols(&search);
     *found = search.found;
     return search.outcome;
 }

@@ -16,5 +16,8 @@ enum global_lookup {
 enum global_lookup global_find_variable(struct binary *binary, uint64_t address, const char *name,
                                         struct variable *found, struct arena *arena);
 
+/* Whether the symbol tables have a variable of that name, which is cheap to ask. */
+bool global_has_symbol(struct binary *binary, const char *name);
+
 /* The definition of a struct, class, union, enum or typedef. NULL if there is none, or several that differ. */
 const struct type *global_find_type(struct binary *binary, uint64_t address, const char *name);

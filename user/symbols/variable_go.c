@@ -91,6 +91,8 @@ struct variables go_results(struct function *function, struct arena *arena)
     bool has_layout = function->go_uses_registers && find_stack_layout(function, &layout, arena);
     struct abi_call call = {.is_lost = !function->go_uses_registers};
     for (size_t i = 0; i < results->len; i++) {
+        g_autofree char *name = i ? g_strdup_printf("retval%zu", i) : NULL;
+        items[i].name = arena_strdup(arena, name);
         items[i].type = type_of(function->binary, &g_array_index(results, struct parameter, i).declared);
         items[i].location = abi_go_next_value(&call, items[i].type, arena) ?: has_layout ? layout.results[i] : NULL;
     }

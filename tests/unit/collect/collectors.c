@@ -138,7 +138,14 @@ static uint32_t install_a_function(void)
 static void pass(uint32_t site, enum record_kind kind, uint64_t frame)
 {
     collectors_take(collectors, NULL,
-                    &(struct record){1, kind, RECORD_ON_THREAD_STACK, site, {.pid = PID, .tid = PID}, .frame = frame});
+                    &(struct record){1,
+                                     kind,
+                                     RECORD_ON_THREAD_STACK,
+                                     site,
+                                     {.pid = PID, .tid = PID},
+                                     .frame = frame,
+                                     .function = site,
+                                     .entry_site = site});
 }
 
 Test(collectors, each_call_ends_once_at_its_own_depth)

@@ -1,6 +1,7 @@
 /* Expressions over this program's own globals, through its own debug information. */
 #include <criterion/criterion.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -49,7 +50,7 @@ static size_t read_own_memory(const struct memory *memory G_GNUC_UNUSED, uint64_
 }
 
 static const struct memory own_memory = {read_own_memory};
-static const struct value_source source = {&registers, &own_memory, 10, 11, "a-fifteen-chars"};
+static const struct value_source source = {&registers, &own_memory, 10, 11, .comm = "a-fifteen-chars"};
 
 static void open_self(void)
 {
@@ -103,6 +104,7 @@ Test(evaluate, integers_and_pointers_as_in_c)
     AS_IN_C(((struct sample *)(long)&sample)->shade == SHADE_DARK ? SHADE_LIGHT : 0);
     AS_IN_C(*(const unsigned char *)(1 + sample.text));
     AS_IN_C(blank.next && blank.next->number);
+    AS_IN_C(sizeof(struct sample) + sizeof sample.grid[0] * sizeof(short) + sizeof(char *));
 }
 
 Test(evaluate, strings_compare_by_their_text)
@@ -114,6 +116,42 @@ Test(evaluate, strings_compare_by_their_text)
     };
     for (size_t i = 0; i < G_N_ELEMENTS(truths); i++)
         cr_expect_eq(evaluate(truths[i]).integer, 1, "%s", truths[i]);
+}
+
+Test(evaluate, globs_agree_with_fnmatch)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    static const char *const pieces[] = {"a", "b", "/", "*", "?", "[ab]", "[!a]", "[a-c]", "**"};
+    char text[12];
+    blank.text = text;
+    for (int turn = 0; turn < 2000; turn++) {
+        g_autoptr(GString) pattern = g_string_new("");
+        for (int i = g_rand_int_range(random, 0, 6); i > 0; i--)
+            g_string_append(pattern, pieces[g_rand_int_range(random, 0, G_N_ELEMENTS(pieces))]);
+        memset(text, 0, sizeof text);
+        for (int i = g_rand_int_range(random, 0, 7); i-- > 0;)
+            text[i] = "ab/c"[g_rand_int_range(random, 0, 4)];
+        g_autofree char *expression = g_strdup_printf("blank.text ~ \"%s\"", pattern->str);
+        cr_assert_eq(evaluate(expression).integer, !fnmatch(pattern->str, text, 0), "%s for %s", expression, text);
+    }
+}
+
+Test(evaluate, lengths_views_and_registers)
+{
+    static const char *const truths[] = {
+        "len(sample.text) == 5",
+        "len(sample.grid) == 2",
+        "str(sample.text, 2) == \"he\"",
+        "(*sample.grid[1]@3)[2] == 6",
+        "len(*sample.grid[0]@5) == 5",
+        "$rdi == 0x1234567800000080",
+        "$edi == 0x80",
+        "comm ~ \"a-*s\"",
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(truths); i++)
+        cr_expect_eq(evaluate(truths[i]).integer, 1, "%s", truths[i]);
+    struct value bytes = evaluate("bytes(sample.name, 3)");
+    cr_expect(bytes.kind == VALUE_BYTES && bytes.length == 3 && !memcmp(bytes.text, "ab", 3));
 }
 
 Test(evaluate, values_keep_their_types)

@@ -93,6 +93,11 @@ void stream_samples(struct stream *stream, const char *frames, unsigned count)
         stream_write(stream, (struct event){.kind = EVENT_SAMPLE, .stack = stack, .weight = 1});
 }
 
+static void write_total(struct stream *stream, const struct total *total)
+{
+    stream_write(stream, (struct event){.kind = EVENT_TOTALS, .totals = {&total, .count = 1}});
+}
+
 void stream_everything(struct stream *stream)
 {
     const struct value members[] = {
@@ -112,7 +117,8 @@ void stream_everything(struct stream *stream)
     };
     struct call_event call = {"app", "f", arguments, G_N_ELEMENTS(arguments), .depth = 1, .call_id = 9};
     stream_write(stream, (struct event){.kind = EVENT_CALL, .stack = stream_stack(stream, "main f"), .call = call});
-    call.result = &(struct value){VALUE_UNSIGNED, .bits = UINT64_MAX};
+    call.results = &(struct value){VALUE_UNSIGNED, .bits = UINT64_MAX};
+    call.result_count = 1;
     call.duration_ns = 1234;
     stream_write(stream, (struct event){.kind = EVENT_RETURN, .call = call});
     stream_samples(stream, "main j:<b>&\"\033[2J;\xff\n i:é k:read", 3);
@@ -122,10 +128,14 @@ void stream_everything(struct stream *stream)
     stream_write(stream,
                  (struct event){.kind = EVENT_SAMPLE, .stack = stream_stack(stream, "\033[2J"), .weight = 1ul << 40});
     stream_write(stream, (struct event){.kind = EVENT_SAMPLE, .weight = 1});
-    stream_write(stream, (struct event){.kind = EVENT_COUNT, .count = {"app", "f", 5, .inlined_sites = 2}});
+    write_total(stream, &(struct total){"app", "f", 5, .inlined_sites = 2});
     const struct histogram_bucket buckets[] = {{512, 1024, 98}, {4096, 8192, 2}};
-    stream_write(stream,
-                 (struct event){.kind = EVENT_HISTOGRAM, .count = {"app", "f", 100, 0, buckets, 2, .total_ns = 90000}});
+    write_total(stream, &(struct total){"app", "f", 100, .amount = "duration", .is_duration = true,
+                                        .is_histogram = true, .sum = 90000, .buckets = buckets, .bucket_count = 2});
+    const struct histogram_bucket around_zero[] = {{INT64_MIN, INT64_MIN / 32 * 31, 3}, {7, 8, 1}};
+    write_total(stream, &(struct total){"app", "f", 4, "n < 8", arguments, 2, .amount = "n", .is_histogram = true,
+                                        .has_extremes = true, .sum = (__int128)INT64_MIN * 3 + 7, .least = INT64_MIN,
+                                        .greatest = 7, .buckets = around_zero, .bucket_count = 2});
     struct jit_event jit = {JIT_ADDED, JIT_SOURCE_JITDUMP, false, "made", 0x7000, 16, JIT_CALLABLE | JIT_WEAK};
     stream_write(stream, (struct event){.kind = EVENT_JIT, .jit = jit});
 }

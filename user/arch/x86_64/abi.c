@@ -163,17 +163,6 @@ const struct location *abi_on_stack(uint64_t offset, uint64_t size, struct arena
     return location_of_code(PIECE_MEMORY, code, size, arena);
 }
 
-/* They end at the thread pointer, but for what their alignment leaves over. */
-bool abi_program_tls_offset(struct binary *binary, int64_t *offset)
-{
-    GElf_Phdr segment;
-    if (!binary_is_program(binary) || !binary_program_header(binary, PT_TLS, &segment))
-        return false;
-    uint64_t padding = -(segment.p_memsz + segment.p_vaddr) & (MAX(segment.p_align, 1) - 1);
-    *offset = -(int64_t)(segment.p_memsz + padding);
-    return true;
-}
-
 const struct location *abi_result(const struct type *type, struct arena *arena)
 {
     if (is_returned_in_memory(type))
@@ -182,6 +171,14 @@ const struct location *abi_result(const struct type *type, struct arena *arena)
     if (classes.words[0] == CLASS_X87 || classes.words[0] >= CLASS_MEMORY)
         return NULL;
     return in_registers(&classes, type->size, result_registers, &(struct abi_call){0}, arena);
+}
+
+const struct location *abi_rust_result(const struct type *type, bool is_pair, struct arena *arena)
+{
+    const struct type *word = type_integer(WORD, false);
+    if (type->size > 2 * WORD && type->alignment <= 2 * WORD)
+        return behind_pointer(abi_result(word, arena), type->size, arena);
+    return is_pair ? abi_result(type_array_of(word, 2 * WORD, arena), arena) : NULL;
 }
 
 const struct location *abi_argument_register(unsigned index, struct arena *arena)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "arch/abi.h"
+#include "arch/thread_locals.h"
 #include "symbols/symbol_table.h"
 
 static const char *const register_names[][4] = {
@@ -30,6 +31,19 @@ static bool emit_register(const char *text, GArray *code)
         }
     }
     return false;
+}
+
+const struct location *abi_named_register(const char *name, struct arena *arena)
+{
+    name = g_str_equal(name, "sp") ? "rsp" : g_str_equal(name, "pc") ? "rip" : name;
+    struct piece piece = piece_in_register(REGISTER_PC, 0, g_str_equal(name, "rip") ? sizeof(uint64_t) : 0, arena);
+    for (unsigned number = 0; number < G_N_ELEMENTS(register_names); number++) {
+        for (size_t width = 0; width < G_N_ELEMENTS(*register_names); width++) {
+            if (g_str_equal(name, register_names[number][width]))
+                piece = piece_in_register(number, 0, sizeof(uint64_t) >> width, arena);
+        }
+    }
+    return piece.size ? location_new(&piece, 1, arena) : NULL;
 }
 
 /* Two static variables can share a name, and then the note does not say which it means. */
@@ -98,17 +112,17 @@ static bool emit_thread_address(struct binary *binary, const char *text, uint64_
 {
     g_autoptr(GRegex) pattern = g_regex_new("([A-Za-z_][\\w.$]*)@tpoff", G_REGEX_RAW, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
-    uint64_t variable = 0;
+    struct symbol variable = {0};
     int64_t block = 0;
     if (g_regex_match(pattern, text, 0, &match)) {
         g_autofree char *name = g_match_info_fetch(match, 1);
-        if (!binary_find_thread_local(binary, name, &variable) || !abi_program_tls_offset(binary, &block))
+        if (!binary_find_thread_local(binary, name, &variable) || !thread_locals_of_program(binary, &block))
             return false;
     }
     g_autofree char *rest = g_regex_replace_literal(pattern, text, -1, 0, "0", 0, NULL);
     if (!rest || !emit_address(binary, rest, pc, code))
         return false;
-    code_emit(code, OP_THREAD_POINTER, 0, block + variable);
+    code_emit(code, OP_THREAD_POINTER, 0, block + variable.address);
     code_op(code, OP_ADD);
     return true;
 }

@@ -1,0 +1,193 @@
+/* Adding a call to the totals of its key. See group_table.h. */
+#pragma once
+
+#include "bpf/emit.h"
+
+enum {
+    MAX_RAISE_ATTEMPTS = 16,
+};
+
+enum amount_flags {
+    AMOUNT_IS_GIVEN = 1 << 0,
+    AMOUNT_IS_SIGNED = 1 << 1,
+    AMOUNT_HAS_HISTOGRAM = 1 << 2,
+};
+
+GLOBAL __u64 hash_text(struct vm_text *text)
+{
+    const struct shared_state *shared = get_state();
+    return text && shared ? vm_text_hash(text, shared->groups.secret) : 0;
+}
+
+/* The stored form is made in place, with its header just before the bytes. */
+GLOBAL __u64 store_text(__u64 hash, int sleepable)
+{
+    /* Linux 6.1 takes no key or value from behind a global function's pointer. */
+    struct scratch *scratch = get_scratch(sleepable);
+    if (!scratch)
+        return NO_ROOM_FOR_TEXT;
+    struct vm_text *text = &scratch->vm.text;
+    bool is_short = text->length <= SHORT_TEXT_SIZE;
+    struct stored_text *stored = (void *)text->words - offsetof(struct stored_text, bytes);
+    stored->length = text->length;
+    stored->is_cut = text->is_cut;
+    long result = is_short ? bpf_map_update_elem(&short_texts, &hash, stored, BPF_NOEXIST)
+                           : bpf_map_update_elem(&long_texts, &hash, stored, BPF_NOEXIST);
+    return result && result != -ERROR_EXISTS ? NO_ROOM_FOR_TEXT : hash;
+}
+
+/* Gives the word in a key for the text of the scratch memory. */
+INLINE __u64 intern_text(struct vm_text *text, bool sleepable)
+{
+    __u64 hash = hash_text(text);
+    bool is_stored = text->length <= SHORT_TEXT_SIZE ? bpf_map_lookup_elem(&short_texts, &hash)
+                                                     : bpf_map_lookup_elem(&long_texts, &hash);
+    return is_stored ? hash : store_text(hash, sleepable);
+}
+
+/* The same for what only the engine can name, and only while the process lives. So it hears of each at first sight. */
+GLOBAL __u64 intern_name(struct scratch *scratch, __u32 kind, __u64 address)
+{
+    if (!scratch)
+        return 0;
+    struct vm_text *text = &scratch->vm.text;
+    const struct mm_struct *memory = bpf_get_current_task_btf()->mm;
+    bool is_caller = kind == NAMED_CALLER;
+    text->words[0] = is_caller ? address : bpf_get_current_cgroup_id();
+    text->words[1] = is_caller ? memory->start_stack : 0;
+    text->words[2] = is_caller ? memory->end_code : 0;
+    text->length = 3 * sizeof(__u64);
+    text->is_cut = true; /* as no text of that length is */
+    __u64 hash = hash_text(text);
+    __u32 nothing = 0;
+    if (bpf_map_lookup_elem(&named_keys, &hash))
+        return hash;
+    struct record *notice = bpf_ringbuf_reserve(&events, sizeof(*notice), 0);
+    if (!notice)
+        return NO_ROOM_FOR_TEXT;
+    *notice = (struct record){.kind = RECORD_NEW_NAME, .flags = RECORD_RUNS_USER_CODE, .amount = hash};
+    notice->time_ns = bpf_ktime_get_ns();
+    notice->thread.pid = scratch->event.record.thread.pid;
+    notice->return_address = is_caller ? address : 0;
+    notice->cgroup = is_caller ? 0 : text->words[0];
+    bpf_ringbuf_submit(notice, wake_flag(sizeof(*notice)));
+    bpf_map_update_elem(&named_keys, &hash, &nothing, BPF_ANY);
+    return hash;
+}
+
+/* The bucket is the value's leading bits, plus a step for each bit that was shifted away. */
+GLOBAL __u32 bucket_of(__u64 value)
+{
+    __u32 shift = 0;
+    for (__u32 step = 32; step; step /= 2) {
+        if (value >> (shift + step) >= 1 << HISTOGRAM_STEP_BITS)
+            shift += step;
+    }
+    return (shift << HISTOGRAM_STEP_BITS) + (value >> shift);
+}
+
+GLOBAL int add_to_histogram(__u32 group, __u32 bucket)
+{
+    struct shared_state *shared = get_state();
+    struct histogram_key key = {group, bucket};
+    __u64 zero = 0, *cell = bpf_map_lookup_elem(&histograms, &key);
+    if (!cell && shared) {
+        if (!bpf_map_update_elem(&histograms, &key, &zero, BPF_NOEXIST))
+            __sync_fetch_and_add(&shared->groups.cell_count[group & 1], 1);
+        cell = bpf_map_lookup_elem(&histograms, &key);
+    }
+    if (cell)
+        __sync_fetch_and_add(cell, 1);
+    else
+        count_trouble(COUNTER_CELLS_FULL);
+    return 0;
+}
+
+GLOBAL int raise_to(__u64 *extreme, __u64 value)
+{
+    for (int i = 0; extreme && i < MAX_RAISE_ATTEMPTS; i++) {
+        __u64 seen = *(volatile __u64 *)extreme;
+        if (seen >= value || __sync_val_compare_and_swap(extreme, seen, value) == seen)
+            break;
+    }
+    return 0;
+}
+
+INLINE struct keyed_group *make_group(struct group_control *control, const struct group_key *key)
+{
+    __u32 epoch = key->epoch & 1;
+    struct keyed_group fresh = {.number = __sync_fetch_and_add(&control->group_count[epoch], 1), .epoch = epoch};
+    bpf_map_update_elem(&groups, key, &fresh, BPF_NOEXIST);
+    return bpf_map_lookup_elem(&groups, key);
+}
+
+INLINE struct keyed_group *find_group(struct group_control *control, struct group_key *key)
+{
+    struct keyed_group *group = bpf_map_lookup_elem(&groups, key);
+    if (group)
+        return group;
+    __u32 epoch = key->epoch & 1;
+    bool has_room = control->group_count[epoch] < MAX_GROUPS && control->cell_count[epoch] < MAX_HISTOGRAM_CELLS / 4;
+    for (int i = 0; i < MAX_KEY_PARTS; i++)
+        has_room &= key->parts[i] != NO_ROOM_FOR_TEXT;
+    group = has_room || !key->known ? make_group(control, key) : NULL;
+    if (group)
+        return group;
+    *key = (struct group_key){key->site, key->epoch, .is_other = true};
+    return bpf_map_lookup_elem(&groups, key) ?: make_group(control, key);
+}
+
+/* The sum has 128 bits, so it cannot overflow. */
+INLINE void add_amount(struct group_totals *totals, __u64 amount, bool is_signed)
+{
+    __u64 rank = value_rank(amount, is_signed), before = __sync_fetch_and_add(&totals->sum_low, amount);
+    __s64 carry = (before + amount < before) - (is_signed && (__s64)amount < 0);
+    if (carry)
+        __sync_fetch_and_add(&totals->sum_high, carry);
+    if (rank > totals->greatest)
+        raise_to(&totals->greatest, rank);
+    if (~rank > totals->least)
+        raise_to(&totals->least, ~rank);
+}
+
+INLINE void add_in_present_epoch(struct group_control *control, struct group_key *key, __u64 amount, __u32 flags)
+{
+    key->epoch = *(volatile __u32 *)&control->epoch;
+    struct keyed_group *group = find_group(control, key);
+    if (!group) {
+        count_trouble(COUNTER_NO_MEMORY);
+        return;
+    }
+    __u32 index = group->number * 2 + group->epoch;
+    struct group_totals *totals = bpf_map_lookup_elem(&hot_totals, &index) ?: &group->totals;
+    __sync_fetch_and_add(&totals->count, 1);
+    if (flags & AMOUNT_IS_GIVEN)
+        add_amount(totals, amount, flags & AMOUNT_IS_SIGNED);
+    bool is_negative = (flags & AMOUNT_IS_SIGNED) && (__s64)amount < 0;
+    if (flags & AMOUNT_HAS_HISTOGRAM)
+        add_to_histogram(index, is_negative ? NEGATIVE_BUCKET + bucket_of(~amount) : bucket_of(amount));
+}
+
+/* `flags` are enum amount_flags. The engine reads an epoch once it has seen each CPU's `busy` at 0 after the change. */
+GLOBAL int add_to_group(const struct group_key *given, __u64 amount, __u32 flags)
+{
+    struct shared_state *shared = get_state();
+    if (!given || !shared)
+        return 0;
+    struct group_key key = *given;
+    struct group_control *control = &shared->groups;
+    __u64 *busy = control->has_intervals ? &control->busy[bpf_get_smp_processor_id() % BUSY_SLOTS].count : NULL;
+    if (busy)
+        __sync_fetch_and_add(busy, 1);
+    add_in_present_epoch(control, &key, amount, flags);
+    if (busy)
+        __sync_fetch_and_add(busy, -1);
+    return 0;
+}
+
+INLINE __u32 amount_flags_of(const struct site_entry *site, const struct probe_entry *probe)
+{
+    return (site->flags & SITE_HAS_AMOUNT ? AMOUNT_IS_GIVEN : 0) |
+           (site->flags & SITE_SIGNED_AMOUNT ? AMOUNT_IS_SIGNED : 0) |
+           (probe->action == ACTION_HISTOGRAM ? AMOUNT_HAS_HISTOGRAM : 0);
+}
