@@ -85,12 +85,13 @@ INLINE __u64 peek_own(const void *memory __attribute__((unused)), __u64 address)
     return peek_user(address);
 }
 
-/* A call back from C leaves the thread's earlier stack pointer at its present one. */
+/* A call back from C leaves the thread's earlier stack pointer at its present one. On a thread of C's that may lie
+ * below. */
 INLINE void add_callback_piece(struct scratch *scratch)
 {
     struct record *record = &scratch->event.record;
     __u64 sp = record->switches.thread_sp;
-    __u64 top = peek_user(sp) - sp < USUAL_STACK_LIMIT ? own_stack_top(scratch, sp) : 0;
+    __u64 top = peek_user(sp) - sp + USUAL_STACK_LIMIT < 2 * USUAL_STACK_LIMIT ? own_stack_top(scratch, sp) : 0;
     if (top && top - sp <= FOREIGN_STACK_BYTES)
         set_piece(record, &record->stack[1], sp, top, MAX_STACK_BYTES);
 }

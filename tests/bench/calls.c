@@ -24,16 +24,32 @@ __attribute__((noinline)) long typed(long number, int other)
     return with_push(number, other) + other;
 }
 
+__attribute__((noipa)) long keyed(long number, const char *text)
+{
+    return with_push(number, *text) + number;
+}
+
+static long by_key(long number, int other)
+{
+    static const char *const texts[] = {"/", "/api/cart", "/api/orders/recent", "/static/style.css"};
+    return keyed(number % 16, texts[number % 4]) + other;
+}
+
+static long by_many_keys(long number, int other)
+{
+    char text[32];
+    snprintf(text, sizeof text, "/api/orders/%ld", number);
+    return keyed(number, text) + other;
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         function *call;
-    } functions[] = {{"with_push", with_push},
-                     {"with_endbr64", with_endbr64},
-                     {"with_sub", with_sub},
-                     {"with_test", with_test},
-                     {"typed", typed}};
+    } functions[] = {
+        {"with_push", with_push}, {"with_endbr64", with_endbr64}, {"with_sub", with_sub}, {"with_test", with_test},
+        {"keyed", by_key},        {"many_keys", by_many_keys},    {"typed", typed}};
     function *call = NULL;
     for (size_t i = 0; argc == 3 && i < sizeof(functions) / sizeof(*functions); i++)
         call = strcmp(argv[1], functions[i].name) ? call : functions[i].call;

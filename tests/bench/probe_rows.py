@@ -105,6 +105,37 @@ def counting(table):
     table.compare("count, `endbr64`", "µs", results["with_endbr64"], "bpftrace", results["stepped"], 0.1)
 
 
+def keys(table):
+    def by(key, rows):
+        def check(output):
+            return [row["count"] for row in events(output.read(), "count")] == [CALLS // rows] * rows
+
+        return with_snag("keyed", CALLS, check, "trace", "--json", "--by", key, "calls:keyed")
+
+    results = table.take_turns(
+        integer=by("arg0", 16),
+        their_integer=with_bpftrace("keyed", CALLS, "uprobe:F { @n[arg0] = count(); }", f"@n[15]: {CALLS // 16}"),
+        string=by("(char*)arg1", 4),
+        their_string=with_bpftrace("keyed", CALLS, "uprobe:F { @n[str(arg1)] = count(); }", f"@n[/]: {CALLS // 4}"),
+    )
+    for kind in ("integer", "string"):
+        table.compare(f"count by {kind}", "µs", results[kind], "bpftrace", results[f"their_{kind}"], 1)
+
+
+def many_keys(table):
+    """The peer's map is given room for them. The kernel's memory is not in either figure."""
+    count = 100_000
+    target = [os.path.abspath("calls"), "many_keys", str(count)]
+    ours = [SNAG, "trace", "--json", "--by", "(char*)arg1", "calls:keyed", "--", *target]
+    script = "uprobe:./calls:keyed { @n[str(arg1)] = count(); }"
+    theirs = ["env", f"BPFTRACE_MAP_KEYS_MAX={count}", "bpftrace", "-e", script, "-c", " ".join(target)]
+    results = table.take_turns(
+        snag=lambda: whole_run(ours, lambda text: text.count('"/api/orders/') == count)[1],
+        bpftrace=lambda: whole_run(theirs, lambda text: text.count("@n[/api/orders/") == count)[1],
+    )
+    table.compare("peak memory with 100,000 string keys", "MB", results["snag"], "bpftrace", results["bpftrace"], 1)
+
+
 def cheapness(table):
     for name, path in LIBRARIES.items():
         exported = [line for line in events(snag("list", "--json", path).stdout, "function") if line["exported"]]

@@ -13,6 +13,8 @@ from table import Table
 
 USUAL = [
     probe_rows.counting,
+    probe_rows.keys,
+    probe_rows.many_keys,
     probe_rows.cheapness,
     probe_rows.arguments,
     probe_rows.histograms,

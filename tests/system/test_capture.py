@@ -148,7 +148,7 @@ def test_a_newer_version_is_refused():
 
 def test_an_unknown_kind_of_record_is_skipped():
     shutil.copy(SCHEMA.with_name("common.fbs"), ".")
-    Path("later.fbs").write_text(SCHEMA.read_text().replace("Warning }", "Warning, Later }\ntable Later { x:int; }"))
+    Path("later.fbs").write_text(SCHEMA.read_text().replace("Group }", "Group, Later }\ntable Later { x:int; }"))
     records = profile({("main",): 2})
     records.insert(1, {"definitions": records[1].pop("definitions"), "body_type": "Later", "body": {"x": 1}})
     encode("snag.data", records, schema="later.fbs")

@@ -37,7 +37,7 @@ def test_arguments_and_results(go):
     passed = {"small": -5, "row": None, "a": "a", "b": "bb", "c": "ccc", "last": None, "tail": 200}
     assert {name: spilled["args"][name] for name in passed} == passed
     assert spilled["value"] is None
-    assert failed["args"]["code"] == 42 and len(set(map(str, failed["args"]["problem"].values()))) == 2
+    assert failed["args"]["code"] == 42 and failed["args"]["problem"] == "no"
     assert (nothing["args"], nothing["value"]) == ({}, None)
 
 
@@ -73,6 +73,11 @@ def test_stacks_go_on_across_a_switch(go, build, place):
     assert whole_share(stacks) >= 0.98 and total(inside, f"main.{place}") >= 0.98 * total(inside)
 
 
+def test_an_inlined_copy_is_probed_where_it_is_entered(go):
+    assert counts(snag("trace", "--count", "--json", "main.search", "--", go("inlined.go")).stdout) == {
+        "main.search": 1000}
+
+
 CALLBACK_PATH = ["main.main", "main.inCallback", "relay", "main.calledBack", "relay", "main.calledBack"]
 
 
@@ -88,6 +93,14 @@ def test_a_call_back_from_c_has_the_frames_of_both(go, build):
     path = [name if name != "relay" or build == "plain" else "runtime.asmcgocall" for name in CALLBACK_PATH]
     right = [(frames, weight) for frames, weight in stacks if is_in_order([*path, "main.spin"], frames)]
     assert total(right) >= 0.99 * total(stacks, "main.spin") > 100
+
+
+def test_calls_back_from_a_thread_of_c(go):
+    snag("record", "-F", 8000, "--no-lines", "--", go("callbacks.go"), "thread")
+    stacks = [(frames, weight) for frames, weight in stacks_of() if "crosscall2" in frames]
+    right = [(frames, weight) for frames, weight in stacks
+             if is_in_order(["start_thread", "relayOften", "crosscall2"], frames) and frames.count("crosscall2") == 1]
+    assert total(right) >= 0.98 * total(stacks) > 100
 
 
 def test_the_stack_of_a_thread_that_waits_in_c(go, start_ready):

@@ -19,14 +19,14 @@ def demo(bpf, tmp_path_factory):
 
 def test_the_demo(demo):
     folder, output = demo
-    assert "1000  push_context" in output and 'checkout(order={id = 421, item = "rope", quantity = 400})' in output
+    assert "1000  push_context" in output and ' {id = 421, item = "rope", quantity = 400})' in output
     assert re.search(r"#0  price .*\n#1  checkout .*\n#2  main ", output)
     assert "mix" in (folder / "flame.svg").read_text()
 
 
 def test_the_readme_shows_what_the_demo_prints(demo):
     def steady_lines(text):
-        return re.sub(r" +[\d.]+ shop\[\d+\] +|<[\d.]+ \w+>|\d+ samples", "", text).splitlines()
+        return re.sub(r" +[\d.]+ shop\[\d+\] +|<[\d.]+ \w+>|\d+ samples|0x\w+", "", text).splitlines()
 
     shown = steady_lines(re.search(r"```\n(\$ snag .*?)```", (ROOT / "README.md").read_text(), re.S)[1])
     assert len(shown) > 5 and [line for line in shown if line not in steady_lines(demo[1])] == []

@@ -40,6 +40,7 @@ static bool push(struct compiler *compiler, enum vm_opcode opcode, uint64_t valu
                  struct operand *out)
 {
     code_emit(compiler->code, opcode, 0, value);
+    out->form = OPERAND_VALUE;
     out->type = type;
     return true;
 }

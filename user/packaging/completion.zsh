@@ -21,9 +21,9 @@ if ((dashes < CURRENT)); then
 fi
 
 for line in ${(f)"$($snag $words[2] --help 2> /dev/null | sed -n '/^options:/,/^$/p')"}; do
-    [[ $line =~ '^ +((-.), )?(--[a-z-]+) ([^ ]*) +(.*)' ]] || continue
+    [[ $line =~ '^ +((-.), )?(--[a-z-]+) ?([^ ]*) +(.*)' ]] || continue
     case $match[4] in
-        '') action= ;;
+        '' | '[='*) action= ;;
         PID*) action=:process:_pids ;;
         FILE | SOCK*) action=:file:_files ;;
         DIR | PATH) action=:folder:_directories ;;

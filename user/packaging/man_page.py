@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 COMMAND = re.compile(r"^  snag (\w+) ", re.MULTILINE)
-OPTION = re.compile(r" +((?:-\w, )?--[\w-]+) (\S*) +(.*)")
+OPTION = re.compile(r" +((?:-\w, )?--[\w-]+) ?(\S*) +(.*)")
 
 
 def output_of(*command: str) -> str:

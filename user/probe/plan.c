@@ -72,9 +72,9 @@ static void plan_inlined_copies(struct planner *planner, const struct pattern *p
     bool has_loop = false;
     for (unsigned i = 0; i < copies->len; i++) {
         struct inlined_copy *copy = &g_array_index(copies, struct inlined_copy, i);
-        struct point point = {.name = copy->function, .address = copy->entry, .is_inlined = true};
+        struct point point = {.name = copy->function, .address = copy->before_loop ?: copy->entry, .is_inlined = true};
         if (planner_needs_variables(planner))
-            point.variables = variables_of_inlined(plan->binary, &copy->die, copy->entry, &plan->arena);
+            point.variables = inlines_variables(plan->binary, copy, &plan->arena);
         planner_add_point(planner, &point);
         has_loop = has_loop || inlines_loops_to_entry(plan->binary, copy);
     }

@@ -51,7 +51,9 @@ bool source_prologue_end(struct binary *binary, uint64_t entry, uint64_t *addres
 struct inlined_copy {
     const char *function; /* bare */
     uint64_t entry;
-    Dwarf_Die die; /* the DW_TAG_inlined_subroutine */
+    Dwarf_Die die;          /* the DW_TAG_inlined_subroutine */
+    uint64_t before_loop;   /* if the entry is a loop's head: the instruction to probe in its place; or 0 */
+    bool has_begun_earlier; /* its start was moved out of it, so its parameters may have changed */
 };
 
 /* A new array of struct inlined_copy, for a bare name or a glob. Scans no DWARF whose strings cannot match. */

@@ -34,11 +34,15 @@ static void declare_function(Dwarf_Die *function, GString *text, int *budget)
     die_append_parameters(function, parameters);
     const char *separator = "";
     g_string_append_c(text, '(');
-    for (size_t i = 0; i < parameters->len && 0 < *budget; i++, separator = ", ") {
+    for (size_t i = 0; i < parameters->len && 0 < *budget; i++) {
         Dwarf_Die *parameter = &g_array_index(parameters, Dwarf_Die, i);
+        /* Go lists its results among the parameters. */
+        if (die_flag(parameter, DW_AT_variable_parameter))
+            continue;
         g_autoptr(GString) declared = g_string_new(dwarf_diename(parameter));
         declare_target(parameter, declared, budget);
         g_string_append_printf(text, "%s%s", separator, declared->str);
+        separator = ", ";
     }
     Dwarf_Die child;
     FOR_EACH_CHILD (child, function)

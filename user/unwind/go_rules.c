@@ -8,7 +8,8 @@ enum role {
     ROLE_ROOT_IN_CALL,
     ROLE_SWITCHES,            /* it notes its own stack pointer in the goroutine, and calls on the thread's stack */
     ROLE_GROWS,               /* the same, but it notes its caller's */
-    ROLE_KEEPS_FRAME_POINTER, /* while it calls the vDSO on another stack, or has C's registers saved */
+    ROLE_KEEPS_FRAME_POINTER, /* while it calls the vDSO on another stack */
+    ROLE_CALLED_FROM_C,       /* its table lacks the room for C's registers, and its frame pointer may be a decoy */
     ROLE_CALLS_BACK,
 };
 
@@ -16,18 +17,12 @@ static const struct {
     const char *name;
     enum role role;
 } functions[] = {
-    {"runtime.goexit", ROLE_ROOT},
-    {"runtime.mstart", ROLE_ROOT},
-    {"runtime.rt0_go", ROLE_ROOT},
-    {"runtime.mcall", ROLE_ROOT_IN_CALL},
-    {"runtime.systemstack", ROLE_SWITCHES},
-    {"runtime.asmcgocall", ROLE_SWITCHES},
-    {"runtime.morestack", ROLE_GROWS},
-    {"runtime.nanotime1", ROLE_KEEPS_FRAME_POINTER},
-    {"time.now", ROLE_KEEPS_FRAME_POINTER},
-    {"runtime.vgetrandom1", ROLE_KEEPS_FRAME_POINTER},
-    {"crosscall2", ROLE_KEEPS_FRAME_POINTER},
-    {"runtime.cgocallback", ROLE_CALLS_BACK},
+    {"runtime.goexit", ROLE_ROOT},          {"runtime.mstart", ROLE_ROOT},
+    {"runtime.rt0_go", ROLE_ROOT},          {"runtime.mcall", ROLE_ROOT_IN_CALL},
+    {"runtime.systemstack", ROLE_SWITCHES}, {"runtime.asmcgocall", ROLE_SWITCHES},
+    {"runtime.morestack", ROLE_GROWS},      {"runtime.nanotime1", ROLE_KEEPS_FRAME_POINTER},
+    {"time.now", ROLE_KEEPS_FRAME_POINTER}, {"runtime.vgetrandom1", ROLE_KEEPS_FRAME_POINTER},
+    {"crosscall2", ROLE_CALLED_FROM_C},     {"runtime.cgocallback", ROLE_CALLS_BACK},
 };
 
 static bool is_named(const struct symbol *function, const char *name)
@@ -43,8 +38,8 @@ static bool rule_for_role(enum role role, const struct memory *code, const struc
 {
     if (role == ROLE_CALLS_BACK)
         return code_rule_in_callback(code, function->address, function->size, pc, rule);
-    if (role == ROLE_KEEPS_FRAME_POINTER) {
-        *rule = code_rule_across_stacks(code, pc, is_return);
+    if (role == ROLE_KEEPS_FRAME_POINTER || role == ROLE_CALLED_FROM_C) {
+        *rule = (role == ROLE_CALLED_FROM_C ? code_rule_in_file : code_rule_across_stacks)(code, pc, is_return);
         return true;
     }
     if (role == ROLE_SWITCHES || role == ROLE_GROWS)

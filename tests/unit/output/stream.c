@@ -95,6 +95,8 @@ void stream_samples(struct stream *stream, const char *frames, unsigned count)
 
 static void write_total(struct stream *stream, const struct total *total)
 {
+    /* A run gives all its totals at one time. */
+    stream->time_ns -= NS_PER_MS;
     stream_write(stream, (struct event){.kind = EVENT_TOTALS, .totals = {&total, .count = 1}});
 }
 
@@ -128,6 +130,8 @@ void stream_everything(struct stream *stream)
     stream_write(stream,
                  (struct event){.kind = EVENT_SAMPLE, .stack = stream_stack(stream, "\033[2J"), .weight = 1ul << 40});
     stream_write(stream, (struct event){.kind = EVENT_SAMPLE, .weight = 1});
+    struct jit_event jit = {JIT_ADDED, JIT_SOURCE_JITDUMP, false, "made", 0x7000, 16, JIT_CALLABLE | JIT_WEAK};
+    stream_write(stream, (struct event){.kind = EVENT_JIT, .jit = jit});
     write_total(stream, &(struct total){"app", "f", 5, .inlined_sites = 2});
     const struct histogram_bucket buckets[] = {{512, 1024, 98}, {4096, 8192, 2}};
     write_total(stream, &(struct total){"app", "f", 100, .amount = "duration", .is_duration = true,
@@ -136,8 +140,6 @@ void stream_everything(struct stream *stream)
     write_total(stream, &(struct total){"app", "f", 4, "n < 8", arguments, 2, .amount = "n", .is_histogram = true,
                                         .has_extremes = true, .sum = (__int128)INT64_MIN * 3 + 7, .least = INT64_MIN,
                                         .greatest = 7, .buckets = around_zero, .bucket_count = 2});
-    struct jit_event jit = {JIT_ADDED, JIT_SOURCE_JITDUMP, false, "made", 0x7000, 16, JIT_CALLABLE | JIT_WEAK};
-    stream_write(stream, (struct event){.kind = EVENT_JIT, .jit = jit});
 }
 
 void stream_end(struct stream *stream)

@@ -37,14 +37,14 @@ Test(writers, json)
     write_everything(FORMAT_JSON);
     g_autofree char *text = contents_of("out");
     g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
-    cr_assert_eq(g_strv_length(lines), 12);
+    cr_assert_eq(g_strv_length(lines), 13);
     cr_expect_str_eq(lines[1],
                      "{\"event\":\"return\",\"time_ns\":5002000000,\"pid\":10,\"tid\":11,\"comm\":\"worker\","
                      "\"module\":\"app\",\"function\":\"f\",\"args\":{\"n\":-9223372036854775808,"
                      "\"s\":\"a\\u0000\\\"\\ufffd\",\"p\":{\"x\":0.1,\"y\":\"nan\",\"e\":\"RED\",\"#3\":true},"
                      "\"a\":[true],\"gone\":null,\"at\":\"0x10\",\"arg6\":-1},\"call_id\":9,\"depth\":1,"
                      "\"how\":\"returned\",\"value\":18446744073709551615,\"duration_ns\":1234,\"cut\":[\"s\"]}");
-    cr_expect_str_eq(lines[10], "{\"event\":\"summary\",\"events\":112,\"lost\":3,\"incomplete\":{\"no rule\":2}}");
+    cr_expect_str_eq(lines[11], "{\"event\":\"summary\",\"events\":116,\"lost\":3,\"incomplete\":{\"no rule\":2}}");
 }
 
 Test(writers, json_strings_read_back)
