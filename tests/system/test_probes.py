@@ -74,8 +74,9 @@ def test_a_jump_between_names_with_dots_is_a_call(bpf, build):
     assert "inlined" not in result.stderr
 
 
-def test_an_inlined_copy_that_begins_with_a_loop_gets_a_notice(bpf, build):
-    assert "begins with a loop" in count("begins_with_loop", "--", build("probes/turns.c", "-Os", "-g")).stderr
+def test_an_inlined_copy_that_begins_with_a_loop_counts_no_turns(bpf, build):
+    result = count("begins_with_loop", "--", build("probes/turns.c", "-Os", "-g"))
+    assert counts(result.stdout) == {"begins_with_loop": 100}
 
 
 def test_the_ifuncs_of_libc(bpf):
