@@ -1,7 +1,7 @@
 /* Sends the record in the scratch memory, with the stack pieces that it names, to the event ring. */
 #pragma once
 
-#include "bpf/stack_bounds.h"
+#include "bpf/trails.h"
 
 struct emission {
     struct bpf_dynptr reservation;
@@ -74,8 +74,7 @@ static long restore_return_address(__u32 turn __attribute__((unused)), struct em
     return 0;
 }
 
-/* False if the ring is full. */
-GLOBAL int try_to_emit(struct scratch *scratch)
+GLOBAL int emit_with_trail(struct scratch *scratch, __u32 slot)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     if (!scratch)
@@ -84,7 +83,9 @@ GLOBAL int try_to_emit(struct scratch *scratch)
     record->cgroup = bpf_get_current_cgroup_id();
     __u64 head_size = size_with_fetched(&scratch->event);
     __u64 kernel_size = at_most(record->kernel_depth, MAX_KERNEL_FRAMES) * sizeof(__u64);
-    __u64 size = head_size + kernel_size + record->stack[0].size + record->stack[1].size;
+    __u64 trail_size = at_most(record->trail_length, MAX_TRAIL_STEPS) * sizeof(struct trail_step);
+    __u64 size = head_size + kernel_size + record->stack[0].size + record->stack[1].size + trail_size;
+    struct trail *trail = may_have_trails ? bpf_map_lookup_elem(&trails, &slot) : NULL;
     __u64 wake = wake_flag(size);
 
     struct emission emission = {.scratch = scratch};
@@ -95,6 +96,8 @@ GLOBAL int try_to_emit(struct scratch *scratch)
     bpf_dynptr_write(&emission.reservation, 0, &scratch->event, head_size, 0);
     if (record->kernel_depth)
         bpf_dynptr_write(&emission.reservation, head_size, scratch->kernel_frames, kernel_size, 0);
+    if (trail)
+        bpf_dynptr_write(&emission.reservation, size - trail_size, trail->steps, trail_size, 0);
     if (record->flags & RECORD_HAS_USER_STACK) {
         scratch->offset = head_size + kernel_size;
         copy_piece(&emission, &record->stack[0]);
@@ -106,6 +109,19 @@ GLOBAL int try_to_emit(struct scratch *scratch)
     }
     bpf_ringbuf_submit_dynptr(&emission.reservation, wake);
     return true;
+}
+
+/* False if the ring is full. */
+INLINE bool try_to_emit(struct scratch *scratch)
+{
+    if (!may_have_trails || !(scratch->event.record.flags & RECORD_HAS_USER_STACK))
+        return emit_with_trail(scratch, TRAIL_SLOTS);
+    __u32 slot = walk_trail(scratch);
+    bool is_sent = emit_with_trail(scratch, slot);
+    struct trail *trail = bpf_map_lookup_elem(&trails, &slot);
+    if (trail)
+        trail->is_taken = false;
+    return is_sent;
 }
 
 INLINE void emit(struct scratch *scratch)

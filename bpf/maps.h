@@ -7,7 +7,7 @@
 const volatile __u32 pid_namespace_inode;
 const volatile __u32 own_pid;
 const volatile __u32 wake_level; /* bytes in the event ring at which the engine is woken */
-const volatile bool may_have_cgroups;
+const volatile bool may_have_cgroups, may_have_trails;
 
 struct fetched_record {
     struct record record;

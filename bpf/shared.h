@@ -5,6 +5,7 @@
 #include "bpf/group_table.h"
 #include "bpf/hold_table.h"
 #include "bpf/interpreter.h"
+#include "bpf/trail.h"
 
 enum {
     MAX_PROBES = 4096,
@@ -15,6 +16,8 @@ enum {
     MAX_CGROUP_DEPTH = 24, /* of a target below the root; the cgroups inside it may be deeper */
     MAX_OPEN_CALLS = 1 << 16,
     MAX_LAYOUTS = 1 << 14,
+    MAX_SENT_OBJECTS = 1 << 14,
+    TRAIL_SLOTS = 3,
     QUICK_KEY_PARTS = 2,
     MAX_HARDWARE_SITES = 4096,
     MAX_KERNEL_FRAMES = 127,
@@ -139,6 +142,7 @@ enum record_kind {
     RECORD_THREAD_EXIT, /* only ids: the main thread, or another after it, exits while its process goes on */
     RECORD_DEATH,       /* only ids: the signal in `amount` has ended the process */
     RECORD_NEW_NAME,    /* the word in `amount` stands for the caller at `return_address`, or else for `cgroup` */
+    RECORD_OBJECT,      /* what is fetched describes the object of a trail that is at `frame`, with the identity `amount` */
 };
 
 enum record_flags {
@@ -148,6 +152,8 @@ enum record_flags {
     RECORD_MAYBE_IN_TRAP = 1 << 3,   /* the pc may be one past a uprobe whose instruction has not run */
     RECORD_AFTER_TAIL_CALL = 1 << 4, /* the open call with this frame had jumped to another function */
     RECORD_RUNS_USER_CODE = 1 << 5,  /* though it has neither a site nor a stack */
+    RECORD_HAS_TRAIL = 1 << 6,
+    RECORD_TRAIL_CUT = 1 << 7,
 };
 
 struct stack_piece {
@@ -155,7 +161,7 @@ struct stack_piece {
     __u64 size;
 };
 
-/* Followed by `fetched_size` bytes of vm_copy, `kernel_depth` addresses, and the bytes of each stack piece. */
+/* Followed by `fetched_size` bytes of vm_copy, `kernel_depth` addresses, the bytes of each stack piece, and the trail. */
 struct record {
     __u64 time_ns;
     __u16 kind, flags;
@@ -172,7 +178,8 @@ struct record {
     struct stack_switches switches;
     __u32 function;   /* as in call_key; 0 for a call whose end is not awaited */
     __u32 entry_site; /* at an end */
-    __u32 fetched_size, kernel_depth;
+    __u32 fetched_size;
+    __u16 kernel_depth, trail_length;
     /* The second is the interrupted stack, under a handler on an alternate one; or the other one of a Go thread. */
     struct stack_piece stack[2];
 };

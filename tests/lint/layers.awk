@@ -2,7 +2,7 @@
 
 BEGIN {
     count = split("cli > prompt dap > service > debug > engine > collect > attach > stacks > runtime > track" \
-                  " > ptrace safeguard > kernel > arch probe jit capture output > expr unwind > symbols > proc events" \
+                  " > ptrace safeguard > kernel > managed > arch probe jit capture output > expr unwind > symbols > proc events" \
                   " > registry > schemas bpf > base", levels, " > ")
     for (level = 1; level <= count; level++)
         for (i = split(levels[level], names, " "); i; i--)

@@ -171,10 +171,11 @@ def test_the_time_between_calls(ask):
     assert totals(ask("--json", "--hist", "sell", "--until", "sell"))[0]["count"] == 999
 
 
-def test_too_many_open_spans_are_counted(ask):
-    result = ask("--json", "--hist", "opened", "--until", "closed", "--match", "id", mode="handed", rounds=70000)
-    [row] = totals(result)
-    assert row["count"] == 65535 and sum(troubles(result).values()) >= 70000 - 65535
+def test_the_oldest_of_too_many_open_spans_make_room(ask):
+    result = ask("--json", "--hist", "opened", "--until", "closed", "--match", "id", "--by", "id >= 199000",
+                 mode="handed", rounds=200_000)
+    found = by_key(result)
+    assert found[1,] == 1000 and sum(found.values()) + sum(troubles(result).values()) == 200_000
 
 
 @pytest.mark.parametrize("key", ["text", "text + 0 * number"], ids=["quick", "interpreted"])

@@ -12,7 +12,7 @@ from standard_types import Cxx, Go, Rust
 
 pytestmark = pytest.mark.usefixtures("bpf")
 FUNCTIONS = 30
-SEED = int(os.environ.get("SNAG_SEED", "1"))
+SEED = int(os.environ.get("SNAG_TEST_SEED", "1"))
 GO = os.environ.get("SNAG_GO", "go").split()
 LIBCXX = ["clang++", "-stdlib=libc++"]
 # A generator, a command, and the share of the values that may be unknown.
@@ -102,6 +102,7 @@ def test_cxx_types_in_the_debugger(routes):
 def test_rust_types_in_conditions_and_keys(build, flags):
     program = build("questions/routes.rs", "-g", *flags)
     assert rows("--by", "path", "routes::route", "--", program) == {("/",): 10, ("/api/x",): 20}
+    assert rows("--by", "file", "routes::serve", "--", program) == {("/index",): 1}
     assert rows("--by", "method,len(ids)", 'routes::route if path ~ "/api/*"', "--", program) == {
         ("Get", 1): 10, ("Put", 2): 10}
     assert rows("--by", "method.Put,ids[1]", "routes::route if method == Put", "--", program) == {("body", 8): 10}
@@ -113,6 +114,8 @@ def test_go_types_in_conditions_and_keys(go):
     assert rows("--by", "path,len(ids)", "main.route", "--", "./routes") == {("/", 0): 10, ("/api/x", 2): 20}
     assert rows("--by", "retval,retval1", "main.route", "--", "./routes") == {(0, "no ids"): 10, (8, "0x0"): 20}
     assert rows("--count", "main.route if retval1 != nil", "--", "./routes") == {"main.route": 10}
+    assert rows("--by", "problem,problem == main.errNoIds", "main.note", "--", "./routes") == {
+        ("0x0", 0): 1, ("", 0): 1, ("no ids", 0): 1, ("no ids", 1): 1}
     [span] = events(snag("trace", "--json", "--sum", "duration", "main.begin", "--until", "main.end", "--",
                          "./routes").stdout, "count")
     assert span["count"] == 30 and span["min"] >= 2_000_000

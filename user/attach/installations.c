@@ -11,7 +11,7 @@ struct installations {
     GHashTable *all; /* a set */
     GQueue retired;  /* oldest first */
     GArray *observers;
-    bool have_tracked_calls;
+    unsigned flags_so_far;
 };
 
 struct installations *installations_create(struct site_table *table)
@@ -140,8 +140,7 @@ struct installation *installation_create(struct installations *installations, st
     g_ptr_array_add(probe->installations, installation);
     probe->was_installed = true;
     for (size_t i = 0; i < plan->sites->len; i++)
-        installations->have_tracked_calls |=
-            g_array_index(plan->sites, struct site, i).flags & (SITE_TRACKS_CALL | SITE_MAY_REPEAT);
+        installations->flags_so_far |= g_array_index(plan->sites, struct site, i).flags;
     return installation;
 }
 
@@ -179,9 +178,9 @@ void installations_sweep(struct installations *installations, uint64_t handled_n
         installation_destroy(installations, oldest);
 }
 
-bool installations_have_tracked_calls(const struct installations *installations)
+unsigned installations_flags_so_far(const struct installations *installations)
 {
-    return installations->have_tracked_calls;
+    return installations->flags_so_far;
 }
 
 GList *installations_list(const struct installations *installations)

@@ -41,8 +41,14 @@ void installation_destroy(struct installations *installations, struct installati
 /* Destroys the retired ones that no record can name any more, now that those up to that time have been handled. */
 void installations_sweep(struct installations *installations, uint64_t handled_ns);
 
+/* The enum site_flags of all the sites that there have been. */
+unsigned installations_flags_so_far(const struct installations *installations);
+
 /* Whether any has ever had a site that leaves an entry in BPF's table of open calls. */
-bool installations_have_tracked_calls(const struct installations *installations);
+static inline bool installations_have_tracked_calls(const struct installations *installations)
+{
+    return installations_flags_so_far(installations) & (SITE_TRACKS_CALL | SITE_MAY_REPEAT);
+}
 
 /* A new list of them all. */
 GList *installations_list(const struct installations *installations);

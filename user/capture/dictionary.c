@@ -98,7 +98,7 @@ static void define_module(struct dictionary *dictionary, const struct capture_mo
     g_ptr_array_add(dictionary->modules, (void *)stack_table_module(dictionary->table, &module));
 }
 
-static void define_frame(struct dictionary *dictionary, const struct capture_frame *definition)
+static void define_frame(struct dictionary *dictionary, const struct capture_frame *definition, uint8_t language)
 {
     struct frame frame = {
         .kind = definition->kind <= FRAME_TRUNCATED ? definition->kind : FRAME_NATIVE,
@@ -109,6 +109,7 @@ static void define_frame(struct dictionary *dictionary, const struct capture_fra
         .module_address = definition->module_address,
         .file = dictionary_optional_string(dictionary, definition->file),
         .line = definition->line,
+        .language = language <= LANGUAGE_JAVASCRIPT ? language : LANGUAGE_NONE,
     };
     if (frame.module)
         g_ptr_array_add(dictionary->frames, (void *)stack_table_frame(dictionary->table, &frame));
@@ -154,7 +155,7 @@ void dictionary_define(struct dictionary *dictionary, const struct capture_defin
     for (size_t i = 0; i < definitions->modules_count; i++)
         define_module(dictionary, &definitions->modules[i]);
     for (size_t i = 0; i < definitions->frames_count; i++)
-        define_frame(dictionary, &definitions->frames[i]);
+        define_frame(dictionary, &definitions->frames[i], i < definitions->languages_count ? definitions->languages[i] : 0);
     for (size_t i = 0; i < definitions->threads_count; i++)
         define_thread(dictionary, &definitions->threads[i]);
     struct cursor branches = cursor_over(definitions->branches, definitions->branches_count);

@@ -26,7 +26,7 @@ struct interner {
     uint32_t module_count, frame_count, stack_count;
 
     GPtrArray *strings;
-    GByteArray *raw_strings, *branches;
+    GByteArray *raw_strings, *branches, *languages;
     GArray *modules, *frames, *threads;
     size_t pending_size;
 
@@ -56,6 +56,7 @@ struct interner *interner_create(void)
         .strings = g_ptr_array_new(),
         .raw_strings = g_byte_array_new(),
         .branches = g_byte_array_new(),
+        .languages = g_byte_array_new(),
         .modules = g_array_new(FALSE, FALSE, sizeof(struct capture_module)),
         .frames = g_array_new(FALSE, TRUE, sizeof(struct capture_frame)),
         .threads = g_array_new(FALSE, FALSE, sizeof(struct capture_thread)),
@@ -76,6 +77,7 @@ void interner_destroy(struct interner *interner)
     g_byte_array_unref(interner->branches);
     g_array_unref(interner->modules);
     g_array_unref(interner->frames);
+    g_byte_array_unref(interner->languages);
     g_array_unref(interner->threads);
     g_ptr_array_unref(interner->branch);
     g_free(interner);
@@ -175,6 +177,8 @@ static uint32_t intern_frame(struct interner *interner, const struct frame *fram
     definition->line = frame->line;
     definition->kind = frame->kind;
     definition->inlined = frame->inlined;
+    while (frame->language && interner->languages->len < interner->frames->len)
+        g_byte_array_append(interner->languages, &(uint8_t){interner->languages->len + 1 == interner->frames->len ? frame->language : 0}, 1);
     interner->pending_size += sizeof *definition;
     return *id = ++interner->frame_count;
 }
@@ -230,6 +234,8 @@ struct capture_definitions interner_pending(const struct interner *interner)
         .branches_count = interner->branches->len,
         .threads = (const void *)interner->threads->data,
         .threads_count = interner->threads->len,
+        .languages = interner->languages->data,
+        .languages_count = interner->languages->len,
     };
 }
 
@@ -238,6 +244,7 @@ void interner_clear_pending(struct interner *interner)
     g_ptr_array_set_size(interner->strings, 0);
     g_byte_array_set_size(interner->raw_strings, 0);
     g_byte_array_set_size(interner->branches, 0);
+    g_byte_array_set_size(interner->languages, 0);
     g_array_set_size(interner->modules, 0);
     g_array_set_size(interner->frames, 0);
     g_array_set_size(interner->threads, 0);

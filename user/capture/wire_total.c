@@ -26,7 +26,7 @@ struct capture_body total_to_wire(const struct total *total, const struct totals
         .greatest = total->greatest,
     };
     bool is_plain = total->is_histogram ? total->is_duration && !(total->sum >> 64) : !total->amount;
-    if (is_plain && !total->key_count && !total->is_other && !table->to_ns)
+    if (is_plain && !total->key_count && !total->is_other && !total->until && !table->to_ns)
         return (struct capture_body){CAPTURE_BODY_COUNT, .count = count};
     struct capture_group *group = arena_new(arena, struct capture_group, 1);
     *group = (struct capture_group){
@@ -40,6 +40,7 @@ struct capture_body total_to_wire(const struct total *total, const struct totals
         .sum_high = (int64_t)(total->sum >> 64),
         .from_ns = table->from_ns,
         .to_ns = table->to_ns,
+        .until = interner_string(interner, total->until),
     };
     return (struct capture_body){CAPTURE_BODY_GROUP, .group = group};
 }
@@ -75,6 +76,7 @@ struct totals_event total_from_wire(const struct capture_count *count, const str
         .module = dictionary_string(dictionary, count->module),
         .function = dictionary_string(dictionary, count->function),
         .condition = dictionary_optional_string(dictionary, count->condition),
+        .until = dictionary_optional_string(dictionary, group->until),
         .key = key_from_wire(group, arena),
         .key_count = group->key_count,
         .is_other = group->is_other,

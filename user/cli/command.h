@@ -34,6 +34,10 @@ option_parser option_ids;     /* GArray * of pid_t, made on first use: "12,34"; 
 option_parser option_seconds; /* uint64_t nanoseconds, above 0: "1.5" */
 option_parser option_size;    /* size_t: "64K", "8M" */
 
+// clang-format off
+#define ALL_FRAMES_OPTION(flag) {"all-frames", 0, NULL, option_flag, &(flag), "also an interpreter's own frames between managed ones"}
+// clang-format on
+
 /* What is left of a command line. Both point into argv. */
 struct operands {
     char **words;

@@ -63,7 +63,7 @@ static bool check_totals(const struct question_options *options, const struct pr
     if (question->prints->len)
         return fail(error, STATUS_USAGE, "--print is for single calls; totals take --by");
     if (probes->request.plan.returns && !options->histogram && !question_awaits_end(question, true))
-        return fail(error, STATUS_USAGE, "--count sees no returns; use --hist for durations, or --by retval");
+        return fail(error, STATUS_USAGE, "-r shows single returns; for totals use --hist, or --by retval");
     return question->keys->len <= MAX_KEY_PARTS ||
            fail(error, STATUS_USAGE, "--by takes at most %d keys", MAX_KEY_PARTS);
 }
@@ -90,6 +90,11 @@ bool question_options_apply(struct question_options *options, struct probe_optio
         question->amount = expr_parse("duration", NULL);
     request->action = options->histogram ? BREAKPOINT_HISTOGRAM : has_totals ? BREAKPOINT_COUNT : BREAKPOINT_LOG;
     request->plan.returns = !has_totals && !probes->until && (request->plan.returns || request->plan.fast_returns);
+    if (probes->until) {
+        g_autoptr(GPtrArray) ends = g_ptr_array_copy(probes->until, NULL, NULL);
+        g_ptr_array_add(ends, NULL);
+        question->until = g_strjoinv(" or ", (char **)ends->pdata);
+    }
     request->plan.span = probes->until ? SPAN_START : SPAN_NONE;
     if (question_has_groups(question) || question->prints->len || probes->until)
         request->plan.question = question;

@@ -89,6 +89,7 @@ static int run(int argc, char **argv, GError **error)
         {"weight", 0, "EXPR", option_string, &options.weight, "weigh each call by this expression"},
         {"off-cpu", 0, NULL, option_flag, &options.off_cpu, "sample where threads wait, weighted by time"},
         PROBE_OPTIONS(options.probes),
+        ALL_FRAMES_OPTION(options.output.all_frames),
         {"output", 'o', "FILE", option_string, &options.output.path, "where to write (snag.data); - is stdout"},
         {"rotate", 0, "SECONDS", option_seconds, &options.output.rotate_ns, "start a new file this often"},
         {"keep", 0, "N", option_count, &options.output.keep, "keep only the last N of those files"},

@@ -48,6 +48,7 @@ static bool parse(struct report *report, int argc, char **argv, GError **error)
         {"from", 0, "SECONDS", option_start, &report->filter.from_ns, "only from this long after the start"},
         {"to", 0, "SECONDS", option_seconds, &report->filter.to_ns, "only up to this long after the start"},
         {"by-thread", 0, NULL, option_flag, &report->output.by_thread, "keep threads apart in top, folded and svg"},
+        ALL_FRAMES_OPTION(report->output.all_frames),
         {"intervals", 0, NULL, option_flag, &report->filter.keeps_intervals,
          "show totals by interval, as they were taken"},
         {"limit", 0, "N", option_count, &report->output.limit, "of totals, the N largest rows, and one for the rest"},

@@ -10,7 +10,7 @@ extern const struct command stack_command;
 struct stack_run {
     struct snapshotter *snapshotter;
     struct output_file *file;
-    bool json;
+    bool json, all_frames;
     unsigned shown, incomplete, missed;
     pid_t first_missed;
 };
@@ -36,7 +36,7 @@ static bool show_process(struct stack_run *run, struct context *context, GError 
     if (run->json)
         thread_stacks_append_json(run->file, threads, count);
     else
-        thread_stacks_append_text(run->file, threads, count, run->shown == 0);
+        thread_stacks_append_text(run->file, threads, count, run->shown == 0, !run->all_frames);
     run->shown += count;
     return output_file_flush(run->file, error);
 }
@@ -65,11 +65,12 @@ static bool conclude(const struct stack_run *run, GError **error)
 static int run_stack(int argc, char **argv, GError **error)
 {
     auto_target target = {0};
-    bool json = false, no_lines = false;
+    bool json = false, no_lines = false, all_frames = false;
     const struct option_spec options[] = {
         TARGET_OPTIONS(target),
         {"json", 0, NULL, option_flag, &json, "one JSON object for each thread"},
         {"no-lines", 0, NULL, option_flag, &no_lines, "read no DWARF: no files, lines or inlined frames"},
+        ALL_FRAMES_OPTION(all_frames),
         {0},
     };
     struct operands operands;
@@ -90,7 +91,7 @@ static int run_stack(int argc, char **argv, GError **error)
     if (!engine || !snapshotter_start(snapshotter, engine_stacks(engine), engine_targets(engine), error) ||
         !engine_start(engine, error))
         return EXIT_FAILURE;
-    struct stack_run run = {.snapshotter = snapshotter, .file = file, .json = json};
+    struct stack_run run = {.snapshotter = snapshotter, .file = file, .json = json, .all_frames = all_frames};
     bool succeeded = show_all(&run, engine_registry(engine), error) && conclude(&run, error);
     return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }

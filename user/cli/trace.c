@@ -42,8 +42,7 @@ static struct event_sink *open_outputs(const struct trace_options *options, GErr
     auto_ptr(event_sink) capture =
         output_open(&(struct output_options){.format = FORMAT_CAPTURE,
                                              .path = options->capture,
-                                             .is_live = true,
-                                             .limit = options->output || options->json ? 0 : options->limit},
+                                             .is_live = true},
                     error);
     if (!capture || !(options->output || options->json))
         return g_steal_pointer(&capture);

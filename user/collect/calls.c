@@ -7,7 +7,7 @@
 
 struct pending_call {
     struct call_key key; /* first, so that a key finds the call */
-    GList link;          /* in its thread's queue, unless it is a span */
+    GList link;          /* in its thread's queue, or in that of the spans */
     uint64_t id;
     unsigned depth;
     struct record record; /* last: what it fetched follows */
@@ -19,6 +19,7 @@ struct calls {
     struct arena arena;  /* for the values of one event */
     GHashTable *open;    /* a set of struct pending_call */
     GHashTable *threads; /* tid -> a GQueue of the open calls that it made, oldest first */
+    GQueue spans;        /* oldest first */
     uint64_t last_id;
 };
 
@@ -50,8 +51,7 @@ static void forget(struct calls *calls, struct pending_call *call)
 {
     pid_t tid = call->record.thread.tid;
     GQueue *queue = calls_of_thread(calls, tid);
-    if (!is_span(call))
-        g_queue_unlink(queue, &call->link);
+    g_queue_unlink(is_span(call) ? &calls->spans : queue, &call->link);
     if (!queue->length)
         g_hash_table_remove(calls->threads, GINT_TO_POINTER(tid));
     g_hash_table_remove(calls->open, call);
@@ -123,7 +123,7 @@ static void emit_entry(struct calls *calls, struct context *context, const struc
 static void abandon(struct calls *calls, struct context *context, struct pending_call *call, enum return_kind how,
                     uint64_t time_ns)
 {
-    struct event event = event_of_record(calls->setup->jobs, context, &call->record, EVENT_RETURN);
+    struct event event = event_of_record(calls->setup->jobs, is_span(call) ? NULL : context, &call->record, EVENT_RETURN);
     event.time_ns = time_ns;
     event.call = (struct call_event){.depth = call->depth, .call_id = call->id, .how = how};
     /* After a loss, it may just as well have returned unseen. */
@@ -196,7 +196,12 @@ static struct pending_call *open_call(struct calls *calls, struct context *conte
     struct pending_call *call = g_malloc(sizeof(*call) + record->fetched_size);
     *call = (struct pending_call){.key = *key, .link.data = call, .id = ++calls->last_id};
     memcpy((char *)call + offsetof(struct pending_call, record), record, sizeof(*record) + record->fetched_size);
-    if (!is_span(call)) {
+    if (is_span(call)) {
+        /* BPF has let go of that one long ago. */
+        if (calls->spans.length == MAX_OPEN_CALLS)
+            abandon(calls, context, calls->spans.head->data, RETURN_UNWOUND, record->time_ns);
+        g_queue_push_tail_link(&calls->spans, &call->link);
+    } else {
         GQueue *queue = calls_of_thread(calls, record->thread.tid);
         call->depth = depth_under(queue, key);
         g_queue_push_tail_link(queue, &call->link);

@@ -17,6 +17,7 @@ struct collector_setup {
     struct runtimes *runtimes;
     struct stacks *stacks;
     struct installations *installations;
+    struct kernel *kernel;
     struct shared_state *shared;
     uint64_t interval_ns; /* between totals; or 0 */
     struct {

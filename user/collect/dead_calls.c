@@ -1,6 +1,7 @@
 #include "collect/dead_calls.h"
 
 #include "base/clock.h"
+#include "kernel/counters.h"
 #include "kernel/map.h"
 
 /* A sweep is followed by a rest of this many times its length, but a short one: the tables fill quickly. */
@@ -8,6 +9,10 @@ enum {
     REST_FACTOR = 100
 };
 #define LONGEST_REST_NS (50 * NS_PER_MS)
+
+/* Spans that never end would fill the table, so the oldest make room, down to this many. */
+#define KEPT_SPANS (MAX_OPEN_CALLS / 2)
+#define SPAN_LOOK_NS (250 * NS_PER_MS)
 
 struct function_range {
     uint32_t first, count;
@@ -18,7 +23,8 @@ struct dead_calls {
     const struct collector_setup *setup;
     GHashTable *ended; /* pid -> when its latest program ended; later calls are another's */
     GArray *unloaded;  /* struct function_range */
-    uint64_t next_sweep_ns;
+    uint64_t next_sweep_ns, next_span_look_ns, untracked;
+    uint64_t oldest_span_ns; /* that is kept */
 };
 
 static bool is_dead(void *user, const void *key, const void *value)
@@ -27,6 +33,8 @@ static bool is_dead(void *user, const void *key, const void *value)
     const struct call_key *call = key;
     uint64_t began_ns = *(const uint64_t *)value;
     void *ended_ns;
+    if (call->function == CALL_KEY_SPAN && began_ns < dead->oldest_span_ns)
+        return true;
     if (g_hash_table_lookup_extended(dead->ended, GUINT_TO_POINTER(call->pid), NULL, &ended_ns) &&
         began_ns <= GPOINTER_TO_SIZE(ended_ns))
         return true;
@@ -49,9 +57,39 @@ static void sweep(struct dead_calls *dead)
     dead->next_sweep_ns = end_ns + MIN((end_ns - start_ns) * REST_FACTOR, LONGEST_REST_NS);
 }
 
+static bool list_span(void *times, const void *key, const void *value)
+{
+    if (((const struct call_key *)key)->function == CALL_KEY_SPAN)
+        g_array_append_vals(times, value, 1);
+    return false;
+}
+
+static int latest_first(const void *a, const void *b)
+{
+    return (*(const uint64_t *)a < *(const uint64_t *)b) - (*(const uint64_t *)a > *(const uint64_t *)b);
+}
+
+static void make_room_for_spans(struct dead_calls *dead)
+{
+    uint64_t untracked = counter_value(dead->setup->shared, COUNTER_CALLS_UNTRACKED);
+    if (untracked == dead->untracked && clock_now_ns() < dead->next_span_look_ns)
+        return;
+    g_autoptr(GArray) times = g_array_new(false, false, sizeof(uint64_t));
+    map_sweep(dead->setup->maps.open_calls, list_span, times);
+    if (times->len > KEPT_SPANS + KEPT_SPANS / 2) {
+        g_array_sort(times, latest_first);
+        dead->oldest_span_ns = g_array_index(times, uint64_t, KEPT_SPANS);
+        sweep(dead);
+    }
+    dead->untracked = untracked;
+    dead->next_span_look_ns = clock_now_ns() + SPAN_LOOK_NS;
+}
+
 static void tick(struct collector *collector, uint64_t handled_ns G_GNUC_UNUSED)
 {
     struct dead_calls *dead = (struct dead_calls *)collector;
+    if (installations_flags_so_far(dead->setup->installations) & SITE_BEGINS_SPAN)
+        make_room_for_spans(dead);
     if ((g_hash_table_size(dead->ended) || dead->unloaded->len) && clock_now_ns() >= dead->next_sweep_ns)
         sweep(dead);
 }

@@ -21,6 +21,7 @@ struct total groups_empty_row(const struct installation *installation, const str
         .module = installation->module_name,
         .function = function->name,
         .condition = probe->spec && probe->spec->condition ? expr_label(probe->spec->condition) : NULL,
+        .until = probe->request.plan.question ? probe->request.plan.question->until : NULL,
         .inlined_sites = function->inlined_sites,
         .amount = amount ? expr_label(amount) : NULL,
         .is_duration = amount && expr_is_duration(amount),

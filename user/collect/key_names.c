@@ -116,9 +116,7 @@ struct value key_names_value(const struct key_names *names, const struct key_par
         return value_of_word(part->type, word);
     if (part->kind == KEY_CONSTANT)
         return value_of_name(part->text, arena);
-    struct value value = look_up(names, word, arena);
-    bool is_nil = part->kind == KEY_MESSAGE && value.kind == VALUE_STRING && !value.length;
-    return is_nil ? (struct value){.kind = VALUE_POINTER} : value;
+    return part->kind == KEY_MESSAGE && !word ? (struct value){.kind = VALUE_POINTER} : look_up(names, word, arena);
 }
 
 static bool take_text(void *generation, const void *word, const void *text)

@@ -43,12 +43,12 @@ struct samples {
 
 static bool is_unnamed(const struct frame *frame)
 {
-    return frame->kind == FRAME_JIT && g_str_equal(frame->function, "[unknown]");
+    return frame->kind == FRAME_JIT && !frame->language && g_str_equal(frame->function, "[unknown]");
 }
 
 static bool is_generated(const struct frame *frame)
 {
-    return frame->kind == FRAME_JIT;
+    return frame->kind == FRAME_JIT && !frame->language;
 }
 
 static bool has_frame(const struct stack *stack, bool (*test)(const struct frame *))
@@ -143,10 +143,10 @@ static const struct stack *renamed(struct stacks *stacks, const struct sampled *
     bool caller_is_return = is_return || (frame->kind != FRAME_KERNEL && !frame->inlined);
     const struct stack *caller = renamed(stacks, process, stack->caller, caller_is_return, time_ns);
     struct region region;
-    if (frame->kind == FRAME_JIT && find_name(process, frame->address - is_return, time_ns, &region) &&
+    if (is_generated(frame) && find_name(process, frame->address - is_return, time_ns, &region) &&
         !((const struct jit_object *)region.module->backing)->is_whole_elf) {
         struct unwind_frame found = {.pc = frame->address, .owner = region.module, .is_return = is_return};
-        frame = stacks_name(stacks, &found, 1, UNWIND_ROOT)->frame;
+        frame = stacks_name(stacks, NULL, &found, 1, UNWIND_ROOT, NULL)->frame;
     }
     return stacks_push(stacks, caller, frame);
 }

@@ -1,6 +1,7 @@
 #include "collect/waits.h"
 
 #include "base/clock.h"
+#include "kernel/looks.h"
 #include "kernel/map.h"
 #include "proc/process_memory.h"
 #include "track/jobs.h"
@@ -47,45 +48,45 @@ static void report(struct waits *waits, struct wait *wait, uint64_t until_ns)
     outlet_emit(waits->setup->outlet, &wait->sample);
 }
 
-/* For a blocked thread, /proc/TID/syscall ends in its stack pointer and its pc. Nothing has to stop for that. */
-static bool read_blocked_registers(pid_t tid, struct registers *registers)
+static void take_in(struct waits *waits, const struct invocation *thread, const struct thread_look *look, uint64_t since_ns)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/syscall", tid);
-    g_autofree char *text = NULL;
-    if (!g_file_get_contents(path, &text, NULL, NULL))
-        return false;
-    g_auto(GStrv) words = g_strsplit(text, " ", -1);
-    unsigned count = g_strv_length(words);
-    if (count < 3)
-        return false;
-    *registers = (struct registers){.known = REGISTER_BIT(REGISTER_SP) | REGISTER_BIT(REGISTER_PC)};
-    registers->value[REGISTER_SP] = g_ascii_strtoull(words[count - 2], NULL, 16);
-    registers->value[REGISTER_PC] = g_ascii_strtoull(words[count - 1], NULL, 16);
-    return true;
-}
-
-static void take_in(void *tid G_GNUC_UNUSED, void *value, void *user)
-{
-    const struct invocation *thread = value;
     const struct context *context = thread->context;
-    struct waits *waits = user;
     const struct collector_setup *setup = waits->setup;
-    struct registers registers;
-    /* Marked first, so that a wake-up cannot come unseen between the look and the mark. */
-    uint64_t since_ns = clock_now_ns();
-    if (!targets_cover_thread(setup->targets, thread) || !map_add(setup->maps.sleepers, &thread->tid, &context->pid) ||
-        !read_blocked_registers(thread->tid, &registers))
-        return;
+    struct registers registers = look_registers(look);
     struct process_memory memory = process_memory_of(thread->tid);
     g_autofree struct unwind_frame *frames = g_new(struct unwind_frame, UNWIND_MAX_FRAMES);
     size_t count;
     enum unwind_end end = stacks_unwind(setup->stacks, context, &registers, &memory.memory, frames, NULL, &count);
+    struct walked walked = {context, &registers, &memory.memory, frames, count, .is_whole = end == UNWIND_ROOT};
+    auto_spots spots = stacks_find_spots(setup->stacks, walked);
+    const struct stack *user = stacks_name(setup->stacks, context, frames, count, end, &spots);
     const char *cgroup = jobs_observe(setup->jobs, NULL, context->job ? context->job->id : 0);
     struct event sample = {.kind = EVENT_SAMPLE,
                            .time_ns = since_ns,
                            .thread = {context->pid, thread->tid, thread->comm, context->comm, cgroup}};
     begin_wait(waits, sample,
-               (struct recorded_stack){stacks_name(setup->stacks, frames, count, end), stacks_shortfall(end)});
+               (struct recorded_stack){stacks_of_kernel(setup->stacks, user, look_kernel_frames(look), look->kernel_depth),
+                                       stacks_shortfall(end)});
+}
+
+static void take_in_process(struct waits *waits, const struct context *context)
+{
+    const struct collector_setup *setup = waits->setup;
+    g_autoptr(GPtrArray) threads = context_invocations(context);
+    /* Marked first, so that a wake-up cannot come unseen between the look and the mark. */
+    uint64_t since_ns = clock_now_ns();
+    for (size_t i = threads->len; i-- > 0;) {
+        const struct invocation *thread = threads->pdata[i];
+        if (!targets_cover_thread(setup->targets, thread) || !map_add(setup->maps.sleepers, &thread->tid, &context->pid))
+            g_ptr_array_remove_index_fast(threads, i);
+    }
+    auto_ptr(looks) looks = threads->len ? looks_take(setup->kernel, context->pid, 0, NULL) : NULL;
+    for (size_t i = 0; looks && i < threads->len; i++) {
+        const struct invocation *thread = threads->pdata[i];
+        const struct thread_look *look = looks_find(looks, thread->tid);
+        if (look && look->is_still && look->state != 'R' && look->has_user_stack)
+            take_in(waits, thread, look, since_ns);
+    }
 }
 
 /* Threads that are blocked already will not be seen to block. */
@@ -94,7 +95,7 @@ static void take_in_blocked(struct collector *collector)
     struct waits *waits = (struct waits *)collector;
     g_autoptr(GPtrArray) contexts = registry_contexts(waits->setup->registry);
     for (size_t i = 0; i < contexts->len; i++)
-        g_hash_table_foreach(((struct context *)contexts->pdata[i])->invocations, take_in, waits);
+        take_in_process(waits, contexts->pdata[i]);
 }
 
 static void take(struct collector *collector, struct context *context, const struct record *record)

@@ -377,7 +377,9 @@ bool thread_stop_write(struct thread_stop *stop, size_t frame, const GArray *wri
 const struct stack *thread_stop_stack(struct thread_stop *stop)
 {
     thread_stop_unwind(stop);
-    return stacks_name(stop->tools.stacks, stop->frames, stop->frame_count, stop->end);
+    struct walked walked = {stop->context, &stop->shown, &stop->memory, stop->frames, stop->frame_count, .is_whole = stop->end == UNWIND_ROOT};
+    auto_spots spots = stacks_find_spots(stop->tools.stacks, walked);
+    return stacks_name(stop->tools.stacks, stop->context, stop->frames, stop->frame_count, stop->end, &spots);
 }
 
 bool thread_stop_locate(struct thread_stop *stop, uint32_t index, size_t *frame, unsigned *inline_depth, GError **error)
@@ -386,9 +388,11 @@ bool thread_stop_locate(struct thread_stop *stop, uint32_t index, size_t *frame,
     *frame = 0;
     *inline_depth = node ? whole->depth - node->depth : 0;
     for (uint32_t i = 0; node && i < index; i++, node = node->caller) {
-        *frame += !node->frame->inlined;
+        *frame += !node->frame->inlined && node->frame->language != LANGUAGE_PYTHON;
         *inline_depth = node->frame->inlined ? *inline_depth + 1 : 0;
     }
+    if (node && node->frame->language)
+        *inline_depth = INLINE_DEPTH_OF_MANAGED;
     if (!node || *frame >= stop->frame_count)
         return fail(error, STATUS_OUT_OF_RANGE, "thread %d has no frame %" PRIu32, stop->tid, index);
     return true;

@@ -76,6 +76,9 @@ void thread_stop_unwind(struct thread_stop *stop);
 /* Those frames with their names, and with inlined ones between them. It lasts as stacks.h says. */
 const struct stack *thread_stop_stack(struct thread_stop *stop);
 
+/* A managed frame has no variables that snag can show. */
+#define INLINE_DEPTH_OF_MANAGED UINT_MAX
+
 /* From a place in the named stack to the physical frame, and to how far out from its innermost function that is. */
 bool thread_stop_locate(struct thread_stop *stop, uint32_t index, size_t *frame, unsigned *inline_depth,
                         GError **error);

@@ -229,6 +229,7 @@ static bool wire_loop(struct engine *engine, GError **error)
         .stacks = engine->stacks,
         .installations = engine->installations,
         .shared = engine->shared,
+        .kernel = kernel,
         .interval_ns = engine->options.interval_ns,
         .maps = {kernel_map(kernel, "open_calls"), kernel_map(kernel, "deferred_calls"), kernel_map(kernel, "sleepers"),
                  kernel_map(kernel, "groups"), kernel_map(kernel, "hot_totals"), kernel_map(kernel, "histograms"),

@@ -30,6 +30,21 @@ static void advance(struct loop *loop, uint64_t time_ns)
         targets_apply(loop->setup.targets, change);
 }
 
+/*
+ * Naming a record can take long, while a runtime that has been loaded since then waits to be recognised. A mapping
+ * in a free place changes nothing for the records before it.
+ */
+static void map_ahead(struct loop *loop, uint64_t until_ns)
+{
+    for (const struct change *next; (next = sideband_peek(loop->sideband)) && next->kind == CHANGE_MAPPING && next->time_ns <= until_ns;) {
+        const struct context *context = registry_find_process(loop->setup.tracking->registry, next->pid);
+        g_autoptr(GArray) there = context ? region_map_list(context->mappings, next->mapping.start, next->mapping.end) : NULL;
+        if (!there || there->len)
+            return;
+        advance(loop, next->time_ns);
+    }
+}
+
 /* A record can be the first sign of a process: one that has joined a cgroup, or whose fork was lost. */
 static struct context *context_of(struct tracking *tracking, const struct record *record)
 {
@@ -46,6 +61,8 @@ static void handle(struct loop *loop, const struct record *record)
     if (record->kind == RECORD_THREAD_EXIT)
         announce(tracking->announcer, (struct announcement){PROCESS_THREAD_EXITING, record->thread.pid,
                                                             record->thread.tid, .time_ns = record->time_ns});
+    else if (record->kind == RECORD_OBJECT)
+        runtimes_learn(loop->setup.runtimes, context_of(tracking, record), record);
     else
         collectors_take(loop->setup.collectors, context_of(tracking, record), record);
 }
@@ -57,6 +74,7 @@ static bool handle_records(struct loop *loop, uint64_t until_ns)
     const struct record *record;
     for (; (record = ring_peek(&loop->events, &size)) && record->time_ns <= until_ns; ring_consume(&loop->events)) {
         advance(loop, record->time_ns);
+        map_ahead(loop, until_ns);
         handle(loop, record);
     }
     return record || loop->events.position == loop->events.limit;

@@ -43,7 +43,7 @@ static unsigned programs_needed(const struct engine_options *options)
         [PROGRAM_TIME_CALL] = features & ENGINE_DURATIONS,
         [PROGRAM_GROUP] = features & (ENGINE_AMOUNTS | ENGINE_KEYS),
         [PROGRAM_GATE] = has_gate,
-        [PROGRAM_LOOK] = has_gate,
+        [PROGRAM_LOOK] = has_gate || (features & ENGINE_OFF_CPU),
         [PROGRAM_COPY_GUARD] = has_uprobes,
         [PROGRAM_TIMER] = features & ENGINE_TIMER,
         [PROGRAM_TASK_SWITCH] = features & ENGINE_OFF_CPU,
@@ -62,5 +62,5 @@ struct kernel_request options_kernel_request(const struct engine_options *option
 {
     return (struct kernel_request){
         programs_needed(options),          event_ring_size(options),        options->wide,
-        options->features & ENGINE_TOTALS, options->features & ENGINE_KEYS, options->features & ENGINE_HISTOGRAMS};
+        options->features & ENGINE_TOTALS, options->features & ENGINE_KEYS, options->features & ENGINE_HISTOGRAMS, options->features & ENGINE_JIT};
 }

@@ -50,7 +50,7 @@ static int compare_names(const struct row *first, const struct row *second)
 {
     const struct total *a = &first->total, *b = &second->total;
     int order = a->is_other - b->is_other ?: strcmp(a->function, b->function) ?: strcmp(a->module, b->module)
-                ?: g_strcmp0(a->condition, b->condition) ?: ORDER(a->key_count, b->key_count);
+                ?: g_strcmp0(a->condition, b->condition) ?: g_strcmp0(a->until, b->until) ?: ORDER(a->key_count, b->key_count);
     for (size_t i = 0; i < a->key_count && !order; i++)
         order = compare_parts(&a->key[i], &b->key[i]);
     return order ?: ORDER(first->twin, second->twin);
@@ -108,6 +108,7 @@ static struct row *find_row(struct rows *rows, const struct total *like, unsigne
         .module = keep_name(rows, like->module),
         .function = keep_name(rows, like->function),
         .condition = keep_name(rows, like->condition),
+        .until = keep_name(rows, like->until),
         .key = key,
         .key_count = like->key_count,
         .is_other = like->is_other,
@@ -181,7 +182,7 @@ bool rows_suit(const struct rows *rows, const struct total *total)
 {
     const struct total *model = rows->all->len ? rows->all->pdata[0] : total;
     bool suits = model->is_histogram == total->is_histogram && model->is_duration == total->is_duration &&
-                 model->key_count == total->key_count && !g_strcmp0(model->amount, total->amount);
+                 model->key_count == total->key_count && !g_strcmp0(model->amount, total->amount) && !g_strcmp0(model->until, total->until);
     for (size_t i = 0; suits && i < total->key_count; i++)
         suits = !g_strcmp0(model->key[i].name, total->key[i].name);
     return suits;

@@ -49,7 +49,7 @@ static gboolean equal_frames(const void *left, const void *right)
     const struct frame *a = left, *b = right;
     return a->address == b->address && a->function == b->function && a->module == b->module && a->kind == b->kind &&
            a->inlined == b->inlined && a->module_address == b->module_address && a->file == b->file &&
-           a->line == b->line;
+           a->line == b->line && a->language == b->language;
 }
 
 static unsigned hash_stack(const void *key)
@@ -149,6 +149,18 @@ const struct stack *stack_table_truncated(struct stack_table *table)
 bool stack_is_incomplete(const struct stack *stack)
 {
     return stack && stack->is_incomplete;
+}
+
+bool stack_folds_away(struct stack_fold *fold, const struct stack *node)
+{
+    const struct frame *frame = node->frame;
+    if (!frame->language)
+        return fold->inner && g_str_equal(frame->module->name, fold->inner->module->name);
+    const struct stack *outer = node->caller;
+    while (outer && !outer->frame->language)
+        outer = outer->caller;
+    fold->inner = outer ? frame : NULL;
+    return false;
 }
 
 const struct stack *stack_from_function(const struct stack *stack, const char *function)

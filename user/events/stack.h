@@ -16,6 +16,13 @@ enum frame_kind {
     FRAME_TRUNCATED, /* "[truncated]", the outermost frame of an incomplete stack */
 };
 
+enum frame_language {
+    LANGUAGE_NONE,
+    LANGUAGE_PYTHON,
+    LANGUAGE_JAVA,
+    LANGUAGE_JAVASCRIPT,
+};
+
 struct frame_module {
     uint32_t id;
     const char *name;
@@ -33,6 +40,7 @@ struct frame {
     uint64_t module_address;           /* the same place in the ELF file's own addresses */
     const char *file;                  /* NULL if unknown */
     uint32_t line;
+    enum frame_language language; /* of a managed frame, which is FRAME_JIT, and has its runtime as its module */
 };
 
 /* A stack is its innermost node. NULL is the empty stack. */
@@ -59,6 +67,16 @@ const struct stack *stack_table_push(struct stack_table *table, const struct sta
 /* The stack of one FRAME_TRUNCATED, on which an incomplete one is built. */
 const struct stack *stack_table_truncated(struct stack_table *table);
 bool stack_is_incomplete(const struct stack *stack);
+
+/*
+ * Whether a frame is left out of views for people, as an interpreter's own between two managed ones. Ask for each frame
+ * of a stack, innermost first, with one `fold` that starts as zeros.
+ */
+struct stack_fold {
+    const struct frame *inner; /* the last managed frame, while another lies further out */
+};
+
+bool stack_folds_away(struct stack_fold *fold, const struct stack *node);
 
 /*
  * A function's first or last instruction may belong to one inlined into it, which has no part in a call or a return.

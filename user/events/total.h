@@ -16,6 +16,7 @@ struct total {
     const char *function;
     uint64_t count;
     const char *condition;   /* its probe's, or NULL */
+    const char *until;       /* where its spans end, or NULL */
     const struct value *key; /* each part is named by its expression */
     size_t key_count;
     bool is_other; /* it stands for the keys that had no room, or for the rows beyond a limit */

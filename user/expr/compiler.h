@@ -89,6 +89,9 @@ bool compile_sizeof(struct compiler *compiler, const struct node *node, struct o
 bool compile_array_view(struct compiler *compiler, const struct node *node, struct operand *out);
 bool compile_glob(struct compiler *compiler, const struct node *node, struct operand *out);
 
+/* False, without an error, unless PACKAGE.NAME is a variable of a Go program. */
+bool compile_go_global(struct compiler *compiler, const struct node *package, const char *name, struct operand *out);
+
 /* Whether it is the name of a parameter or a local. */
 bool compile_names_variable(const struct compiler *compiler, const struct node *node);
 

@@ -339,7 +339,8 @@ bool compile_binary(struct compiler *compiler, const struct node *node, struct o
 
 bool compile_member(struct compiler *compiler, const struct node *node, struct operand *out)
 {
-    return compile_node(compiler, node->operands[0], out) && compile_member_of(compiler, node, out);
+    return compile_go_global(compiler, node->operands[0], node->token.text, out) ||
+           (compile_node(compiler, node->operands[0], out) && compile_member_of(compiler, node, out));
 }
 
 bool compile_index(struct compiler *compiler, const struct node *node, struct operand *out)

@@ -18,6 +18,7 @@ void question_deinit(struct question *question)
 {
     g_ptr_array_unref(question->prints);
     g_ptr_array_unref(question->keys);
+    g_free(question->until);
     expr_destroy(question->amount);
     expr_destroy(question->matches[0]);
     expr_destroy(question->matches[1]);
@@ -133,6 +134,23 @@ static bool compile_key_word(struct compiler *compiler, struct operand *operand,
     return true;
 }
 
+static bool compile_error_key(struct compiler *compiler, struct operand *operand)
+{
+    compile_place(compiler, operand);
+    struct operand whole = *operand;
+    if (!compile_load(compiler, &whole))
+        return false;
+    code_emit(compiler->code, OP_PICK, 0, 0);
+    size_t if_nil = code_leap(compiler->code, OP_JUMP_IF_ZERO);
+    code_op(compiler->code, OP_DROP);
+    operand->code_start = compiler->code->len;
+    if (!compile_text(compiler, operand, VM_KEY_TEXT_SIZE))
+        return false;
+    code_op(compiler->code, OP_INTERN_TEXT);
+    code_land(compiler->code, if_nil);
+    return true;
+}
+
 static bool compile_key(struct compiler *compiler, struct key_part *part)
 {
     struct operand operand;
@@ -152,6 +170,10 @@ static bool compile_key(struct compiler *compiler, struct key_part *part)
     } else if (operand_is_text(&operand)) {
         const struct contents *contents = type_contents(operand.type);
         part->kind = contents && contents->kind == CONTENTS_INTERFACE ? KEY_MESSAGE : KEY_TEXT;
+        if (part->kind == KEY_MESSAGE && !contents->has_methods)
+            return compiler_fail(compiler, operand.node, "an interface is a key only if it is an error");
+        if (part->kind == KEY_MESSAGE)
+            return compile_error_key(compiler, &operand);
         if (!compile_text(compiler, &operand, VM_KEY_TEXT_SIZE))
             return false;
         code_op(compiler->code, OP_INTERN_TEXT);

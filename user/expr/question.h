@@ -9,6 +9,7 @@ struct question {
     GPtrArray *keys;
     struct expr *amount;     /* to add up, or for a histogram; or NULL */
     struct expr *matches[2]; /* what pairs a span's start and its end; NULL for the thread */
+    char *until;             /* says where spans end; or NULL */
 };
 
 void question_init(struct question *question);
@@ -40,7 +41,7 @@ struct key_part {
     enum key_kind {
         KEY_WORD,
         KEY_TEXT,     /* its hash */
-        KEY_MESSAGE,  /* the same for a Go error, which is nil if that is empty */
+        KEY_MESSAGE,  /* the same for a Go error, or 0 if that is nil */
         KEY_NAME,     /* of a caller or a cgroup: see RECORD_NEW_NAME */
         KEY_CONSTANT, /* `text` */
     } kind;

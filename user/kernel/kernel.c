@@ -101,6 +101,12 @@ static void size_maps(struct snag_bpf *object, const struct kernel_request *requ
         bpf_map__set_max_entries(object->maps.groups, 2 * MAX_GROUPS);
     if (request->has_histograms)
         bpf_map__set_max_entries(object->maps.histograms, MAX_HISTOGRAM_CELLS / (request->has_keys ? 1 : 4));
+    if (request->has_trails) {
+        bpf_map__set_max_entries(object->maps.trails, TRAIL_SLOTS);
+        bpf_map__set_max_entries(object->maps.sent_objects, MAX_SENT_OBJECTS);
+        bpf_map__set_max_entries(object->maps.python_states, MAX_SENT_OBJECTS / 4);
+        bpf_map__set_max_entries(object->maps.recipes, MAX_LAYOUTS);
+    }
     if (request->has_keys) {
         bpf_map__set_max_entries(object->maps.short_texts, MAX_GROUPS);
         bpf_map__set_max_entries(object->maps.long_texts, MAX_GROUPS);
@@ -119,6 +125,7 @@ static bool load_object(struct kernel *kernel, unsigned wanted, bool for_multi, 
     object->rodata->own_pid = getpid();
     object->rodata->wake_level = kernel->request.event_ring_size / WAKE_FRACTION;
     object->rodata->may_have_cgroups = kernel->request.may_have_cgroups;
+    object->rodata->may_have_trails = kernel->request.has_trails;
     size_maps(object, &kernel->request);
 
     struct bpf_program *chosen[PROGRAM_IDS];

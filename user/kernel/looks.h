@@ -1,6 +1,9 @@
 /* Where threads are, as a BPF iterator sees them. Looking stops and wakes nothing. */
 #pragma once
 
+#include <string.h>
+
+#include "base/registers.h"
 #include "kernel/kernel.h"
 
 /* Of all the threads of a process; or, if `tid` is not 0, of that one. */
@@ -13,6 +16,13 @@ const struct thread_look *looks_find(const struct looks *looks, pid_t tid);
 
 /* The process's SIGNAL_COUNT signal handlers; NULL if no thread was seen. */
 const uint64_t *looks_handlers(const struct looks *looks);
+
+static inline struct registers look_registers(const struct thread_look *look)
+{
+    struct registers registers = {.known = REGISTERS_ALL, .thread_pointer = look->thread_pointer};
+    memcpy(registers.value, look->registers, sizeof registers.value);
+    return registers;
+}
 
 /* Innermost first. */
 static inline const uint64_t *look_kernel_frames(const struct thread_look *look)

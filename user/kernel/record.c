@@ -11,6 +11,7 @@ struct memory_piece record_section(const struct record *record, enum record_sect
         [SECTION_KERNEL_FRAMES] = {.size = record->kernel_depth * sizeof(uint64_t)},
         [SECTION_STACK] = {record->stack[0].address, record->stack[0].size, NULL},
         [SECTION_INTERRUPTED_STACK] = {record->stack[1].address, record->stack[1].size, NULL},
+        [SECTION_TRAIL] = {.size = record->trail_length * sizeof(struct trail_step)},
     };
     struct memory_piece found = sections[section];
     found.bytes = (const uint8_t *)(record + 1);

@@ -10,6 +10,7 @@ enum record_section {
     SECTION_KERNEL_FRAMES, /* addresses, innermost first */
     SECTION_STACK,
     SECTION_INTERRUPTED_STACK, /* under a handler that runs on an alternate one */
+    SECTION_TRAIL,
 };
 
 /* Its bytes are the record's. Only a stack has an address. */

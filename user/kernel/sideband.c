@@ -212,8 +212,13 @@ bool sideband_read(struct sideband *sideband, uint64_t *lost)
     return overflowed;
 }
 
+const struct change *sideband_peek(const struct sideband *sideband)
+{
+    return sideband->changes.head ? sideband->changes.head->data : NULL;
+}
+
 struct change *sideband_take(struct sideband *sideband, uint64_t time_ns)
 {
-    const struct change *oldest = sideband->changes.head ? sideband->changes.head->data : NULL;
+    const struct change *oldest = sideband_peek(sideband);
     return oldest && oldest->time_ns <= time_ns ? g_queue_pop_head(&sideband->changes) : NULL;
 }

@@ -33,5 +33,8 @@ struct perf_group *sideband_sources(struct sideband *sideband);
 /* Moves what the kernel has written into the queue. Returns whether a ring has overflowed, and adds to `lost`. */
 bool sideband_read(struct sideband *sideband, uint64_t *lost);
 
+/* The oldest change in the queue, which keeps it; or NULL. */
+const struct change *sideband_peek(const struct sideband *sideband);
+
 /* The oldest change in the queue if it is not later than `time_ns`, or NULL. The caller frees it. */
 struct change *sideband_take(struct sideband *sideband, uint64_t time_ns);

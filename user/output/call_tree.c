@@ -71,8 +71,8 @@ static const char *intern(struct call_tree *tree, const char *bytes)
 
 static const struct call_label *intern_label(struct call_tree *tree, struct call_label label)
 {
-    unsigned traits = label.kind << 2 | label.inlined << 1 | label.is_thread;
-    void **slot = pair_map_slot(&tree->labels, (uintptr_t)label.name << 4 | traits, (uintptr_t)label.module);
+    unsigned traits = label.language << 4 | label.kind << 2 | label.inlined << 1 | label.is_thread;
+    void **slot = pair_map_slot(&tree->labels, (uintptr_t)label.name << 8 | traits, (uintptr_t)label.module);
     if (!*slot) {
         label.id = tree->labels_by_id->len;
         *slot = arena_copy(&tree->arena, &label, sizeof label);
@@ -89,7 +89,9 @@ static const struct call_label *label_of_frame(struct call_tree *tree, const str
     if (!*slot) {
         struct call_label label = {
             .kind = frame->kind,
-            .inlined = tree->options.with_inlining && frame->inlined,
+            .language = frame->language,
+            /* A runtime inlines a function, or not, as it warms up. */
+            .inlined = tree->options.with_inlining && frame->inlined && !frame->language,
             .name = intern(tree, *frame->function ? frame->function : "[unknown]"),
             .module = intern(tree, tree->options.with_modules ? frame->module->name : ""),
         };
@@ -169,9 +171,12 @@ static struct call_node *node_of_stack(struct call_tree *tree, struct call_node 
     for (const struct stack *node = stack; node; node = node->caller)
         depth++;
     uint32_t *ids = (uint32_t *)g_array_set_size(tree->path, depth)->data;
-    for (size_t i = depth; stack; stack = stack->caller)
-        ids[--i] = label_of_frame(tree, stack->frame)->id;
-    return *known = descend(tree, base, ids, depth);
+    size_t first = depth;
+    for (struct stack_fold fold = {0}; stack; stack = stack->caller) {
+        if (!tree->options.folds || !stack_folds_away(&fold, stack))
+            ids[--first] = label_of_frame(tree, stack->frame)->id;
+    }
+    return *known = descend(tree, base, ids + first, depth - first);
 }
 
 void call_tree_add(struct call_tree *tree, enum side side, const struct event *event)

@@ -19,6 +19,7 @@ enum side {
 struct call_label {
     uint32_t id; /* from 0, without gaps */
     enum frame_kind kind;
+    enum frame_language language;
     bool inlined;
     bool is_thread; /* not a frame, but the command or thread that a stack belongs to */
     const char *name;
@@ -38,6 +39,7 @@ struct call_tree_options {
     bool with_commands; /* stacks hang from their command's name */
     bool by_thread;     /* or from their thread */
     bool with_modules;  /* functions of one name in two modules stay apart */
+    bool folds;         /* see stack_folds_away() */
     bool with_inlining; /* so do a function and its inlined copies */
 };
 

@@ -205,6 +205,8 @@ static void append_frame(GString *out, const struct frame *frame)
     }
     if (frame->kind != FRAME_NATIVE)
         json_append_string(json_key(out, "kind"), frame_kind_name(frame->kind));
+    if (frame->language)
+        json_append_string(json_key(out, "language"), language_name(frame->language));
     if (frame->inlined)
         append(json_key(out, "inlined"), "true");
     append(out, "}");

@@ -1,5 +1,11 @@
 #include "output/names.h"
 
+const char *language_name(enum frame_language language)
+{
+    static const char *const names[] = {"native", "python", "java", "javascript"};
+    return names[language];
+}
+
 const char *frame_kind_name(enum frame_kind kind)
 {
     static const char *const names[] = {

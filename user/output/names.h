@@ -3,6 +3,7 @@
 
 #include "events/event.h"
 
+const char *language_name(enum frame_language language);
 const char *frame_kind_name(enum frame_kind kind);
 const char *return_kind_name(enum return_kind kind);
 const char *jit_action_name(enum jit_action action);

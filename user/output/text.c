@@ -1,5 +1,7 @@
 #include "output/text.h"
 
+#include "output/names.h"
+
 /* A register of unknown type that is further than this from zero is more likely an address than a number. */
 #define LARGEST_DECIMAL_WORD 0xfffff
 
@@ -141,7 +143,9 @@ void text_append_frame(GString *out, const struct frame *frame, bool colour)
         append_unsigned(out, frame->line);
     }
     text_set_style(out, STYLE_FAINT, colour);
-    if (frame->inlined) {
+    if (frame->language) {
+        g_string_append_printf(out, " (%s%s)", language_name(frame->language), frame->inlined ? ", inlined" : "");
+    } else if (frame->inlined) {
         append(out, " (inlined)");
     } else {
         append(out, " (");
@@ -153,9 +157,12 @@ void text_append_frame(GString *out, const struct frame *frame, bool colour)
     text_set_style(out, STYLE_PLAIN, colour);
 }
 
-void text_append_stack(GString *out, const struct stack *stack, unsigned indent, bool colour)
+void text_append_stack(GString *out, const struct stack *stack, unsigned indent, bool folds, bool colour)
 {
+    struct stack_fold fold = {0};
     for (unsigned number = 0; stack; stack = stack->caller, number++) {
+        if (folds && stack_folds_away(&fold, stack))
+            continue;
         append_spaces(out, indent);
         size_t start = out->len;
         append(out, "#");

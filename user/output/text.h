@@ -30,8 +30,8 @@ void text_append_arguments(GString *out, const struct value *arguments, size_t c
 /* parse at parser.c:12 (server 0x401136), without a newline. */
 void text_append_frame(GString *out, const struct frame *frame, bool colour);
 
-/* A line for each frame, numbered from #0 for the innermost. */
-void text_append_stack(GString *out, const struct stack *stack, unsigned indent, bool colour);
+/* A line for each frame, numbered from #0 for the innermost. For `folds`, see stack_folds_away(). */
+void text_append_stack(GString *out, const struct stack *stack, unsigned indent, bool folds, bool colour);
 
 /* Three significant digits: 850 ns, 1.20 ms. */
 void text_append_duration(GString *out, uint64_t ns);

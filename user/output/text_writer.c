@@ -83,7 +83,7 @@ static void write_call(struct text_writer *text, const struct event *event)
     if (event->kind == EVENT_RETURN)
         append_outcome(out, call, colour);
     append(out, "\n");
-    text_append_stack(out, event->stack, STACK_INDENT, colour);
+    text_append_stack(out, event->stack, STACK_INDENT, false, colour);
 }
 
 static void write_sample(struct text_writer *text, const struct event *event)
@@ -93,7 +93,7 @@ static void write_sample(struct text_writer *text, const struct event *event)
     append(out, "sample of weight ");
     append_unsigned(out, event->weight);
     append(out, "\n");
-    text_append_stack(out, event->stack, STACK_INDENT, text->writer.file->colour);
+    text_append_stack(out, event->stack, STACK_INDENT, false, text->writer.file->colour);
 }
 
 static void write_heading(struct text_writer *text, enum event_kind kind, const char *heading)

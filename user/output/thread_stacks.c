@@ -102,7 +102,7 @@ static void append_members(GString *out, const GPtrArray *members)
     }
 }
 
-static void append_group(GString *out, const GPtrArray *members, bool colour)
+static void append_group(GString *out, const GPtrArray *members, bool folds, bool colour)
 {
     const struct thread_stack *first = members->pdata[0];
     text_set_style(out, STYLE_BOLD, colour);
@@ -121,16 +121,16 @@ static void append_group(GString *out, const GPtrArray *members, bool colour)
         text_append_function(out, node->frame->function, FRAME_KERNEL, colour);
         append(out, "\n");
     }
-    text_append_stack(out, first->user, 2, colour);
+    text_append_stack(out, first->user, 2, folds, colour);
 }
 
 void thread_stacks_append_text(struct output_file *file, const struct thread_stack *threads, size_t count,
-                               bool is_first)
+                               bool is_first, bool folds)
 {
     g_autoptr(GPtrArray) groups = group(threads, count);
     for (size_t i = 0; i < groups->len; i++) {
         append(file->buffer, i || !is_first ? "\n" : "");
-        append_group(file->buffer, groups->pdata[i], file->colour);
+        append_group(file->buffer, groups->pdata[i], folds, file->colour);
         output_file_spill(file);
     }
 }

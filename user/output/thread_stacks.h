@@ -15,5 +15,5 @@ struct thread_stack {
 /* For the threads of one process, by rising tid. In text, those that are alike in all but their names share an entry.
  */
 void thread_stacks_append_text(struct output_file *file, const struct thread_stack *threads, size_t count,
-                               bool is_first);
+                               bool is_first, bool folds);
 void thread_stacks_append_json(struct output_file *file, const struct thread_stack *threads, size_t count);

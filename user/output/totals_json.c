@@ -54,6 +54,8 @@ static void append_total(GString *out, const struct total *total)
     json_append_string(json_key(out, "function"), total->function);
     if (total->condition)
         json_append_string(json_key(out, "condition"), total->condition);
+    if (total->until)
+        json_append_string(json_key(out, "until"), total->until);
     if (total->key_count)
         append_key(out, total);
     if (total->is_other)

@@ -46,6 +46,10 @@ static void append_function(GString *out, const struct total *total, bool colour
         append(out, " if ");
         text_append_printable(out, total->condition, -1);
     }
+    if (total->until) {
+        append(out, " until ");
+        text_append_printable(out, total->until, -1);
+    }
     if (!*total->module)
         return;
     text_set_style(out, STYLE_FAINT, colour);

@@ -32,6 +32,7 @@ static struct writer *create(const struct output_options *options, struct call_t
     /* Two builds of one program are often compared under two file names, and inline differently. */
     if (options->is_diff)
         shape = (struct call_tree_options){0};
+    shape.folds = render != folded_render && !options->all_frames;
     struct tree_writer *writer = g_new(struct tree_writer, 1);
     *writer = (struct tree_writer){
         .writer = {.write = write_event, .destroy = destroy},

@@ -77,6 +77,7 @@ static const struct stack *stack_from_wire(const struct rpc_frame *frames, size_
             .address = wire->address,
             .file = wire->file,
             .line = wire->line,
+            .language = wire->language <= LANGUAGE_JAVASCRIPT ? wire->language : LANGUAGE_NONE,
         };
         struct stack node = {.depth = depth, .frame = arena_copy(arena, &frame, sizeof(frame)), .caller = stack};
         stack = arena_copy(arena, &node, sizeof(node));
@@ -149,7 +150,7 @@ void show_stack(struct debugger *debugger, const struct rpc_invocation *thread, 
         json_end_event(out);
         return;
     }
-    text_append_stack(out, stack, 0, debugger->out->colour);
+    text_append_stack(out, stack, 0, false, debugger->out->colour);
     if (thread->frames_count > max_frames)
         show_note(debugger, "(%zu more)", thread->frames_count - max_frames);
 }

@@ -200,7 +200,7 @@ struct runtime *jit_watch_create(const struct runtime_setup *setup)
 {
     struct jit_watch *watch = g_new(struct jit_watch, 1);
     *watch = (struct jit_watch){
-        .runtime = {hear, poll_all, read_remains, find_code, describe, find_naming, destroy},
+        .runtime = {hear, poll_all, read_remains, find_code, describe, find_naming, .destroy = destroy},
         .setup = *setup,
         .processes = g_hash_table_new_full(NULL, NULL, NULL, process_destroy),
         .notifiers = jit_notifiers_create(&watch->setup),

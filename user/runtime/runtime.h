@@ -5,6 +5,7 @@
 #pragma once
 
 #include "jit/space.h"
+#include "runtime/spots.h"
 #include "safeguard/copy_guard.h"
 #include "symbols/source.h"
 #include "track/tracking.h"
@@ -31,6 +32,7 @@ struct naming {
     const char *advice;    /* a literal, for when code stays without names; or NULL */
 };
 
+/* Any operation but the first and the last may be NULL. */
 struct runtime {
     void (*hear)(struct runtime *runtime, const struct announcement *news);
     /* Comes before the records up to now are handled. Regions have times, so it does no harm to be ahead of those. */
@@ -45,5 +47,16 @@ struct runtime {
                                            bool with_lines, size_t *count);
     /* False for a context of which it knows nothing of the kind. */
     bool (*find_naming)(struct runtime *runtime, const struct context *context, struct naming *naming);
+    /* How BPF is to walk that context's trails; false if it need not. */
+    bool (*find_recipe)(struct runtime *runtime, const struct context *context, struct recipe *recipe);
+    /* Takes a RECORD_OBJECT. */
+    void (*learn)(struct runtime *runtime, const struct context *context, const struct record *record);
+    /* Adds its spots. Those in one native frame come innermost first. */
+    void (*find_spots)(struct runtime *runtime, const struct walked *walked, struct spots *spots);
+    void (*name_spot)(struct runtime *runtime, const struct context *context, const struct spot *spot,
+                      struct spot_names *names);
     void (*destroy)(struct runtime *runtime);
 };
+
+/* Says, once for each file, why a runtime's frames have no names. */
+void runtime_refuse(const struct module *module, const char *reason);

@@ -1,11 +1,17 @@
 #include "runtime/runtimes.h"
 
 #include "base/clock.h"
+#include "base/log.h"
+#include "runtime/java.h"
 #include "runtime/jit.h"
 #include "runtime/modules.h"
+#include "runtime/python.h"
+#include "runtime/recipes.h"
 
 static struct runtime *(*const makers[])(const struct runtime_setup *setup) = {
     jit_watch_create,
+    python_runtime_create,
+    java_runtime_create,
 };
 
 struct code_observer {
@@ -17,7 +23,21 @@ struct runtimes {
     struct registry *registry;
     struct runtime *all[G_N_ELEMENTS(makers) + 1]; /* up to a NULL */
     struct code_observer observer, listing;
+    struct recipes *recipes; /* NULL without BPF */
 };
+
+#define FOR_EACH_WITH(operation, each, runtimes)                \
+    for (struct runtime **each = (runtimes)->all; *each; each++) \
+        if ((*each)->operation)
+
+void runtime_refuse(const struct module *module, const char *reason)
+{
+    static const char key;
+    if (binary_attachment(module->backing, &key))
+        return;
+    binary_attach(module->backing, &key, g_strdup(reason), g_free);
+    log_note("%s, so its stacks have only native frames", reason);
+}
 
 static void on_code(void *user, const struct jit_change *change)
 {
@@ -37,6 +57,7 @@ struct runtimes *runtimes_create(const struct runtime_setup *setup)
     own.on_code = on_code;
     own.user = runtimes;
     runtimes->registry = setup->registry;
+    runtimes->recipes = setup->kernel ? recipes_create(kernel_map(setup->kernel, "recipes")) : NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(makers); i++)
         runtimes->all[i] = makers[i](&own);
     return runtimes;
@@ -46,12 +67,51 @@ void runtimes_destroy(struct runtimes *runtimes)
 {
     for (struct runtime **each = runtimes->all; *each; each++)
         (*each)->destroy(*each);
+    g_clear_pointer(&runtimes->recipes, recipes_destroy);
     g_free(runtimes);
 }
 
 bool runtimes_are_read(const struct runtimes *runtimes)
 {
     return runtimes->all[0];
+}
+
+bool runtimes_find_recipe(struct runtimes *runtimes, const struct context *context, struct recipe *recipe)
+{
+    FOR_EACH_WITH (find_recipe, each, runtimes) {
+        if ((*each)->find_recipe(*each, context, recipe))
+            return true;
+    }
+    return false;
+}
+
+void runtimes_learn(struct runtimes *runtimes, const struct context *context, const struct record *record)
+{
+    FOR_EACH_WITH (learn, each, runtimes)
+        (*each)->learn(*each, context, record);
+}
+
+static int innermost_first(const void *a, const void *b)
+{
+    size_t first = ((const struct spot *)a)->native, second = ((const struct spot *)b)->native;
+    return (first > second) - (first < second);
+}
+
+void runtimes_find_spots(struct runtimes *runtimes, const struct walked *walked, struct spots *spots)
+{
+    FOR_EACH_WITH (find_spots, each, runtimes)
+        (*each)->find_spots(*each, walked, spots);
+    if (spots->items)
+        g_array_sort(spots->items, innermost_first);
+}
+
+static void follow_recipe(struct runtimes *runtimes, const struct announcement *news)
+{
+    struct recipe recipe;
+    if (news->kind != PROCESS_PROGRAM_ENDING && runtimes_find_recipe(runtimes, news->context, &recipe))
+        recipes_put(runtimes->recipes, news->context, news->parent, &recipe);
+    else
+        recipes_drop(runtimes->recipes, news->context);
 }
 
 void runtimes_hear(void *user, const struct announcement *news)
@@ -61,6 +121,9 @@ void runtimes_hear(void *user, const struct announcement *news)
         runtimes_read_remains(runtimes, news->context);
     for (struct runtime **each = runtimes->all; *each; each++)
         (*each)->hear(*each, news);
+    if (runtimes->recipes && (news->kind == PROCESS_BEGAN || news->kind == PROCESS_MAPPED ||
+                              news->kind == PROCESS_UNMAPPED || news->kind == PROCESS_PROGRAM_ENDING))
+        follow_recipe(runtimes, news);
 }
 
 void runtimes_observe(struct runtimes *runtimes, jit_observer *observer, void *user)
@@ -102,19 +165,21 @@ bool runtimes_are_listed(const struct runtimes *runtimes)
 
 void runtimes_poll(struct runtimes *runtimes, bool is_last)
 {
-    for (struct runtime **each = runtimes->all; *each; each++)
+    if (runtimes->recipes)
+        recipes_retry(runtimes->recipes);
+    FOR_EACH_WITH (poll, each, runtimes)
         (*each)->poll(*each, is_last);
 }
 
 void runtimes_read_remains(struct runtimes *runtimes, const struct context *context)
 {
-    for (struct runtime **each = runtimes->all; *each; each++)
+    FOR_EACH_WITH (read_remains, each, runtimes)
         (*each)->read_remains(*each, context);
 }
 
 bool runtimes_find_naming(struct runtimes *runtimes, const struct context *context, struct naming *naming)
 {
-    for (struct runtime **each = runtimes->all; *each; each++) {
+    FOR_EACH_WITH (find_naming, each, runtimes) {
         if ((*each)->find_naming(*each, context, naming))
             return true;
     }
@@ -137,7 +202,7 @@ bool runtimes_find_code(struct runtimes *runtimes, const struct context *context
         .is_uprobes_page = module->kind == MODULE_UPROBES,
         .owner = module,
     };
-    for (struct runtime **each = runtimes->all; *each; each++)
+    FOR_EACH_WITH (find_code, each, runtimes)
         (*each)->find_code(*each, context, address, code);
     return true;
 }
@@ -145,7 +210,7 @@ bool runtimes_find_code(struct runtimes *runtimes, const struct context *context
 const struct source_frame *runtimes_describe(struct runtimes *runtimes, const struct module *module, uint64_t address,
                                              bool with_lines, size_t *count)
 {
-    for (struct runtime **each = runtimes->all; *each; each++) {
+    FOR_EACH_WITH (describe, each, runtimes) {
         const struct source_frame *frames = (*each)->describe(*each, module, address, with_lines, count);
         if (frames)
             return frames;

@@ -20,6 +20,10 @@ void runtimes_poll(struct runtimes *runtimes, bool is_last);
 void runtimes_read_remains(struct runtimes *runtimes, const struct context *context);
 bool runtimes_find_naming(struct runtimes *runtimes, const struct context *context, struct naming *naming);
 
+bool runtimes_find_recipe(struct runtimes *runtimes, const struct context *context, struct recipe *recipe);
+void runtimes_learn(struct runtimes *runtimes, const struct context *context, const struct record *record);
+void runtimes_find_spots(struct runtimes *runtimes, const struct walked *walked, struct spots *spots);
+
 /* What the unwinder needs of the code that was at an address at a time. Its `owner` is the context's struct module. */
 bool runtimes_find_code(struct runtimes *runtimes, const struct context *context, uint64_t address, uint64_t time_ns,
                         struct unwind_code *code);

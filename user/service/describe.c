@@ -94,6 +94,7 @@ struct rpc_frame describe_frame(const struct frame *frame, struct arena *arena)
         .address = frame->address,
         .file = arena_strdup(arena, frame->file),
         .line = frame->line,
+        .language = frame->language,
     };
 }
 

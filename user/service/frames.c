@@ -128,7 +128,7 @@ static bool open_frame_of(struct debugged_thread *thread, uint32_t index, struct
         .bind = bind,
     };
     struct code_place place;
-    if (thread_stop_place(thread->stop, open->frame, &place))
+    if (inline_depth != INLINE_DEPTH_OF_MANAGED && thread_stop_place(thread->stop, open->frame, &place))
         find_variables(open, &place, inline_depth, arena);
     return true;
 }

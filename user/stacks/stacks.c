@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "proc/process_memory.h"
+#include "runtime/recipes.h"
 #include "symbols/kernel.h"
 
 enum {
@@ -11,10 +12,10 @@ enum {
     MAX_TABLE_SECONDS = 60,
 };
 
-/* The frames at one pc, outermost first. Module 0 is no module, or the kernel. */
+/* The frames at one pc, outermost first. Module 0 is no module, or the kernel. For a spot, these are its identity and position. */
 struct place {
     uint64_t module_id, pc;
-    bool is_return;
+    bool is_return, is_spot;
     uint32_t frame_count;
     const struct frame *frames[];
 };
@@ -32,6 +33,7 @@ struct stacks {
     GError *kernel_failure;
     bool has_tried_kernel;
     struct unwind_frame frames[UNWIND_MAX_FRAMES + 1];
+    struct trail trail;
 };
 
 struct code_search {
@@ -43,13 +45,13 @@ struct code_search {
 static guint hash_place(const void *key)
 {
     const struct place *place = key;
-    return (place->pc + (place->module_id << 40)) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
+    return (place->pc + place->module_id + (place->module_id << 40)) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
 }
 
 static gboolean places_equal(const void *a, const void *b)
 {
     const struct place *first = a, *second = b;
-    return first->pc == second->pc && first->module_id == second->module_id && first->is_return == second->is_return;
+    return first->pc == second->pc && first->module_id == second->module_id && first->is_return == second->is_return && first->is_spot == second->is_spot;
 }
 
 struct stacks *stacks_create(struct runtimes *runtimes, bool with_lines)
@@ -163,18 +165,70 @@ static const struct place *name_kernel_place(struct stacks *stacks, const struct
     return add_place(stacks, key, frame, &(struct source_frame){name ? name : "[unknown]", NULL, 0}, 1);
 }
 
-const struct stack *stacks_name(struct stacks *stacks, const struct unwind_frame *frames, size_t count,
-                                enum unwind_end end)
+static const struct stack *push_place(struct stacks *stacks, const struct stack *stack, const struct place *place)
 {
-    const struct stack *stack = end == UNWIND_ROOT ? NULL : stack_table_truncated(stacks->table);
-    while (count--) {
-        const struct module *module = frames[count].owner;
-        struct place key = {module ? module->id : 0, frames[count].pc, frames[count].is_return, 0};
-        const struct place *place = g_hash_table_lookup(stacks->places, &key) ?: name_user_place(stacks, &key, module);
-        for (size_t i = 0; i < place->frame_count; i++)
-            stack = stack_table_push(stacks->table, stack, place->frames[i]);
+    for (size_t i = 0; i < place->frame_count; i++)
+        stack = stack_table_push(stacks->table, stack, place->frames[i]);
+    return stack;
+}
+
+/* What cannot be confirmed is not remembered, since the next sample may have better luck. */
+static const struct stack *push_spot(struct stacks *stacks, const struct stack *stack, const struct context *context,
+                                     const struct spot *spot)
+{
+    struct place key = {spot->identity, spot->position, .is_spot = true};
+    const struct place *place = g_hash_table_lookup(stacks->places, &key);
+    if (place)
+        return push_place(stacks, stack, place);
+    struct spot_names names = {0};
+    spot->runtime->name_spot(spot->runtime, context, spot, &names);
+    if (!names.module)
+        return stack;
+    struct frame_module module = {.name = names.module->name, .path = names.module->path, .build_id = names.module->build_id};
+    struct frame frame = {.kind = FRAME_JIT, .function = "[unknown]", .module = stack_table_module(stacks->table, &module),
+                          .language = names.language};
+    if (!names.count)
+        return stack_table_push(stacks->table, stack, stack_table_frame(stacks->table, &frame));
+    frame.address = frame.module_address = names.address;
+    return push_place(stacks, stack, add_place(stacks, &key, frame, names.frames, names.count));
+}
+
+const struct stack *stacks_name(struct stacks *stacks, const struct context *context, const struct unwind_frame *frames, size_t count,
+                                enum unwind_end end, const struct spots *spots)
+{
+    const struct stack *stack = end == UNWIND_ROOT && !(spots && spots->is_cut) ? NULL : stack_table_truncated(stacks->table);
+    size_t left = spots && spots->items ? spots->items->len : 0;
+    const struct spot *all = left ? (const struct spot *)spots->items->data : NULL;
+    for (size_t i = count + 1; i-- > 0;) {
+        if (i < count && !(left && all[left - 1].native == i && all[left - 1].replaces)) {
+            const struct module *module = frames[i].owner;
+            struct place key = {module ? module->id : 0, frames[i].pc, .is_return = frames[i].is_return};
+            stack = push_place(stacks, stack, g_hash_table_lookup(stacks->places, &key) ?: name_user_place(stacks, &key, module));
+        }
+        while (left && all[left - 1].native == i)
+            stack = push_spot(stacks, stack, context, &all[--left]);
     }
     return stack;
+}
+
+bool stacks_find_recipe(struct stacks *stacks, const struct context *context, struct recipe *recipe)
+{
+    return runtimes_find_recipe(stacks->runtimes, context, recipe);
+}
+
+struct spots stacks_find_spots(struct stacks *stacks, struct walked walked)
+{
+    struct spots spots = {0};
+    struct recipe recipe;
+    walked.has_trail = walked.registers->thread_pointer && stacks_find_recipe(stacks, walked.context, &recipe);
+    if (walked.has_trail) {
+        recipe_walk(&recipe, walked.context->pid, walked.registers, walked.stack, &stacks->trail);
+        walked.trail = stacks->trail.steps;
+        walked.trail_length = stacks->trail.count;
+        spots.is_cut = stacks->trail.is_cut;
+    }
+    runtimes_find_spots(stacks->runtimes, &walked, &spots);
+    return spots;
 }
 
 /* At a tracepoint the kernel's stack ends in the frames that took it there. */
@@ -192,7 +246,7 @@ const struct stack *stacks_of_kernel(struct stacks *stacks, const struct stack *
 {
     const struct stack *stack = caller;
     for (size_t i = count; i-- > 0;) {
-        struct place key = {0, ((const uint64_t *)pcs)[i], i > 0, 0};
+        struct place key = {0, ((const uint64_t *)pcs)[i], .is_return = i > 0};
         const struct place *place = g_hash_table_lookup(stacks->places, &key) ?: name_kernel_place(stacks, &key);
         stack = stack_table_push(stacks->table, stack, place->frames[0]);
     }
@@ -232,8 +286,15 @@ struct recorded_stack stacks_user_part(struct stacks *stacks, const struct conte
     if (before + count)
         frames[0].pc -= origin.moved_by;
     bool is_cut = end == UNWIND_UNREADABLE_STACK && (record->flags & RECORD_STACK_CUT);
-    return (struct recorded_stack){stacks_name(stacks, frames, before + count, end),
-                                   is_cut ? "larger than the limit on copying" : stacks_shortfall(end)};
+    auto_spots spots = {.is_cut = record->flags & RECORD_TRAIL_CUT};
+    struct walked walked = {context, &registers, &snapshot.memory, frames, before + count, end == UNWIND_ROOT,
+                            record->flags & RECORD_HAS_TRAIL, (const void *)record_section(record, SECTION_TRAIL).bytes,
+                            record->trail_length};
+    if (context)
+        runtimes_find_spots(stacks->runtimes, &walked, &spots);
+    const char *shortfall = is_cut ? "larger than the limit on copying" : stacks_shortfall(end);
+    return (struct recorded_stack){stacks_name(stacks, context, frames, before + count, end, &spots),
+                                   shortfall ?: spots.is_cut ? "managed frames too many, or unreadable" : NULL};
 }
 
 struct recorded_stack stacks_of_record(struct stacks *stacks, const struct context *context,

@@ -5,6 +5,7 @@
 #include "kernel/perf_group.h"
 #include "kernel/ring.h"
 #include "proc/process_memory.h"
+#include "runtime/recipes.h"
 
 enum {
     RING_BYTES = 4 * MAX_STACK_BYTES,
@@ -22,6 +23,7 @@ struct snapshotter {
     struct kernel *kernel;
     GError *load_failure;
     struct ring samples;
+    struct recipes *recipes;
     struct unwind_frame frames[UNWIND_MAX_FRAMES];
 };
 
@@ -30,11 +32,12 @@ struct quarry {
     struct thread_snapshot snapshot;
     bool has_ended;
     int timer_fd;
-    struct record *sample; /* or else the next four */
+    struct record *sample; /* or else the rest */
     struct thread_look *look;
     struct unwind_frame *frames;
     size_t frame_count;
     enum unwind_end end;
+    struct spots spots;
 };
 
 /* A thread's memory, read a few pages at a time. */
@@ -47,7 +50,7 @@ struct window {
 static void *load_programs(void *user)
 {
     struct snapshotter *snapshotter = user;
-    struct kernel_request request = {.preload = 1U << PROGRAM_LOOK, .event_ring_size = RING_BYTES};
+    struct kernel_request request = {.preload = 1U << PROGRAM_LOOK, .event_ring_size = RING_BYTES, .has_trails = true};
     snapshotter->kernel = kernel_load(&request, &snapshotter->load_failure);
     return NULL;
 }
@@ -71,6 +74,7 @@ bool snapshotter_start(struct snapshotter *snapshotter, struct stacks *stacks, c
         g_propagate_error(error, g_steal_pointer(&snapshotter->load_failure));
         return false;
     }
+    snapshotter->recipes = recipes_create(kernel_map(kernel, "recipes"));
     /* A timer belongs to one thread, so its program need not choose. */
     kernel_state(kernel)->active = kernel_state(kernel)->all_processes = true;
     return ring_init(&snapshotter->samples, kernel_map(kernel, "events"), RING_BYTES, RING_BYTES, error);
@@ -81,6 +85,7 @@ void snapshotter_destroy(struct snapshotter *snapshotter)
     g_clear_pointer(&snapshotter->loader, g_thread_join);
     g_clear_error(&snapshotter->load_failure);
     ring_deinit(&snapshotter->samples);
+    g_clear_pointer(&snapshotter->recipes, recipes_destroy);
     g_clear_pointer(&snapshotter->kernel, kernel_destroy);
     g_free(snapshotter);
 }
@@ -110,6 +115,7 @@ static void forget_attempt(struct quarry *quarry)
 {
     g_clear_pointer(&quarry->look, g_free);
     g_clear_pointer(&quarry->frames, g_free);
+    spots_deinit(&quarry->spots);
 }
 
 static void begin_attempt(struct snapshotter *snapshotter, struct quarry *quarry, const struct thread_look *look)
@@ -122,11 +128,12 @@ static void begin_attempt(struct snapshotter *snapshotter, struct quarry *quarry
     const struct invocation *thread = quarry->snapshot.invocation;
     uint8_t bytes[WINDOW_BYTES];
     struct window stack = {{read_window}, process_memory_of(thread->tid), &(struct memory_piece){.bytes = bytes}};
-    struct registers registers = {.known = REGISTERS_ALL, .thread_pointer = look->thread_pointer};
-    memcpy(registers.value, look->registers, sizeof registers.value);
+    struct registers registers = look_registers(look);
     quarry->end = stacks_unwind(snapshotter->stacks, thread->context, &registers, &stack.memory, snapshotter->frames,
                                 NULL, &quarry->frame_count);
     quarry->frames = g_memdup2(snapshotter->frames, quarry->frame_count * sizeof *quarry->frames);
+    quarry->spots = stacks_find_spots(snapshotter->stacks, (struct walked){thread->context, &registers, &stack.memory, quarry->frames,
+                                      quarry->frame_count, .is_whole = quarry->end == UNWIND_ROOT});
 }
 
 static void end_attempt(struct quarry *quarry, const struct thread_look *look)
@@ -181,7 +188,7 @@ static void take_samples(struct snapshotter *snapshotter, GArray *quarries)
          ring_consume(&snapshotter->samples)) {
         struct quarry *quarry =
             bsearch(&record->thread.tid, quarries->data, quarries->len, sizeof *quarry, compare_tid_with_quarry);
-        if (!quarry || is_settled(quarry))
+        if (!quarry || is_settled(quarry) || record->kind != RECORD_TIMER)
             continue;
         fd_clear(&quarry->timer_fd);
         quarry->sample = g_memdup2(record, size);
@@ -228,7 +235,7 @@ static void name_stacks(struct stacks *stacks, struct quarry *quarry)
         snapshot->state = look->state;
         snapshot->system_call = look->has_user_stack ? look->system_call : -1;
         if (look->has_user_stack)
-            snapshot->user = stacks_name(stacks, quarry->frames, quarry->frame_count, quarry->end);
+            snapshot->user = stacks_name(stacks, snapshot->invocation->context, quarry->frames, quarry->frame_count, quarry->end, &quarry->spots);
         snapshot->kernel = stacks_of_kernel(stacks, NULL, look_kernel_frames(look), look->kernel_depth);
     }
     snapshot->is_whole = !stack_is_incomplete(snapshot->user);
@@ -264,6 +271,9 @@ static GArray *list_quarries(const struct targets *targets, const struct context
 GArray *snapshotter_take(struct snapshotter *snapshotter, struct context *context, GError **error)
 {
     g_autoptr(GArray) quarries = list_quarries(snapshotter->targets, context);
+    struct recipe recipe;
+    if (stacks_find_recipe(snapshotter->stacks, context, &recipe))
+        recipes_put(snapshotter->recipes, context, NULL, &recipe);
     if (quarries->len && !attempt(snapshotter, (struct quarry *)quarries->data, quarries->len, error))
         return NULL;
     uint64_t deadline_ns = UINT64_MAX;

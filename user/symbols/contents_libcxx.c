@@ -10,7 +10,7 @@ enum {
 static bool take_string(const struct type *type, struct contents *out, struct arena *arena)
 {
     struct member long_form;
-    if (!type->count && unit_is_class(type, "std::__1::", "basic_string"))
+    if (!type->count && unit_is_class(type, "std::__1::", "basic_string") && unit_is_of_char(type))
         *out = (struct contents){CONTENTS_TEXT, .pointer_offset = LONG_POINTER_OFFSET,
                                  .pointer = type_pointer_to(&type_char, arena), .count = LONG_COUNT_OFFSET};
     else if (!unit_find_member(type, "__l", &long_form) ||
@@ -31,10 +31,10 @@ bool recognise_libcxx(const struct type *type, struct contents *out, struct aren
     if (unit_is_class(type, "std::", "span"))
         return unit_take_span(type, "__data|__data_", "__size|__size_", out);
     if (unit_is_class(type, "std::", "array"))
-        return unit_take_wrapped(type, "__elems_", out);
+        return !unit_has_no_elements(type) && unit_take_wrapped(type, "__elems_", out);
     if (unit_is_class(type, "std::", "optional"))
         return unit_take_optional(type, "__val_", "__engaged_", out, arena);
     out->kind = CONTENTS_OWNER;
     return (unit_is_class(type, "std::", "unique_ptr") || unit_is_class(type, "std::", "shared_ptr")) &&
-           unit_take_pointer(type, "__ptr_", out) && !out->pointer_offset;
+           !unit_is_of_array(type) && unit_take_pointer(type, "__ptr_", out) && !out->pointer_offset;
 }

@@ -10,8 +10,9 @@ static bool take_unique_pointer(const struct type *type, struct contents *out)
 
 bool recognise_libstdcxx(const struct type *type, struct contents *out, struct arena *arena)
 {
-    /* clang leaves the class to the library's own debug information. The namespace stands for its layout. */
-    if (!type->count && unit_is_class(type, "std::__cxx11::", "basic_string")) {
+    /* clang leaves the class, or a part of it, to the library's own debug information. The namespace stands for its layout. */
+    if (unit_is_class(type, "std::__cxx11::", "basic_string") && unit_is_of_char(type) &&
+        !unit_find_member(type, "_M_p", &(struct member){0})) {
         *out =
             (struct contents){CONTENTS_TEXT, .pointer = type_pointer_to(&type_char, arena), .count = sizeof(uint64_t)};
         return true;
@@ -28,6 +29,8 @@ bool recognise_libstdcxx(const struct type *type, struct contents *out, struct a
         return unit_take_wrapped(type, "_M_elems", out);
     if (unit_is_class(type, "std::", "optional"))
         return unit_take_optional(type, "_M_value", "_M_engaged", out, arena);
+    if (unit_is_of_array(type))
+        return false;
     if (unit_is_class(type, "std::", "unique_ptr"))
         return take_unique_pointer(type, out);
     out->kind = CONTENTS_OWNER;

@@ -85,7 +85,7 @@ static bool take_counted_pointer(const struct type *type, struct contents *out, 
 }
 
 /* Any pointer to something without a size has these two members. */
-static bool take_slice(const struct type *type, struct contents *out)
+static bool take_slice(const struct type *type, struct contents *out, struct arena *arena)
 {
     static const char *const texts[] = {"&str", "&mut str", "alloc::boxed::Box<str,", "&std::path::Path",
                                         "&std::ffi::os_str::OsStr"};
@@ -100,6 +100,7 @@ static bool take_slice(const struct type *type, struct contents *out)
     if (!(is_text || is_slice) || !unit_take_extent(type, "data_ptr", "length", false, out))
         return false;
     out->kind = is_text ? CONTENTS_TEXT : CONTENTS_SEQUENCE;
+    out->pointer = is_text ? type_pointer_to(&type_char, arena) : out->pointer;
     return true;
 }
 
@@ -116,5 +117,5 @@ bool recognise_rust(const struct type *type, struct contents *out, struct arena 
         return take_vector(type, out, arena);
     if (unit_is_class(type, "alloc::rc::", "Rc") || unit_is_class(type, "alloc::sync::", "Arc"))
         return take_counted_pointer(type, out, arena);
-    return take_slice(type, out);
+    return take_slice(type, out, arena);
 }

@@ -16,6 +16,27 @@ bool unit_is_class(const struct type *type, const char *scope, const char *name)
     return g_str_has_prefix(scopes, scope);
 }
 
+static const char *arguments_of(const struct type *type)
+{
+    Dwarf_Die die = type->die;
+    return strchr(dwarf_diename(&die) ?: "", '<') ?: "";
+}
+
+bool unit_is_of_char(const struct type *type)
+{
+    return g_str_has_prefix(arguments_of(type), "<char, std::") && strstr(arguments_of(type), "::allocator<char>");
+}
+
+bool unit_is_of_array(const struct type *type)
+{
+    return strstr(arguments_of(type), "[]");
+}
+
+bool unit_has_no_elements(const struct type *type)
+{
+    return g_str_has_suffix(arguments_of(type), ", 0UL>") || g_str_has_suffix(arguments_of(type), ", 0>");
+}
+
 bool unit_find_member(const struct type *type, const char *names, struct member *found)
 {
     g_auto(GStrv) wanted = g_strsplit(names, "|", -1);

@@ -32,3 +32,8 @@ bool unit_take_optional(const struct type *type, const char *value_names, const 
 /* Copies the variants, and makes the type of their names. */
 void unit_take_variants(const struct type *type, struct variant *variants, size_t count, struct contents *out,
                         struct arena *arena);
+
+/* By a template's arguments: a string of char with the usual allocator; a pointer to an array; an array of nothing. */
+bool unit_is_of_char(const struct type *type);
+bool unit_is_of_array(const struct type *type);
+bool unit_has_no_elements(const struct type *type);

@@ -266,9 +266,39 @@ static bool step_into_host(struct walk *walk, uint64_t host_pc, struct unwind_fr
     return true;
 }
 
+struct handed_step {
+    struct frame_step step; /* first, so that a pointer to one is a pointer to the other */
+    struct walk *walk;
+};
+
+static bool is_native_return(struct frame_step *step, uint64_t address)
+{
+    const struct code *code = find_code(((struct handed_step *)step)->walk, address - 1);
+    return code && code->rules && !code->is.is_generated &&
+           code_may_follow_call(rule_cache_code(code->rules), address - code->is.bias);
+}
+
+static bool step_by_runtime(struct walk *walk, struct stepper *stepper, struct unwind_frame *frame)
+{
+    struct registers *registers = &walk->registers;
+    struct handed_step handed = {{registers, walk->request->stack, frame, is_native_return, .is_return = true}, walk};
+    read_saved_registers(walk);
+    frame->stepper = stepper;
+    if (!stepper->step(stepper, &handed.step))
+        return stop(walk, UNWIND_NO_RULE);
+    registers->value[REGISTER_PC] = handed.step.caller_pc;
+    registers->value[REGISTER_SP] = frame->frame_address = handed.step.caller_sp;
+    registers->value[REGISTER_FP] = handed.step.caller_fp;
+    registers->known = REGISTER_BIT(REGISTER_PC) | REGISTER_BIT(REGISTER_SP) | REGISTER_BIT(REGISTER_FP);
+    walk->is_return = handed.step.is_return;
+    return true;
+}
+
 static bool step(struct walk *walk, const struct code *found, struct unwind_frame *frame)
 {
     const struct code copy = *found, *code = &copy;
+    if (code->is.stepper)
+        return step_by_runtime(walk, code->is.stepper, frame);
     if (code->is.is_uprobes_page)
         return step_out_of_uprobes_page(walk, frame);
     if (code->is.is_root)

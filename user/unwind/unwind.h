@@ -10,6 +10,29 @@ enum {
     UNWIND_MAX_FRAMES = 4096
 };
 
+struct unwind_frame {
+    uint64_t pc;
+    uint64_t frame_address; /* the canonical one; 0 if unknown */
+    void *owner;
+    bool is_return; /* the pc is a return address, so the call is at pc - 1 */
+    struct stepper *stepper;   /* that it was given to, or NULL */
+    uint64_t object, position; /* the stepper's own */
+};
+
+struct frame_step {
+    const struct registers *registers;
+    const struct memory *stack;
+    struct unwind_frame *frame;
+    bool (*is_native_return)(struct frame_step *step, uint64_t address); /* into a file's code */
+    uint64_t caller_pc, caller_sp, caller_fp;
+    bool is_return; /* of the caller; true unless the stepper changes it */
+};
+
+/* A runtime that unwinds its own code. False if it cannot tell the caller. */
+struct stepper {
+    bool (*step)(struct stepper *stepper, struct frame_step *step);
+};
+
 /* What lies at an address of the process. */
 struct unwind_code {
     uint64_t start, end;   /* the answer holds for this whole range */
@@ -20,6 +43,7 @@ struct unwind_code {
     bool is_generated, is_root;
     bool switches_stacks; /* its frame pointer may lead to another stack */
     bool is_uprobes_page;
+    struct stepper *stepper; /* or NULL */
     void *owner; /* handed back in the frame */
 };
 
@@ -32,13 +56,6 @@ struct unwind_request {
     const struct stack_switches *switches; /* NULL if `stack` is all of the process's memory, which tells them */
     bool starts_at_return;                 /* the pc is a return address, not an instruction about to run */
     struct registers *all_registers;       /* NULL, or room for each frame's */
-};
-
-struct unwind_frame {
-    uint64_t pc;
-    uint64_t frame_address; /* the canonical one; 0 if unknown */
-    void *owner;
-    bool is_return; /* the pc is a return address, so the call is at pc - 1 */
 };
 
 enum unwind_end {

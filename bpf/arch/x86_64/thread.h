@@ -79,7 +79,7 @@ INLINE void begin_record(struct record *record, enum record_kind kind, struct id
     record->thread.pid = ids.pid;
     record->thread.tid = ids.tid;
     record->kind = kind;
-    record->function = record->entry_site = 0;
+    record->function = record->entry_site = record->trail_length = 0;
     record->flags = record->site = record->fetched_size = record->kernel_depth = 0;
     record->cgroup = record->amount = record->frame = record->goroutine = 0;
     record->return_address = record->switches.goroutine_sp = record->switches.thread_sp = 0;

@@ -137,7 +137,7 @@ void stream_everything(struct stream *stream)
     write_total(stream, &(struct total){"app", "f", 100, .amount = "duration", .is_duration = true,
                                         .is_histogram = true, .sum = 90000, .buckets = buckets, .bucket_count = 2});
     const struct histogram_bucket around_zero[] = {{INT64_MIN, INT64_MIN / 32 * 31, 3}, {7, 8, 1}};
-    write_total(stream, &(struct total){"app", "f", 4, "n < 8", arguments, 2, .amount = "n", .is_histogram = true,
+    write_total(stream, &(struct total){"app", "f", 4, "n < 8", "g", arguments, 2, .amount = "n", .is_histogram = true,
                                         .has_extremes = true, .sum = (__int128)INT64_MIN * 3 + 7, .least = INT64_MIN,
                                         .greatest = 7, .buckets = around_zero, .bucket_count = 2});
 }

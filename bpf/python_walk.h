@@ -1,0 +1,127 @@
+/* The walk of a CPython thread's frames. Each function takes one turn of a loop, and returns whether to go on. */
+#pragma once
+
+#include "bpf/trail.h"
+
+enum {
+    MAX_PYTHON_THREADS = 4096,
+    PYTHON_TAG_BITS = 3,
+    PYTHON_OWNED_BY_C = 3, /* and any owner above */
+};
+
+/* The frame that a thread state runs, or 0. */
+VM_INLINE __u64 python_current_frame(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
+                                     __u64 state)
+{
+    __u64 frame = trail_peek(read, memory, state + recipe->thread_frame);
+    return recipe->cframe_previous ? trail_peek(read, memory, frame + recipe->cframe_frame) : frame;
+}
+
+/* Whether it is this thread's, and runs something. 3.15 keeps a frame at the base of each. */
+VM_INLINE _Bool python_state_suits(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
+                                   const struct trail *trail, __u64 state)
+{
+    if (trail_peek(read, memory, state + recipe->thread_id) != trail->thread)
+        return 0;
+    __u64 frame = python_current_frame(read, memory, recipe, state);
+    return frame && (recipe->minor_version < 15 || trail_peek(read, memory, frame + recipe->frame_previous));
+}
+
+/* Goes through the thread states of all interpreters. It ends with the right one, or 0, in `cursor`. */
+VM_INLINE _Bool python_seek_state(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
+                                  struct trail *trail)
+{
+    if (trail->cursor) {
+        trail->cursor = trail_peek(read, memory, trail->cursor + recipe->next_thread);
+    } else {
+        trail->link = trail_peek(read, memory, trail->link ? trail->link + recipe->next_interpreter
+                                                           : recipe->runtime + recipe->first_interpreter);
+        if (!trail->link)
+            return 0;
+        trail->cursor = trail_peek(read, memory, trail->link + recipe->first_thread);
+    }
+    return !trail->cursor || !python_state_suits(read, memory, recipe, trail, trail->cursor);
+}
+
+/* From the state in `cursor`. */
+VM_INLINE void python_begin_frames(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
+                                   struct trail *trail)
+{
+    __u64 state = trail->cursor;
+    trail->link = state && recipe->cframe_previous ? trail_peek(read, memory, state + recipe->thread_frame) : 0;
+    trail->cursor = state ? python_current_frame(read, memory, recipe, state) : 0;
+}
+
+/* Freed code is soon replaced by other code whose parts have the same addresses too. Leaves its start in `bytes`. */
+VM_INLINE __u64 python_identity(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
+                                struct trail *trail, __u64 code)
+{
+    __u32 size = (recipe->code_copies > recipe->code_lines ? recipe->code_copies : recipe->code_lines) + sizeof(__u64);
+    if (!trail_load(read, memory, trail, size, code) ||
+        trail_word(trail, recipe->header_size - sizeof(__u64)) != recipe->code_type)
+        return 0;
+    __u64 name = trail_word(trail, recipe->code_name), hash = trail_mix(trail_mix(trail->salt, code), name);
+    hash = trail_mix(trail_mix(hash, trail_word(trail, recipe->code_file)), trail_word(trail, recipe->code_lines));
+    hash = trail_mix(hash, (__u32)trail_word(trail, recipe->code_first_line));
+    if (recipe->code_version)
+        return trail_mix(hash, (__u32)trail_word(trail, recipe->code_version)) | 1;
+    /* The end of its name, which a string's header precedes. */
+    __u64 length = trail_peek(read, memory, name + recipe->header_size);
+    __u64 end = trail_peek(read, memory, name + recipe->ascii_text + length - sizeof(__u64));
+    return trail_mix(trail_mix(hash, length), length < sizeof(__u64) ? end >> 8 * (7 - length) >> 8 : end) | 1;
+}
+
+/* Free-threaded builds give a thread its own copy of the bytecode. The code's start is in `bytes`. */
+VM_INLINE __s64 python_position(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
+                                const struct trail *trail, __u64 code, __u64 instruction, __u32 copy)
+{
+    if (recipe->minor_version < 11)
+        return (__s64)(__s32)instruction * (recipe->minor_version == 10 ? 2 : 1);
+    __u64 copies = trail_word(trail, recipe->code_copies);
+    return instruction - (copy ? trail_peek(read, memory, copies + (1ULL + copy) * sizeof(__u64)) : code + recipe->code_bytecode);
+}
+
+/* An evaluator publishes its cframe just before it fills that in, so a group must lead to the next. */
+VM_INLINE _Bool python_leave_cframe(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
+                                    struct trail *trail, _Bool is_sound)
+{
+    __u64 place = trail->link, expected = trail->cursor;
+    trail->link = trail_peek(read, memory, place + recipe->cframe_previous);
+    trail->cursor = trail_peek(read, memory, trail->link + recipe->cframe_frame);
+    if (!trail->group_start && (!is_sound || trail->cursor != expected))
+        trail->count = 0;
+    else if (!is_sound)
+        trail->is_cut = 1;
+    _Bool has_room = trail_add(trail, (struct trail_step){.place = place});
+    trail->group_start = trail->count;
+    return has_room && !trail->is_cut;
+}
+
+VM_INLINE _Bool python_take_frame(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
+                                  struct trail *trail)
+{
+    __u64 frame = trail->cursor;
+    if (!frame)
+        return 0;
+    __u32 size = (recipe->frame_owner ?: recipe->frame_instruction) + sizeof(__u32);
+    _Bool is_sound = frame != trail->checkpoint && trail_load(read, memory, trail, size, frame);
+    if (!(trail->count & (trail->count - 1)))
+        trail->checkpoint = frame;
+    __u8 owner = recipe->frame_owner ? trail_word(trail, recipe->frame_owner) : 0;
+    __u32 copy = recipe->frame_copy_index ? trail_word(trail, recipe->frame_copy_index) : 0;
+    __u64 code = trail_word(trail, recipe->frame_code) & ~(__u64)PYTHON_TAG_BITS;
+    __u64 instruction = trail_word(trail, recipe->frame_instruction);
+    trail->cursor = trail_word(trail, recipe->frame_previous);
+    _Bool is_mark = recipe->minor_version > 11 && owner >= PYTHON_OWNED_BY_C;
+    if (is_sound && !is_mark) {
+        __u64 identity = python_identity(read, memory, recipe, trail, code);
+        __s64 position = python_position(read, memory, recipe, trail, code, instruction, copy);
+        is_sound = identity;
+        if (is_sound && !trail_add(trail, (struct trail_step){0, code, identity, position}))
+            return 0;
+    }
+    if (recipe->cframe_previous && (!is_sound || is_mark || (recipe->minor_version == 11 && owner)))
+        return python_leave_cframe(read, memory, recipe, trail, is_sound);
+    trail->is_cut = !is_sound;
+    return is_sound && (!is_mark || trail_add(trail, (struct trail_step){.place = frame}));
+}

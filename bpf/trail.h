@@ -1,0 +1,109 @@
+/*
+ * A trail is what a walk of an interpreter's own frames finds, innermost first, at the moment of a sample. A recipe tells
+ * a walker how one process lays them out. The walkers run in BPF, and in user space on a thread that stands still.
+ */
+#pragma once
+
+#include "bpf/bytecode.h"
+
+enum {
+    MAX_TRAIL_STEPS = 1000,
+    TRAIL_OBJECT_BYTES = 256,
+};
+
+struct trail_step {
+    __u64 place;    /* an address in the native frame that runs it; or 0, and then that of the next step that has one */
+    __u64 object;   /* its code; 0 in a step that only gives a place */
+    __u64 identity; /* differs once another object has that address; 0 if the object is none */
+    __s64 position; /* in the bytecode */
+};
+
+/* All but the first two are offsets; 0 for a field that the version lacks. */
+struct python_recipe {
+    __u64 runtime, code_type;
+    __u16 minor_version, header_size;
+    __u16 first_interpreter, next_interpreter, first_thread, next_thread, thread_id, thread_frame;
+    __u16 cframe_frame, cframe_previous; /* 3.11 and 3.12 reach their frames through these */
+    __u16 frame_previous, frame_code, frame_instruction, frame_owner, frame_copy_index;
+    __u16 code_first_line, code_file, code_name, code_lines, code_bytecode, code_version, code_copies;
+    __u16 ascii_text;
+};
+
+/* Offsets too, and the types that an object's map tells. */
+struct v8_recipe {
+    __u16 map_type, function_shared, shared_script, shared_number, script_id;
+    __u16 first_function_type, last_function_type, script_type;
+};
+
+enum recipe_kind {
+    RECIPE_NONE,
+    RECIPE_PYTHON,
+    RECIPE_V8,
+};
+
+struct recipe {
+    __u64 kind;
+    union {
+        struct python_recipe python;
+        struct v8_recipe v8;
+    };
+};
+
+struct trail {
+    __u32 is_taken, is_cut, count, group_start;
+    __u64 salt;   /* the process's, for identities */
+    __u64 thread; /* the thread pointer */
+    __u64 cursor, link, limit, checkpoint;
+    __u8 bytes[TRAIL_OBJECT_BYTES + sizeof(__u64)];
+    struct trail_step steps[MAX_TRAIL_STEPS];
+};
+
+/* False, with zeros, unless all can be read. */
+typedef _Bool bytes_reader(const void *memory, void *to, __u32 size, __u64 address);
+
+VM_INLINE __u64 trail_peek(bytes_reader *read, const void *memory, __u64 address)
+{
+    __u64 word = 0;
+    read(memory, &word, sizeof word, address);
+    return word;
+}
+
+/* Reads an object's start into `bytes`. */
+VM_INLINE _Bool trail_load(bytes_reader *read, const void *memory, struct trail *trail, __u32 size, __u64 address)
+{
+    return read(memory, trail->bytes, ((size - 1) & (TRAIL_OBJECT_BYTES - 1)) + 1, address);
+}
+
+VM_INLINE __u64 trail_word(const struct trail *trail, __u32 offset)
+{
+    return *(const __u64 *)&trail->bytes[offset & (TRAIL_OBJECT_BYTES - sizeof(__u64))] >> offset % sizeof(__u64) * 8;
+}
+
+VM_INLINE __u64 trail_mix(__u64 hash, __u64 word)
+{
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+    return hash ^ hash >> 29;
+}
+
+/* False if the trail is full. */
+VM_INLINE _Bool trail_add(struct trail *trail, struct trail_step step)
+{
+    __u64 count = trail->count;
+    /* Keeps the compiler from checking one copy of the index and using another, which the verifier cannot follow. */
+    __asm__ volatile("" : "+r"(count));
+    if (count >= MAX_TRAIL_STEPS) {
+        trail->is_cut = 1;
+        return 0;
+    }
+    trail->steps[count] = step;
+    trail->count = count + 1;
+    return 1;
+}
+
+VM_INLINE void trail_begin(struct trail *trail, __u32 pid, __u64 thread_pointer)
+{
+    trail->is_cut = trail->count = trail->group_start = 0;
+    trail->cursor = trail->link = trail->checkpoint = 0;
+    trail->salt = pid;
+    trail->thread = thread_pointer;
+}
