@@ -34,8 +34,9 @@ VM_INLINE _Bool python_seek_state(bytes_reader *read, const void *memory, const 
     if (trail->cursor) {
         trail->cursor = trail_peek(read, memory, trail->cursor + recipe->next_thread);
     } else {
-        trail->link = trail_peek(read, memory, trail->link ? trail->link + recipe->next_interpreter
-                                                           : recipe->runtime + recipe->first_interpreter);
+        trail->link = trail_peek(read, memory,
+                                 trail->link ? trail->link + recipe->next_interpreter
+                                             : recipe->runtime + recipe->first_interpreter);
         if (!trail->link)
             return 0;
         trail->cursor = trail_peek(read, memory, trail->link + recipe->first_thread);
@@ -78,7 +79,8 @@ VM_INLINE __s64 python_position(bytes_reader *read, const void *memory, const st
     if (recipe->minor_version < 11)
         return (__s64)(__s32)instruction * (recipe->minor_version == 10 ? 2 : 1);
     __u64 copies = trail_word(trail, recipe->code_copies);
-    return instruction - (copy ? trail_peek(read, memory, copies + (1ULL + copy) * sizeof(__u64)) : code + recipe->code_bytecode);
+    return instruction -
+           (copy ? trail_peek(read, memory, copies + (1ULL + copy) * sizeof(__u64)) : code + recipe->code_bytecode);
 }
 
 /* An evaluator publishes its cframe just before it fills that in, so a group must lead to the next. */

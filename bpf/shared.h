@@ -142,7 +142,7 @@ enum record_kind {
     RECORD_THREAD_EXIT, /* only ids: the main thread, or another after it, exits while its process goes on */
     RECORD_DEATH,       /* only ids: the signal in `amount` has ended the process */
     RECORD_NEW_NAME,    /* the word in `amount` stands for the caller at `return_address`, or else for `cgroup` */
-    RECORD_OBJECT,      /* what is fetched describes the object of a trail that is at `frame`, with the identity `amount` */
+    RECORD_OBJECT, /* what is fetched describes the object of a trail that is at `frame`, with the identity `amount` */
 };
 
 enum record_flags {
@@ -161,7 +161,8 @@ struct stack_piece {
     __u64 size;
 };
 
-/* Followed by `fetched_size` bytes of vm_copy, `kernel_depth` addresses, the bytes of each stack piece, and the trail. */
+/* Followed by `fetched_size` bytes of vm_copy, `kernel_depth` addresses, the bytes of each stack piece, and the trail.
+ */
 struct record {
     __u64 time_ns;
     __u16 kind, flags;

@@ -1,6 +1,7 @@
 /*
- * A trail is what a walk of an interpreter's own frames finds, innermost first, at the moment of a sample. A recipe tells
- * a walker how one process lays them out. The walkers run in BPF, and in user space on a thread that stands still.
+ * A trail is what a walk of an interpreter's own frames finds, innermost first, at the moment of a sample. A recipe
+ * tells a walker how one process lays them out. The walkers run in BPF, and in user space on a thread that stands
+ * still.
  */
 #pragma once
 

@@ -131,7 +131,8 @@ GLOBAL int send_python_code(struct scratch *scratch, __u32 slot, __u64 code, __u
     parts[0] = chunks_around(code, TRAIL_OBJECT_BYTES);
     parts[1] = chunks_around(peek_user(code + recipe->code_name), NAME_BYTES / 2);
     parts[2] = chunks_around(peek_user(code + recipe->code_file), NAME_BYTES);
-    parts[3] = chunks_around(lines, at_most(peek_user(lines + recipe->header_size), MAX_OBJECT_BYTES) + TRAIL_OBJECT_BYTES / 4);
+    parts[3] = chunks_around(lines, at_most(peek_user(lines + recipe->header_size), MAX_OBJECT_BYTES) +
+                                        TRAIL_OBJECT_BYTES / 4);
     __u32 size = CODE_PARTS * sizeof *parts + parts[0].size + parts[1].size + parts[2].size + parts[3].size;
     struct sending sending = {.trail = walker.trail};
     if (bpf_ringbuf_reserve_dynptr(&events, sizeof(struct record) + size, 0, &sending.reservation)) {
@@ -140,7 +141,8 @@ GLOBAL int send_python_code(struct scratch *scratch, __u32 slot, __u64 code, __u
     }
     struct record *notice = bpf_dynptr_data(&sending.reservation, 0, sizeof *notice);
     if (notice) {
-        *notice = (struct record){scratch->event.record.time_ns, RECORD_OBJECT, RECORD_RUNS_USER_CODE, .amount = identity};
+        *notice =
+            (struct record){scratch->event.record.time_ns, RECORD_OBJECT, RECORD_RUNS_USER_CODE, .amount = identity};
         notice->thread.pid = scratch->event.record.thread.pid;
         notice->frame = code;
         notice->fetched_size = size;

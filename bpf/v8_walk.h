@@ -1,6 +1,6 @@
 /*
- * The walk of a thread's frame pointers for V8's functions, which the collector moves within milliseconds. A step counts
- * only where the unwinder finds a frame, so a wrong guess here does no harm.
+ * The walk of a thread's frame pointers for V8's functions, which the collector moves within milliseconds. A step
+ * counts only where the unwinder finds a frame, so a wrong guess here does no harm.
  */
 #pragma once
 
@@ -34,7 +34,8 @@ VM_INLINE _Bool v8_take_function(bytes_reader *read, const void *memory, const s
     if (type < recipe->first_function_type || type > recipe->last_function_type)
         return 1;
     __u64 shared = trail_peek(read, memory, function - 1 + recipe->function_shared);
-    return trail_add(trail, (struct trail_step){place, shared, .identity = v8_identity(read, memory, recipe, trail->salt, shared)});
+    return trail_add(
+        trail, (struct trail_step){place, shared, .identity = v8_identity(read, memory, recipe, trail->salt, shared)});
 }
 
 VM_INLINE _Bool v8_leads_outward(const struct trail *trail, __u64 from, __u64 to)
@@ -43,8 +44,8 @@ VM_INLINE _Bool v8_leads_outward(const struct trail *trail, __u64 from, __u64 to
 }
 
 /* `top` is that of the stack. A function that has no frame yet is still in the register of the first argument. */
-VM_INLINE void v8_begin_frames(bytes_reader *read, const void *memory, const struct v8_recipe *recipe, struct trail *trail,
-                               __u64 sp, __u64 fp, __u64 argument, __u64 top)
+VM_INLINE void v8_begin_frames(bytes_reader *read, const void *memory, const struct v8_recipe *recipe,
+                               struct trail *trail, __u64 sp, __u64 fp, __u64 argument, __u64 top)
 {
     /* Each worker's thread has a heap of its own, and numbers its scripts anew. */
     trail->salt = trail_mix(trail->salt, trail->thread);
@@ -67,7 +68,8 @@ VM_INLINE _Bool v8_seek_frame(bytes_reader *read, const void *memory, struct tra
     return trail->link < trail->limit && ++trail->group_start < MAX_TRAIL_STEPS;
 }
 
-VM_INLINE _Bool v8_take_frame(bytes_reader *read, const void *memory, const struct v8_recipe *recipe, struct trail *trail)
+VM_INLINE _Bool v8_take_frame(bytes_reader *read, const void *memory, const struct v8_recipe *recipe,
+                              struct trail *trail)
 {
     __u64 frame = trail->cursor;
     if (!frame)
@@ -81,5 +83,6 @@ VM_INLINE _Bool v8_take_frame(bytes_reader *read, const void *memory, const stru
     /* The outermost frames have no saved frame pointer. */
     if (!next)
         return 0;
-    return !(trail_word(trail, sizeof(__u64)) & 1) || v8_take_function(read, memory, recipe, trail, frame, trail_word(trail, 0));
+    return !(trail_word(trail, sizeof(__u64)) & 1) ||
+           v8_take_function(read, memory, recipe, trail, frame, trail_word(trail, 0));
 }

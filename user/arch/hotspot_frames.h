@@ -1,4 +1,5 @@
-/* What HotSpot's frames look like on this CPU. Each rule gives a guess at the caller, which its user puts to the test. */
+/* What HotSpot's frames look like on this CPU. Each rule gives a guess at the caller, which its user puts to the test.
+ */
 #pragma once
 
 #include "base/memory.h"
@@ -35,8 +36,8 @@ size_t hotspot_callers_without_frame(const struct java_frame *frame, struct call
 size_t hotspot_find_frame_push(const uint8_t *code, size_t size);
 
 struct interpreted_frame {
-    uint64_t method;          /* 0 if it has returned */
-    uint64_t bytecodes[2];    /* what may point to the present one, the likelier first */
+    uint64_t method;       /* 0 if it has returned */
+    uint64_t bytecodes[2]; /* what may point to the present one, the likelier first */
     struct caller_guess guesses[MAX_CALLER_GUESSES];
     size_t guess_count;
 };

@@ -155,7 +155,8 @@ void dictionary_define(struct dictionary *dictionary, const struct capture_defin
     for (size_t i = 0; i < definitions->modules_count; i++)
         define_module(dictionary, &definitions->modules[i]);
     for (size_t i = 0; i < definitions->frames_count; i++)
-        define_frame(dictionary, &definitions->frames[i], i < definitions->languages_count ? definitions->languages[i] : 0);
+        define_frame(dictionary, &definitions->frames[i],
+                     i < definitions->languages_count ? definitions->languages[i] : 0);
     for (size_t i = 0; i < definitions->threads_count; i++)
         define_thread(dictionary, &definitions->threads[i]);
     struct cursor branches = cursor_over(definitions->branches, definitions->branches_count);

@@ -178,7 +178,8 @@ static uint32_t intern_frame(struct interner *interner, const struct frame *fram
     definition->kind = frame->kind;
     definition->inlined = frame->inlined;
     while (frame->language && interner->languages->len < interner->frames->len)
-        g_byte_array_append(interner->languages, &(uint8_t){interner->languages->len + 1 == interner->frames->len ? frame->language : 0}, 1);
+        g_byte_array_append(interner->languages,
+                            &(uint8_t){interner->languages->len + 1 == interner->frames->len ? frame->language : 0}, 1);
     interner->pending_size += sizeof *definition;
     return *id = ++interner->frame_count;
 }

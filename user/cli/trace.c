@@ -39,11 +39,8 @@ static struct event_sink *open_outputs(const struct trace_options *options, GErr
                                    .limit = options->limit};
     if (!options->capture)
         return output_open(&lines, error);
-    auto_ptr(event_sink) capture =
-        output_open(&(struct output_options){.format = FORMAT_CAPTURE,
-                                             .path = options->capture,
-                                             .is_live = true},
-                    error);
+    auto_ptr(event_sink) capture = output_open(
+        &(struct output_options){.format = FORMAT_CAPTURE, .path = options->capture, .is_live = true}, error);
     if (!capture || !(options->output || options->json))
         return g_steal_pointer(&capture);
     struct event_sink *shown = output_open(&lines, error);

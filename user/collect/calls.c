@@ -123,7 +123,8 @@ static void emit_entry(struct calls *calls, struct context *context, const struc
 static void abandon(struct calls *calls, struct context *context, struct pending_call *call, enum return_kind how,
                     uint64_t time_ns)
 {
-    struct event event = event_of_record(calls->setup->jobs, is_span(call) ? NULL : context, &call->record, EVENT_RETURN);
+    struct event event =
+        event_of_record(calls->setup->jobs, is_span(call) ? NULL : context, &call->record, EVENT_RETURN);
     event.time_ns = time_ns;
     event.call = (struct call_event){.depth = call->depth, .call_id = call->id, .how = how};
     /* After a loss, it may just as well have returned unseen. */

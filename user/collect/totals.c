@@ -169,7 +169,8 @@ static void take(struct collector *collector, struct context *context, const str
 static void tell_shortfalls(const struct totals *totals)
 {
     const struct collector_setup *setup = totals->setup;
-    uint64_t explained = totals->ended_calls + counter_value(setup->shared, COUNTER_AMOUNT_UNAVAILABLE) + counter_value(setup->shared, COUNTER_CALLS_UNTRACKED);
+    uint64_t explained = totals->ended_calls + counter_value(setup->shared, COUNTER_AMOUNT_UNAVAILABLE) +
+                         counter_value(setup->shared, COUNTER_CALLS_UNTRACKED);
     tally_trouble(setup->outlet->tallies,
                   totals->has_spans ? UNENDED_SPANS
                                     : "calls without a duration: unwound, left by a tail call, or still running",

@@ -48,7 +48,8 @@ static void report(struct waits *waits, struct wait *wait, uint64_t until_ns)
     outlet_emit(waits->setup->outlet, &wait->sample);
 }
 
-static void take_in(struct waits *waits, const struct invocation *thread, const struct thread_look *look, uint64_t since_ns)
+static void take_in(struct waits *waits, const struct invocation *thread, const struct thread_look *look,
+                    uint64_t since_ns)
 {
     const struct context *context = thread->context;
     const struct collector_setup *setup = waits->setup;
@@ -64,9 +65,10 @@ static void take_in(struct waits *waits, const struct invocation *thread, const 
     struct event sample = {.kind = EVENT_SAMPLE,
                            .time_ns = since_ns,
                            .thread = {context->pid, thread->tid, thread->comm, context->comm, cgroup}};
-    begin_wait(waits, sample,
-               (struct recorded_stack){stacks_of_kernel(setup->stacks, user, look_kernel_frames(look), look->kernel_depth),
-                                       stacks_shortfall(end)});
+    begin_wait(
+        waits, sample,
+        (struct recorded_stack){stacks_of_kernel(setup->stacks, user, look_kernel_frames(look), look->kernel_depth),
+                                stacks_shortfall(end)});
 }
 
 static void take_in_process(struct waits *waits, const struct context *context)
@@ -77,7 +79,8 @@ static void take_in_process(struct waits *waits, const struct context *context)
     uint64_t since_ns = clock_now_ns();
     for (size_t i = threads->len; i-- > 0;) {
         const struct invocation *thread = threads->pdata[i];
-        if (!targets_cover_thread(setup->targets, thread) || !map_add(setup->maps.sleepers, &thread->tid, &context->pid))
+        if (!targets_cover_thread(setup->targets, thread) ||
+            !map_add(setup->maps.sleepers, &thread->tid, &context->pid))
             g_ptr_array_remove_index_fast(threads, i);
     }
     auto_ptr(looks) looks = threads->len ? looks_take(setup->kernel, context->pid, 0, NULL) : NULL;

@@ -377,7 +377,8 @@ bool thread_stop_write(struct thread_stop *stop, size_t frame, const GArray *wri
 const struct stack *thread_stop_stack(struct thread_stop *stop)
 {
     thread_stop_unwind(stop);
-    struct walked walked = {stop->context, &stop->shown, &stop->memory, stop->frames, stop->frame_count, .is_whole = stop->end == UNWIND_ROOT};
+    struct walked walked = {stop->context, &stop->shown,      &stop->memory,
+                            stop->frames,  stop->frame_count, .is_whole = stop->end == UNWIND_ROOT};
     auto_spots spots = stacks_find_spots(stop->tools.stacks, walked);
     return stacks_name(stop->tools.stacks, stop->context, stop->frames, stop->frame_count, stop->end, &spots);
 }

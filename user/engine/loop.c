@@ -36,9 +36,11 @@ static void advance(struct loop *loop, uint64_t time_ns)
  */
 static void map_ahead(struct loop *loop, uint64_t until_ns)
 {
-    for (const struct change *next; (next = sideband_peek(loop->sideband)) && next->kind == CHANGE_MAPPING && next->time_ns <= until_ns;) {
+    for (const struct change *next;
+         (next = sideband_peek(loop->sideband)) && next->kind == CHANGE_MAPPING && next->time_ns <= until_ns;) {
         const struct context *context = registry_find_process(loop->setup.tracking->registry, next->pid);
-        g_autoptr(GArray) there = context ? region_map_list(context->mappings, next->mapping.start, next->mapping.end) : NULL;
+        g_autoptr(GArray) there =
+            context ? region_map_list(context->mappings, next->mapping.start, next->mapping.end) : NULL;
         if (!there || there->len)
             return;
         advance(loop, next->time_ns);

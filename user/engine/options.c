@@ -62,5 +62,6 @@ struct kernel_request options_kernel_request(const struct engine_options *option
 {
     return (struct kernel_request){
         programs_needed(options),          event_ring_size(options),        options->wide,
-        options->features & ENGINE_TOTALS, options->features & ENGINE_KEYS, options->features & ENGINE_HISTOGRAMS, options->features & ENGINE_JIT};
+        options->features & ENGINE_TOTALS, options->features & ENGINE_KEYS, options->features & ENGINE_HISTOGRAMS,
+        options->features & ENGINE_JIT};
 }

@@ -11,7 +11,8 @@
 
 static bool try_programs(struct kernel **kernel, GError **error)
 {
-    struct kernel_request everything = {(1U << PROGRAM_IDS) - 1, CPU_PAGE_SIZE, .may_have_cgroups = true, .has_trails = true};
+    struct kernel_request everything = {(1U << PROGRAM_IDS) - 1, CPU_PAGE_SIZE, .may_have_cgroups = true,
+                                        .has_trails = true};
     return (*kernel = kernel_load(&everything, error));
 }
 

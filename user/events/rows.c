@@ -182,7 +182,8 @@ bool rows_suit(const struct rows *rows, const struct total *total)
 {
     const struct total *model = rows->all->len ? rows->all->pdata[0] : total;
     bool suits = model->is_histogram == total->is_histogram && model->is_duration == total->is_duration &&
-                 model->key_count == total->key_count && !g_strcmp0(model->amount, total->amount) && !g_strcmp0(model->until, total->until);
+                 model->key_count == total->key_count && !g_strcmp0(model->amount, total->amount) &&
+                 !g_strcmp0(model->until, total->until);
     for (size_t i = 0; suits && i < total->key_count; i++)
         suits = !g_strcmp0(model->key[i].name, total->key[i].name);
     return suits;

@@ -145,13 +145,14 @@ static bool compile_global(struct compiler *compiler, const struct node *node, s
 bool compile_go_global(struct compiler *compiler, const struct node *package, const char *name, struct operand *out)
 {
     const struct expr_scope *scope = compiler->scope;
-    if (!scope->binary || !binary_is_go(scope->binary) || package->kind != NODE_TOKEN || package->token.kind != TOKEN_NAME ||
-        package->needs_return || compile_names_variable(compiler, package))
+    if (!scope->binary || !binary_is_go(scope->binary) || package->kind != NODE_TOKEN ||
+        package->token.kind != TOKEN_NAME || package->needs_return || compile_names_variable(compiler, package))
         return false;
     g_autofree char *whole = g_strconcat(package->token.text, ".", name, NULL);
     struct variable global;
     *out = (struct operand){0};
-    return global_find_variable(scope->binary, scope->address, whole, &global, compiler->arena) == GLOBAL_FOUND && locate(&global, out);
+    return global_find_variable(scope->binary, scope->address, whole, &global, compiler->arena) == GLOBAL_FOUND &&
+           locate(&global, out);
 }
 
 bool compile_names_variable(const struct compiler *compiler, const struct node *node)

@@ -61,7 +61,8 @@ bool compile_standard_load(struct compiler *compiler, struct operand *operand)
         /* One word for both of an interface's: 0 if it is nil, and the same for two that hold one pointer. */
         is_emitted = location_emit_load(place.location, place.offset, sizeof(uint64_t), compiler->code);
         code_apply(compiler->code, OP_MULTIPLY, UINT64_C(0x9e3779b97f4a7c15));
-        is_emitted = is_emitted && location_emit_load(place.location, place.offset + sizeof(uint64_t), sizeof(uint64_t), compiler->code);
+        is_emitted = is_emitted && location_emit_load(place.location, place.offset + sizeof(uint64_t), sizeof(uint64_t),
+                                                      compiler->code);
         code_op(compiler->code, OP_ADD);
         operand->type = type_pointer_to(&type_void, compiler->arena);
     }

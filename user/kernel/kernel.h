@@ -31,7 +31,8 @@ struct kernel_request {
     unsigned preload; /* a bit for each program that will be needed; loading them together is quicker */
     size_t event_ring_size;
     bool may_have_cgroups;
-    bool has_groups, has_keys, has_histograms, has_trails; /* their tables take memory and time even while they are empty */
+    bool has_groups, has_keys, has_histograms,
+        has_trails; /* their tables take memory and time even while they are empty */
 };
 
 struct kernel *kernel_load(const struct kernel_request *request, GError **error);

@@ -120,5 +120,7 @@ uint32_t python_code_line(const struct python_code *code, unsigned minor_version
     struct cursor table = cursor_over(g_bytes_get_data(code->lines, NULL), g_bytes_get_size(code->lines));
     if (position < 0)
         return code->first_line;
-    return (minor_version < 10 ? line_in_3_9 : minor_version == 10 ? line_in_3_10 : line_from_3_11)(table, code->first_line, position);
+    return (minor_version < 10    ? line_in_3_9
+            : minor_version == 10 ? line_in_3_10
+                                  : line_from_3_11)(table, code->first_line, position);
 }

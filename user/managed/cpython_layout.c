@@ -50,19 +50,35 @@ static bool read_published(struct binary *binary, unsigned minor, struct python_
 {
     const struct published *at = &published[minor - FIRST_PUBLISHING_MINOR];
     uint64_t words[PUBLISHED_WORDS];
-    if (binary_read(binary, layout->recipe.runtime, words, sizeof words) != sizeof words || memcmp(words, "xdebugpy", WORD) != 0)
+    if (binary_read(binary, layout->recipe.runtime, words, sizeof words) != sizeof words ||
+        memcmp(words, "xdebugpy", WORD) != 0)
         return false;
     const uint64_t *thread = words + at->thread, *frame = words + at->frame, *code = words + at->code;
     uint16_t header = words[at->object + 1] + WORD, growth = header - PLAIN_HEADER;
     bool has_copies = words[2] && minor > FIRST_PUBLISHING_MINOR;
     *layout = (struct python_layout){
-        .recipe = {layout->recipe.runtime, layout->recipe.code_type, minor, header, .first_interpreter = words[5],
-                   .next_interpreter = words[8], .first_thread = words[9], .next_thread = thread[2],
-                   .thread_id = words[at->thread_id], .thread_frame = thread[4], .frame_previous = frame[1],
-                   .frame_code = frame[2], .frame_instruction = frame[3], .frame_owner = frame[5],
-                   .frame_copy_index = has_copies ? frame[7] : 0, .code_file = code[1], .code_name = code[3],
-                   .code_lines = code[4], .code_first_line = code[5], .code_bytecode = code[9],
-                   .code_copies = has_copies ? code[10] : 0, .code_version = code[7] - sizeof(uint32_t),
+        .recipe = {layout->recipe.runtime,
+                   layout->recipe.code_type,
+                   minor,
+                   header,
+                   .first_interpreter = words[5],
+                   .next_interpreter = words[8],
+                   .first_thread = words[9],
+                   .next_thread = thread[2],
+                   .thread_id = words[at->thread_id],
+                   .thread_frame = thread[4],
+                   .frame_previous = frame[1],
+                   .frame_code = frame[2],
+                   .frame_instruction = frame[3],
+                   .frame_owner = frame[5],
+                   .frame_copy_index = has_copies ? frame[7] : 0,
+                   .code_file = code[1],
+                   .code_name = code[3],
+                   .code_lines = code[4],
+                   .code_first_line = code[5],
+                   .code_bytecode = code[9],
+                   .code_copies = has_copies ? code[10] : 0,
+                   .code_version = code[7] - sizeof(uint32_t),
                    .ascii_text = 40 + growth},
         .is_free_threaded = words[2],
         .compact_text = 56 + growth,
@@ -107,7 +123,8 @@ static void finding_destroy(void *finding)
 static void examine(struct binary *binary, struct finding *finding)
 {
     struct symbol runtime, code_type;
-    finding->is_python = binary_find_symbol(binary, EVALUATOR, &runtime) && binary_find_symbol(binary, "PyCode_Type", &code_type);
+    finding->is_python =
+        binary_find_symbol(binary, EVALUATOR, &runtime) && binary_find_symbol(binary, "PyCode_Type", &code_type);
     finding->version = finding->is_python ? version_of(binary) : 0;
     unsigned minor = finding->version >> 16 & 0xff;
     if (finding->version >> 24 != 3 || minor < OLDEST_MINOR || minor > NEWEST_MINOR ||
@@ -141,7 +158,8 @@ static struct finding *finding_of(struct binary *binary)
 const struct python_layout *python_layout_of(struct binary *binary, GError **error)
 {
     const struct finding *finding = finding_of(binary);
-    g_autofree char *version = finding->version ? g_strdup_printf("%u.%u", finding->version >> 24, finding->version >> 16 & 0xff) : NULL;
+    g_autofree char *version =
+        finding->version ? g_strdup_printf("%u.%u", finding->version >> 24, finding->version >> 16 & 0xff) : NULL;
     if (finding->is_python && !finding->is_read)
         error_set(error, STATUS_UNIMPLEMENTED, "%s is CPython %s, and snag reads 3.%d to 3.%d", binary_name(binary),
                   version ?: "3.8 or earlier", OLDEST_MINOR, NEWEST_MINOR);
@@ -158,8 +176,8 @@ static GArray *find_evaluator(struct binary *binary)
     struct sweep sweep;
     sweep_init(&sweep, binary, part);
     for (struct instruction_outline at; sweep_next(&sweep, &at);) {
-        if (at.is_direct && at.flow != FLOW_CALL && !spans_hold(spans, at.target) && code_has_frame(binary, at.target) &&
-            binary_unwind_range_at(binary, at.target, &part.start, &part.end))
+        if (at.is_direct && at.flow != FLOW_CALL && !spans_hold(spans, at.target) &&
+            code_has_frame(binary, at.target) && binary_unwind_range_at(binary, at.target, &part.start, &part.end))
             g_array_append_val(spans, part);
     }
     return spans;

@@ -27,8 +27,12 @@ struct hotspot *hotspot_open(const struct memory *memory, hotspot_symbol_finder 
     if (!hotspot_layout_read(&layout, memory, find, user, error))
         return NULL;
     struct hotspot *vm = g_new(struct hotspot, 1);
-    *vm = (struct hotspot){memory, layout, salt, .blob_starts = memo_create(KEPT_PLACES, NULL),
-                           .blobs = memo_create(KEPT_BLOBS, g_free), .methods = memo_create(2 * KEPT_BLOBS, java_method_destroy),
+    *vm = (struct hotspot){memory,
+                           layout,
+                           salt,
+                           .blob_starts = memo_create(KEPT_PLACES, NULL),
+                           .blobs = memo_create(KEPT_BLOBS, g_free),
+                           .methods = memo_create(2 * KEPT_BLOBS, java_method_destroy),
                            .returns = memo_create(KEPT_PLACES, NULL)};
     return vm;
 }
@@ -58,7 +62,8 @@ static void read_heaps(struct hotspot *vm)
         return;
     vm->heap_count = list ? MIN(hotspot_get(vm, ARRAY_LENGTH, list), HOTSPOT_MAX_HEAPS) : 1;
     for (size_t i = 0; i < vm->heap_count; i++) {
-        uint64_t heap = list ? memory_word(vm->memory, hotspot_get(vm, ARRAY_DATA, list) + i * WORD) : hotspot_get(vm, CACHE_HEAP, 0);
+        uint64_t heap = list ? memory_word(vm->memory, hotspot_get(vm, ARRAY_DATA, list) + i * WORD)
+                             : hotspot_get(vm, CACHE_HEAP, 0);
         uint64_t space = heap + fields[HEAP_MEMORY].offset;
         vm->heaps[i] = (struct code_heap){hotspot_get(vm, SPACE_START, space), hotspot_get(vm, SPACE_END, space),
                                           hotspot_get(vm, SPACE_START, heap + fields[HEAP_SEGMENT_MAP].offset),
@@ -133,7 +138,8 @@ static void take_compiled(const struct header *header, struct blob *blob)
     if (hotspot_has(vm, BLOB_MUTABLE_DATA))
         blob->metadata = field_of(header, BLOB_MUTABLE_DATA) + field_of(header, BLOB_RELOCATION_SIZE);
     else
-        blob->metadata = address_in(header, COMPILED_METADATA, blob->start + (has_data_apart ? field_of(header, BLOB_DATA_OFFSET) : 0));
+        blob->metadata = address_in(header, COMPILED_METADATA,
+                                    blob->start + (has_data_apart ? field_of(header, BLOB_DATA_OFFSET) : 0));
 }
 
 static enum blob_kind kind_of(const char *name)
@@ -162,7 +168,8 @@ static void refresh(const struct hotspot *vm, struct blob *blob)
     hotspot_read_text(vm->memory, name, blob->name, sizeof blob->name);
     blob->kind = kind_of(blob->name);
     blob->identity = trail_mix(identity, blob->kind == BLOB_COMPILED ? field_of(&header, COMPILED_ID) : 0) | 1;
-    blob->code = address_in(&header, hotspot_has(vm, BLOB_CODE_BEGIN) ? BLOB_CODE_BEGIN : BLOB_CODE_OFFSET, blob->start);
+    blob->code =
+        address_in(&header, hotspot_has(vm, BLOB_CODE_BEGIN) ? BLOB_CODE_BEGIN : BLOB_CODE_OFFSET, blob->start);
     blob->frame_size = CLAMP((int64_t)field_of(&header, BLOB_FRAME_SIZE), 0, LARGEST_FRAME_WORDS) * WORD;
     blob->frame_complete = (int64_t)field_of(&header, BLOB_FRAME_COMPLETE);
     if (blob->kind == BLOB_COMPILED)
@@ -203,12 +210,15 @@ static GArray *read_method_entries(const struct hotspot *vm)
     g_autofree uint8_t *bytes = g_malloc(size + 1);
     struct memory_piece piece = {start, vm->memory->read(vm->memory, start, bytes, size), bytes};
     struct memory_snapshot copy = memory_snapshot_of(&piece, 1);
-    for (uint64_t at = 0, length; (length = hotspot_read(&vm->layout, &copy.memory, CODELET_SIZE, start + at)) >= WORD &&
-                                  length <= piece.size - MIN(at, piece.size); at += length) {
+    for (uint64_t at = 0, length;
+         (length = hotspot_read(&vm->layout, &copy.memory, CODELET_SIZE, start + at)) >= WORD &&
+         length <= piece.size - MIN(at, piece.size);
+         at += length) {
         char description[sizeof "method entry"];
-        hotspot_read_text(vm->memory, hotspot_read(&vm->layout, &copy.memory, CODELET_DESCRIPTION, start + at), description,
-                          sizeof description);
-        struct method_entry entry = {start + at, start + at + length, start + at + hotspot_find_frame_push(bytes + at, length)};
+        hotspot_read_text(vm->memory, hotspot_read(&vm->layout, &copy.memory, CODELET_DESCRIPTION, start + at),
+                          description, sizeof description);
+        struct method_entry entry = {start + at, start + at + length,
+                                     start + at + hotspot_find_frame_push(bytes + at, length)};
         if (g_str_equal(description, "method entry"))
             g_array_append_val(entries, entry);
     }

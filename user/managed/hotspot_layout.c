@@ -1,8 +1,8 @@
 /* Finds HotSpot's fields by name, in gHotSpotVMStructs and gHotSpotVMTypes. */
 #include <string.h>
 
-#include "managed/hotspot_internal.h"
 #include "base/cached_memory.h"
+#include "managed/hotspot_internal.h"
 
 enum {
     MAX_ENTRIES = 8192,
@@ -42,7 +42,9 @@ static struct field_place place_of(uint64_t offset, const char *type)
         const char *names;
         uint8_t size;
         bool is_signed;
-    } integers[] = {{" int int32_t jint ", 4, true}, {" u4 uint uint32_t ", 4, false}, {" short int16_t ", 2, true},
+    } integers[] = {{" int int32_t jint ", 4, true},
+                    {" u4 uint uint32_t ", 4, false},
+                    {" short int16_t ", 2, true},
                     {" u2 uint16_t ", 2, false}};
     g_autofree char *word = g_strdup_printf(" %s ", g_str_equal(type, "unsigned short") ? "u2" : type);
     for (size_t i = 0; i < G_N_ELEMENTS(integers); i++) {
@@ -69,8 +71,10 @@ static void read_fields(const struct tables *tables, struct hotspot_layout *layo
     const uint64_t columns[] = {exported(tables, "gHotSpotVMStructEntryTypeNameOffset"),
                                 exported(tables, "gHotSpotVMStructEntryFieldNameOffset"),
                                 exported(tables, "gHotSpotVMStructEntryTypeStringOffset")};
-    uint64_t entry = exported(tables, "gHotSpotVMStructs"), stride = exported(tables, "gHotSpotVMStructEntryArrayStride");
-    uint64_t offset = exported(tables, "gHotSpotVMStructEntryOffsetOffset"), address = exported(tables, "gHotSpotVMStructEntryAddressOffset");
+    uint64_t entry = exported(tables, "gHotSpotVMStructs"),
+             stride = exported(tables, "gHotSpotVMStructEntryArrayStride");
+    uint64_t offset = exported(tables, "gHotSpotVMStructEntryOffsetOffset"),
+             address = exported(tables, "gHotSpotVMStructEntryAddressOffset");
     for (int count = 0; count < MAX_ENTRIES && memory_word(memory, entry + columns[0]); count++, entry += stride) {
         char texts[G_N_ELEMENTS(columns)][LONGEST_NAME], name[2 * LONGEST_NAME + 4];
         for (size_t i = 0; i < G_N_ELEMENTS(columns); i++)
@@ -78,7 +82,8 @@ static void read_fields(const struct tables *tables, struct hotspot_layout *layo
         g_snprintf(name, sizeof name, " %s::%s ", texts[0], texts[1]);
         for (size_t i = 0; i < HOTSPOT_FIELD_COUNT; i++) {
             if (strstr(wanted[i].spellings, name))
-                layout->fields[i] = place_of(memory_word(memory, entry + address) ?: memory_word(memory, entry + offset), texts[2]);
+                layout->fields[i] =
+                    place_of(memory_word(memory, entry + address) ?: memory_word(memory, entry + offset), texts[2]);
         }
     }
 }
@@ -88,12 +93,15 @@ static bool read_sizes(const struct tables *tables, struct hotspot_layout *layou
     const struct {
         const char *name;
         uint64_t *size;
-    } types[] = {{"HeapBlock", &layout->heap_block_size}, {"nmethod", &layout->nmethod_size},
-                 {"ConstMethod", &layout->const_method_size}, {"ConstantPool", &layout->constant_pool_size},
+    } types[] = {{"HeapBlock", &layout->heap_block_size},
+                 {"nmethod", &layout->nmethod_size},
+                 {"ConstMethod", &layout->const_method_size},
+                 {"ConstantPool", &layout->constant_pool_size},
                  {"PcDesc", &layout->pc_desc_size}};
     const struct memory *memory = tables->memory;
     uint64_t entry = exported(tables, "gHotSpotVMTypes"), stride = exported(tables, "gHotSpotVMTypeEntryArrayStride");
-    uint64_t column = exported(tables, "gHotSpotVMTypeEntryTypeNameOffset"), size = exported(tables, "gHotSpotVMTypeEntrySizeOffset");
+    uint64_t column = exported(tables, "gHotSpotVMTypeEntryTypeNameOffset"),
+             size = exported(tables, "gHotSpotVMTypeEntrySizeOffset");
     for (int count = 0; count < MAX_ENTRIES && memory_word(memory, entry + column); count++, entry += stride) {
         char name[LONGEST_NAME];
         hotspot_read_text(memory, memory_word(memory, entry + column), name, sizeof name);

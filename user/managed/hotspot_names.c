@@ -65,7 +65,9 @@ static char *read_symbol(const struct hotspot *vm, uint64_t symbol)
 static char *read_constant(const struct hotspot *vm, uint64_t pool, uint64_t index)
 {
     bool is_there = index && index < hotspot_get(vm, POOL_LENGTH, pool);
-    return is_there ? read_symbol(vm, memory_word(vm->memory, pool + vm->layout.constant_pool_size + index * WORD) & ~UINT64_C(1)) : NULL;
+    return is_there ? read_symbol(vm, memory_word(vm->memory, pool + vm->layout.constant_pool_size + index * WORD) &
+                                          ~UINT64_C(1))
+                    : NULL;
 }
 
 /* As Java spells it, where a hidden class ends in "/0x...". */
@@ -92,8 +94,11 @@ static struct java_method *read_method(const struct hotspot *vm, uint64_t const_
         .bytecode = const_method + vm->layout.const_method_size,
         .bytecode_size = hotspot_get(vm, METHOD_CODE_SIZE, const_method),
     };
-    uint64_t table = method->bytecode + method->bytecode_size, end = const_method + hotspot_get(vm, METHOD_WORDS, const_method) * WORD;
-    size_t size = (hotspot_get(vm, METHOD_FLAGS, const_method) & HAS_LINE_TABLE) && end > table ? MIN(end - table, LARGEST_LINE_TABLE) : 0;
+    uint64_t table = method->bytecode + method->bytecode_size,
+             end = const_method + hotspot_get(vm, METHOD_WORDS, const_method) * WORD;
+    size_t size = (hotspot_get(vm, METHOD_FLAGS, const_method) & HAS_LINE_TABLE) && end > table
+                      ? MIN(end - table, LARGEST_LINE_TABLE)
+                      : 0;
     uint8_t *lines = g_malloc(size);
     method->lines = g_bytes_new_take(lines, size ? vm->memory->read(vm->memory, table, lines, size) : 0);
     method->identity = trail_mix(trail_mix(vm->salt, const_method), g_str_hash(method->name)) | 1;
@@ -116,7 +121,8 @@ const struct java_method *hotspot_method_at(struct hotspot *vm, uint64_t address
     if (known && vm->now_ns - known->checked_ns < METHOD_TRUST_NS)
         return known;
     uint64_t const_method;
-    if (address % WORD || !memory_read(vm->memory, address + vm->layout.fields[METHOD_CONSTANT_PART].offset, &const_method, WORD))
+    if (address % WORD ||
+        !memory_read(vm->memory, address + vm->layout.fields[METHOD_CONSTANT_PART].offset, &const_method, WORD))
         return known;
     struct java_method *method = read_method(vm, const_method);
     if (!method)
@@ -133,7 +139,8 @@ static uint64_t find_scope(const struct hotspot *vm, const struct memory *memory
     size_t low = 0, count = MIN((blob->places_end - blob->places) / layout->pc_desc_size, MAX_PLACES);
     for (size_t high = count; low < high;) {
         size_t middle = (low + high) / 2;
-        if ((int64_t)hotspot_read(layout, memory, PLACE_PC, blob->places + middle * layout->pc_desc_size) < (int64_t)(pc - blob->code))
+        if ((int64_t)hotspot_read(layout, memory, PLACE_PC, blob->places + middle * layout->pc_desc_size) <
+            (int64_t)(pc - blob->code))
             low = middle + 1;
         else
             high = middle;
@@ -150,7 +157,8 @@ static bool add_frame(struct hotspot *vm, uint64_t address, int64_t index, bool 
 {
     const struct java_method *method = hotspot_method_at(vm, address);
     if (method)
-        *frame = (struct source_frame){arena_strdup(&vm->described, method->name), arena_strdup(&vm->described, method->file),
+        *frame = (struct source_frame){arena_strdup(&vm->described, method->name),
+                                       arena_strdup(&vm->described, method->file),
                                        knows_index ? java_method_line(vm, method, index) : 0};
     return method;
 }
@@ -163,10 +171,12 @@ static size_t describe_scopes(struct hotspot *vm, const struct blob *blob, uint6
     size_t count = 0;
     while (scope && count < HOTSPOT_MAX_SCOPES) {
         uint8_t bytes[16];
-        struct cursor numbers = cursor_over(bytes, cached.memory.read(&cached.memory, blob->scopes + scope, bytes, sizeof bytes));
+        struct cursor numbers =
+            cursor_over(bytes, cached.memory.read(&cached.memory, blob->scopes + scope, bytes, sizeof bytes));
         scope = hotspot_take_number(vm, &numbers);
         method = memory_word(&cached.memory, blob->metadata + ((uint64_t)hotspot_take_number(vm, &numbers) - 1) * WORD);
-        if (!add_frame(vm, method, (int64_t)hotspot_take_number(vm, &numbers) - 1, true, &frames[count++]) || numbers.failed)
+        if (!add_frame(vm, method, (int64_t)hotspot_take_number(vm, &numbers) - 1, true, &frames[count++]) ||
+            numbers.failed)
             return 0;
     }
     return !scope && method == blob->method ? count : 0;
@@ -175,7 +185,8 @@ static size_t describe_scopes(struct hotspot *vm, const struct blob *blob, uint6
 uint64_t hotspot_identity(struct hotspot *vm, const struct unwind_frame *frame)
 {
     struct blob blob = hotspot_blob_at(vm, frame->pc - frame->is_return);
-    const struct java_method *method = blob.kind == BLOB_INTERPRETER && frame->object ? hotspot_method_at(vm, frame->object) : NULL;
+    const struct java_method *method =
+        blob.kind == BLOB_INTERPRETER && frame->object ? hotspot_method_at(vm, frame->object) : NULL;
     return method ? method->identity : blob.kind == BLOB_INTERPRETER ? 0 : blob.identity;
 }
 

@@ -32,8 +32,10 @@ static bool is_return_address(struct hotspot *vm, uint64_t pc)
     return verdict == FOLLOWS_CALL;
 }
 
-/* A word in the code cache that is no return address is a barrier, beyond which a virtual thread's frames are in the heap. */
-static bool find_by_size(struct hotspot *vm, const struct java_frame *frame, const struct blob *blob, struct caller_guess *caller)
+/* A word in the code cache that is no return address is a barrier, beyond which a virtual thread's frames are in the
+ * heap. */
+static bool find_by_size(struct hotspot *vm, const struct java_frame *frame, const struct blob *blob,
+                         struct caller_guess *caller)
 {
     for (int pushed = 0; pushed <= MAX_PUSHED_WORDS; pushed++) {
         *caller = hotspot_caller_by_size(frame, blob->frame_size + (int64_t)pushed * WORD);
@@ -54,7 +56,8 @@ static bool holds_up(struct hotspot *vm, const struct java_frame *callee, struct
     struct java_frame frame = {callee->registers, callee->stack, callee->code, guess, true};
     if (blob.kind == BLOB_COMPILED)
         return find_by_size(vm, &frame, &blob, &guess);
-    return blob.kind != BLOB_INTERPRETER || hotspot_method_at(vm, hotspot_read_interpreted(&frame, 0, vm->layout.is_8).method);
+    return blob.kind != BLOB_INTERPRETER ||
+           hotspot_method_at(vm, hotspot_read_interpreted(&frame, 0, vm->layout.is_8).method);
 }
 
 static bool choose(struct hotspot *vm, const struct java_frame *frame, const struct caller_guess *guesses, size_t count,
@@ -68,7 +71,8 @@ static bool choose(struct hotspot *vm, const struct java_frame *frame, const str
     return false;
 }
 
-static bool leave_interpreted(struct hotspot *vm, const struct java_frame *frame, struct unwind_frame *own, struct caller_guess *caller)
+static bool leave_interpreted(struct hotspot *vm, const struct java_frame *frame, struct unwind_frame *own,
+                              struct caller_guess *caller)
 {
     uint64_t frame_push;
     if (frame->is_return || !hotspot_find_method_entry(vm, frame->at.pc, &frame_push))
@@ -84,11 +88,12 @@ static bool leave_interpreted(struct hotspot *vm, const struct java_frame *frame
     *caller = found.guesses[0];
     if (found.method && !method)
         return false;
-    return frame->is_return ? is_return_address(vm, caller->pc) : choose(vm, frame, found.guesses, found.guess_count, caller);
+    return frame->is_return ? is_return_address(vm, caller->pc)
+                            : choose(vm, frame, found.guesses, found.guess_count, caller);
 }
 
-static bool leave_compiled(struct hotspot *vm, const struct java_frame *frame, const struct blob *blob, struct unwind_frame *own,
-                           struct caller_guess *caller)
+static bool leave_compiled(struct hotspot *vm, const struct java_frame *frame, const struct blob *blob,
+                           struct unwind_frame *own, struct caller_guess *caller)
 {
     if (frame->is_return && is_deopt_handler(blob, frame->at.pc))
         own->position = memory_word(frame->stack, frame->at.sp + blob->original_pc_offset);
@@ -109,7 +114,8 @@ static bool leave_compiled(struct hotspot *vm, const struct java_frame *frame, c
 }
 
 /* A stale return address is told from the live one by where its call goes. */
-static bool search_for_call(struct hotspot *vm, const struct java_frame *frame, const struct blob *blob, struct caller_guess *caller)
+static bool search_for_call(struct hotspot *vm, const struct java_frame *frame, const struct blob *blob,
+                            struct caller_guess *caller)
 {
     for (int words = 1; words <= SEARCHED_WORDS; words++) {
         *caller = hotspot_caller_by_size(frame, (int64_t)words * WORD);
@@ -123,10 +129,11 @@ static bool search_for_call(struct hotspot *vm, const struct java_frame *frame, 
     return false;
 }
 
-static bool leave_stub(struct hotspot *vm, const struct java_frame *frame, const struct blob *blob, struct frame_step *step,
-                       struct caller_guess *caller)
+static bool leave_stub(struct hotspot *vm, const struct java_frame *frame, const struct blob *blob,
+                       struct frame_step *step, struct caller_guess *caller)
 {
-    bool is_complete = frame->is_return || (blob->frame_complete >= 0 && (int64_t)(frame->at.pc - blob->code) >= blob->frame_complete);
+    bool is_complete =
+        frame->is_return || (blob->frame_complete >= 0 && (int64_t)(frame->at.pc - blob->code) >= blob->frame_complete);
     *caller = hotspot_caller_by_size(frame, blob->frame_size);
     /* It has pushed the address of the poll that the thread had come to. */
     if (blob->kind == BLOB_SAFEPOINT && is_complete && hotspot_blob_at(vm, caller->pc).kind == BLOB_COMPILED) {
@@ -137,7 +144,8 @@ static bool leave_stub(struct hotspot *vm, const struct java_frame *frame, const
         return true;
     struct caller_guess guesses[MAX_CALLER_GUESSES + 2];
     size_t count = frame->is_return ? 0 : hotspot_callers_without_frame(frame, guesses);
-    if (choose(vm, frame, guesses, MIN(count, 1), caller) || (!frame->is_return && search_for_call(vm, frame, blob, caller)))
+    if (choose(vm, frame, guesses, MIN(count, 1), caller) ||
+        (!frame->is_return && search_for_call(vm, frame, blob, caller)))
         return true;
     if (blob->frame_size)
         guesses[count++] = hotspot_caller_by_size(frame, blob->frame_size);
@@ -152,7 +160,8 @@ static bool leave_stub(struct hotspot *vm, const struct java_frame *frame, const
 bool hotspot_step(struct hotspot *vm, struct frame_step *step)
 {
     const uint64_t *values = step->registers->value;
-    struct caller_guess caller, at = {values[REGISTER_PC], values[REGISTER_SP], registers_know(step->registers, REGISTER_FP) ? values[REGISTER_FP] : 0};
+    struct caller_guess caller, at = {values[REGISTER_PC], values[REGISTER_SP],
+                                      registers_know(step->registers, REGISTER_FP) ? values[REGISTER_FP] : 0};
     struct java_frame frame = {step->registers, step->stack, vm->memory, at, step->frame->is_return};
     struct blob blob = hotspot_blob_at(vm, at.pc - frame.is_return);
     step->frame->position = blob.kind == BLOB_COMPILED ? at.pc : 0;

@@ -22,7 +22,7 @@ struct output_options {
     enum output_format format;
     const char *path; /* NULL or "-": stdout */
     bool by_thread;
-    bool all_frames; /* also those that a view for people folds away */
+    bool all_frames;     /* also those that a view for people folds away */
     bool is_live;        /* the source cannot wait, so only EVENT_SUMMARY waits for a slow reader */
     bool is_diff;        /* two whole streams will be written, the old one first: top, folded and svg compare them */
     bool may_show_table; /* nobody asked for this format, so totals with keys or values are shown as text instead */

@@ -31,7 +31,9 @@ static void jvm_destroy(void *pointer)
 static uint64_t find_symbol(void *module, const char *name)
 {
     struct symbol symbol;
-    return binary_find_symbol(((struct module *)module)->backing, name, &symbol) ? symbol.address + ((struct module *)module)->bias : 0;
+    return binary_find_symbol(((struct module *)module)->backing, name, &symbol)
+               ? symbol.address + ((struct module *)module)->bias
+               : 0;
 }
 
 /* NULL for a context without one that can be read. */
@@ -78,7 +80,8 @@ static void note_time(struct runtime *runtime, bool is_last G_GNUC_UNUSED)
     ((struct java_runtime *)runtime)->now_ns = clock_now_ns();
 }
 
-static void find_code(struct runtime *runtime, const struct context *context, uint64_t address, struct unwind_code *code)
+static void find_code(struct runtime *runtime, const struct context *context, uint64_t address,
+                      struct unwind_code *code)
 {
     struct jvm *jvm = code->is_generated ? jvm_of(runtime, context) : NULL;
     uint64_t start, end;
@@ -95,12 +98,13 @@ static void find_spots(struct runtime *runtime, const struct walked *walked, str
     for (size_t i = 0; jvm && jvm->vm && i < walked->count; i++) {
         const struct unwind_frame *frame = &walked->frames[i];
         if (frame->stepper == &jvm->stepper)
-            spots_add(spots, (struct spot){runtime, i, true, hotspot_identity(jvm->vm, frame), frame->position, frame->object,
-                                           .detail = frame->pc - frame->is_return});
+            spots_add(spots, (struct spot){runtime, i, true, hotspot_identity(jvm->vm, frame), frame->position,
+                                           frame->object, .detail = frame->pc - frame->is_return});
     }
 }
 
-static void name_spot(struct runtime *runtime, const struct context *context, const struct spot *spot, struct spot_names *names)
+static void name_spot(struct runtime *runtime, const struct context *context, const struct spot *spot,
+                      struct spot_names *names)
 {
     struct jvm *jvm = jvm_of(runtime, context);
     struct unwind_frame frame = {.pc = spot->detail, .object = spot->object, .position = spot->position};
@@ -123,7 +127,8 @@ struct runtime *java_runtime_create(const struct runtime_setup *setup G_GNUC_UNU
 {
     struct java_runtime *self = g_new(struct java_runtime, 1);
     *self = (struct java_runtime){
-        .runtime = {hear, note_time, .find_code = find_code, .find_spots = find_spots, .name_spot = name_spot, .destroy = destroy},
+        .runtime = {hear, note_time, .find_code = find_code, .find_spots = find_spots, .name_spot = name_spot,
+                    .destroy = destroy},
         .jvms = g_hash_table_new_full(NULL, NULL, NULL, jvm_destroy),
         .now_ns = clock_now_ns(),
     };

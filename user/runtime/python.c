@@ -54,7 +54,8 @@ bool python_find_in(const struct context *context, struct module **module, struc
     const GPtrArray *mapped = tracked_of(context)->mapped;
     for (size_t i = 0; i < mapped->len; i++) {
         *module = mapped->pdata[i];
-        const struct python_layout *found = (*module)->kind == MODULE_FILE && (*module)->backing ? python_layout_of((*module)->backing, NULL) : NULL;
+        const struct python_layout *found =
+            (*module)->kind == MODULE_FILE && (*module)->backing ? python_layout_of((*module)->backing, NULL) : NULL;
         if (!found)
             continue;
         *layout = *found;
@@ -74,15 +75,18 @@ static void adopt(struct python_runtime *self, struct context *context, struct i
 static void hear(struct runtime *runtime, const struct announcement *news)
 {
     struct python_runtime *self = (struct python_runtime *)runtime;
-    const struct interpreter *known = interpreter_of(runtime, news->kind == PROCESS_BEGAN ? news->parent : news->context);
+    const struct interpreter *known =
+        interpreter_of(runtime, news->kind == PROCESS_BEGAN ? news->parent : news->context);
     g_autoptr(GError) refusal = NULL;
     struct interpreter found;
     if (news->kind == PROCESS_BEGAN && known)
         adopt(self, news->context, *known);
-    else if (news->kind == PROCESS_PROGRAM_ENDING || (news->kind == PROCESS_UNMAPPED && known && known->module == news->module))
+    else if (news->kind == PROCESS_PROGRAM_ENDING ||
+             (news->kind == PROCESS_UNMAPPED && known && known->module == news->module))
         g_hash_table_remove(self->interpreters, news->context);
     else if (news->kind == PROCESS_MAPPED && news->module->kind == MODULE_FILE && news->module->backing &&
-             python_layout_of(news->module->backing, &refusal) && python_find_in(news->context, &found.module, &found.layout))
+             python_layout_of(news->module->backing, &refusal) &&
+             python_find_in(news->context, &found.module, &found.layout))
         adopt(self, news->context, found);
     if (refusal)
         runtime_refuse(news->module, refusal->message);
@@ -109,7 +113,8 @@ static void learn(struct runtime *runtime, const struct context *context, const 
 static bool is_evaluator(const struct interpreter *interpreter, const struct unwind_frame *frame)
 {
     const struct module *module = interpreter->module;
-    return frame->owner == module && python_is_in_evaluator(module->backing, frame->pc - frame->is_return - module->bias);
+    return frame->owner == module &&
+           python_is_in_evaluator(module->backing, frame->pc - frame->is_return - module->bias);
 }
 
 static void add_step(struct runtime *runtime, const struct trail_step *step, size_t native, struct spots *spots)
@@ -118,8 +123,8 @@ static void add_step(struct runtime *runtime, const struct trail_step *step, siz
 }
 
 /* Up to 3.10 each frame has an evaluator of its own. The innermost may not have its frame yet, or any more. */
-static void pair_with_evaluators(struct runtime *runtime, const struct interpreter *interpreter, const struct walked *walked,
-                                 struct spots *spots)
+static void pair_with_evaluators(struct runtime *runtime, const struct interpreter *interpreter,
+                                 const struct walked *walked, struct spots *spots)
 {
     size_t spare = 0, step = 0;
     for (size_t i = 0; i < walked->count && walked->is_whole && !spots->is_cut; i++)
@@ -161,7 +166,8 @@ static void place_groups(struct runtime *runtime, const struct walked *walked, s
 static bool is_trampoline(const struct unwind_frame *frame)
 {
     const struct module *module = frame->owner;
-    const struct jit_symbol *symbol = module && module->kind == MODULE_JIT ? jit_object_function_at(module->backing, frame->pc) : NULL;
+    const struct jit_symbol *symbol =
+        module && module->kind == MODULE_JIT ? jit_object_function_at(module->backing, frame->pc) : NULL;
     return symbol && g_str_has_prefix(symbol->name, "py::");
 }
 
@@ -192,29 +198,33 @@ static const struct python_code *code_of(struct python_runtime *self, const stru
     struct process_memory live = process_memory_while_stopped(context_live_thread(context));
     auto_ptr(python_code) read = python_code_read(&interpreter->layout, &live.memory, spot->object);
     trail_begin(self->scratch, context->pid, 0);
-    if (read && python_identity(recipe_read_memory, &live.memory, &interpreter->layout.recipe, self->scratch, spot->object) == spot->identity)
+    if (read && python_identity(recipe_read_memory, &live.memory, &interpreter->layout.recipe, self->scratch,
+                                spot->object) == spot->identity)
         memo_put(self->codes, spot->identity, code = g_steal_pointer(&read));
     return code;
 }
 
-static void name_spot(struct runtime *runtime, const struct context *context, const struct spot *spot, struct spot_names *names)
+static void name_spot(struct runtime *runtime, const struct context *context, const struct spot *spot,
+                      struct spot_names *names)
 {
     struct python_runtime *self = (struct python_runtime *)runtime;
     const struct interpreter *interpreter = interpreter_of(runtime, context);
     if (!interpreter)
         return;
     bool is_trampoline = spot->identity == TRAMPOLINE;
-    const struct python_code *code = spot->identity && !is_trampoline ? code_of(self, interpreter, context, spot) : NULL;
+    const struct python_code *code =
+        spot->identity && !is_trampoline ? code_of(self, interpreter, context, spot) : NULL;
     /* 3.13 puts a frame of its own under that of a constructor, and hides it. */
     if (code && !g_strcmp0(code->file, "__init__"))
         return;
-    *names = (struct spot_names){interpreter->module, is_trampoline ? LANGUAGE_NONE : LANGUAGE_PYTHON,
-                                 spot->object, &self->described, code || is_trampoline};
+    *names = (struct spot_names){interpreter->module, is_trampoline ? LANGUAGE_NONE : LANGUAGE_PYTHON, spot->object,
+                                 &self->described, code || is_trampoline};
     if (is_trampoline)
         self->described = (struct source_frame){.function = "[trampoline]"};
     else if (code)
         self->described = (struct source_frame){
-            code->name, code->file, python_code_line(code, interpreter->layout.recipe.minor_version, (int64_t)spot->position)};
+            code->name, code->file,
+            python_code_line(code, interpreter->layout.recipe.minor_version, (int64_t)spot->position)};
 }
 
 static void destroy(struct runtime *runtime)

@@ -22,7 +22,8 @@ struct recipes {
 struct recipes *recipes_create(int map)
 {
     struct recipes *recipes = g_new(struct recipes, 1);
-    *recipes = (struct recipes){map, g_hash_table_new_full(NULL, NULL, NULL, g_free), .users = g_hash_table_new(NULL, NULL)};
+    *recipes =
+        (struct recipes){map, g_hash_table_new_full(NULL, NULL, NULL, g_free), .users = g_hash_table_new(NULL, NULL)};
     return recipes;
 }
 

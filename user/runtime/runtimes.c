@@ -26,7 +26,7 @@ struct runtimes {
     struct recipes *recipes; /* NULL without BPF */
 };
 
-#define FOR_EACH_WITH(operation, each, runtimes)                \
+#define FOR_EACH_WITH(operation, each, runtimes)                 \
     for (struct runtime **each = (runtimes)->all; *each; each++) \
         if ((*each)->operation)
 

@@ -53,7 +53,8 @@ static bool plan_step(struct debugged_thread *thread, const struct rpc_step_invo
         .file = request->file && *request->file ? request->file : NULL,
         .line = request->line,
     };
-    if (step->kind == STEP_OUT && !thread_stop_locate(thread->stop, request->frame_index, &step->frame, &step->inline_depth, error))
+    if (step->kind == STEP_OUT &&
+        !thread_stop_locate(thread->stop, request->frame_index, &step->frame, &step->inline_depth, error))
         return false;
     return step->inline_depth != INLINE_DEPTH_OF_MANAGED ||
            fail(error, STATUS_FAILED_PRECONDITION, "snag steps only in native code; select a native frame");

@@ -12,7 +12,8 @@ enum {
     MAX_TABLE_SECONDS = 60,
 };
 
-/* The frames at one pc, outermost first. Module 0 is no module, or the kernel. For a spot, these are its identity and position. */
+/* The frames at one pc, outermost first. Module 0 is no module, or the kernel. For a spot, these are its identity and
+ * position. */
 struct place {
     uint64_t module_id, pc;
     bool is_return, is_spot;
@@ -51,7 +52,8 @@ static guint hash_place(const void *key)
 static gboolean places_equal(const void *a, const void *b)
 {
     const struct place *first = a, *second = b;
-    return first->pc == second->pc && first->module_id == second->module_id && first->is_return == second->is_return && first->is_spot == second->is_spot;
+    return first->pc == second->pc && first->module_id == second->module_id && first->is_return == second->is_return &&
+           first->is_spot == second->is_spot;
 }
 
 struct stacks *stacks_create(struct runtimes *runtimes, bool with_lines)
@@ -184,8 +186,11 @@ static const struct stack *push_spot(struct stacks *stacks, const struct stack *
     spot->runtime->name_spot(spot->runtime, context, spot, &names);
     if (!names.module)
         return stack;
-    struct frame_module module = {.name = names.module->name, .path = names.module->path, .build_id = names.module->build_id};
-    struct frame frame = {.kind = FRAME_JIT, .function = "[unknown]", .module = stack_table_module(stacks->table, &module),
+    struct frame_module module = {
+        .name = names.module->name, .path = names.module->path, .build_id = names.module->build_id};
+    struct frame frame = {.kind = FRAME_JIT,
+                          .function = "[unknown]",
+                          .module = stack_table_module(stacks->table, &module),
                           .language = names.language};
     if (!names.count)
         return stack_table_push(stacks->table, stack, stack_table_frame(stacks->table, &frame));
@@ -193,17 +198,19 @@ static const struct stack *push_spot(struct stacks *stacks, const struct stack *
     return push_place(stacks, stack, add_place(stacks, &key, frame, names.frames, names.count));
 }
 
-const struct stack *stacks_name(struct stacks *stacks, const struct context *context, const struct unwind_frame *frames, size_t count,
-                                enum unwind_end end, const struct spots *spots)
+const struct stack *stacks_name(struct stacks *stacks, const struct context *context, const struct unwind_frame *frames,
+                                size_t count, enum unwind_end end, const struct spots *spots)
 {
-    const struct stack *stack = end == UNWIND_ROOT && !(spots && spots->is_cut) ? NULL : stack_table_truncated(stacks->table);
+    const struct stack *stack =
+        end == UNWIND_ROOT && !(spots && spots->is_cut) ? NULL : stack_table_truncated(stacks->table);
     size_t left = spots && spots->items ? spots->items->len : 0;
     const struct spot *all = left ? (const struct spot *)spots->items->data : NULL;
     for (size_t i = count + 1; i-- > 0;) {
         if (i < count && !(left && all[left - 1].native == i && all[left - 1].replaces)) {
             const struct module *module = frames[i].owner;
             struct place key = {module ? module->id : 0, frames[i].pc, .is_return = frames[i].is_return};
-            stack = push_place(stacks, stack, g_hash_table_lookup(stacks->places, &key) ?: name_user_place(stacks, &key, module));
+            stack = push_place(stacks, stack,
+                               g_hash_table_lookup(stacks->places, &key) ?: name_user_place(stacks, &key, module));
         }
         while (left && all[left - 1].native == i)
             stack = push_spot(stacks, stack, context, &all[--left]);
@@ -287,14 +294,22 @@ struct recorded_stack stacks_user_part(struct stacks *stacks, const struct conte
         frames[0].pc -= origin.moved_by;
     bool is_cut = end == UNWIND_UNREADABLE_STACK && (record->flags & RECORD_STACK_CUT);
     auto_spots spots = {.is_cut = record->flags & RECORD_TRAIL_CUT};
-    struct walked walked = {context, &registers, &snapshot.memory, frames, before + count, end == UNWIND_ROOT,
-                            record->flags & RECORD_HAS_TRAIL, (const void *)record_section(record, SECTION_TRAIL).bytes,
+    struct walked walked = {context,
+                            &registers,
+                            &snapshot.memory,
+                            frames,
+                            before + count,
+                            end == UNWIND_ROOT,
+                            record->flags & RECORD_HAS_TRAIL,
+                            (const void *)record_section(record, SECTION_TRAIL).bytes,
                             record->trail_length};
     if (context)
         runtimes_find_spots(stacks->runtimes, &walked, &spots);
     const char *shortfall = is_cut ? "larger than the limit on copying" : stacks_shortfall(end);
     return (struct recorded_stack){stacks_name(stacks, context, frames, before + count, end, &spots),
-                                   shortfall ?: spots.is_cut ? "managed frames too many, or unreadable" : NULL};
+                                   shortfall
+                                       ?: spots.is_cut ? "managed frames too many, or unreadable"
+                                                       : NULL};
 }
 
 struct recorded_stack stacks_of_record(struct stacks *stacks, const struct context *context,

@@ -19,15 +19,16 @@ enum unwind_end stacks_unwind(struct stacks *stacks, const struct context *conte
                               const struct memory *stack, struct unwind_frame *frames, struct registers *all_registers,
                               size_t *count);
 
-/* Finds the managed code that such frames run. The thread still stands where it was unwound, and `stack` is all memory. */
+/* Finds the managed code that such frames run. The thread still stands where it was unwound, and `stack` is all memory.
+ */
 struct spots stacks_find_spots(struct stacks *stacks, struct walked walked);
 
 /*
  * Names such frames. One of them can become several, all but the outermost of which are marked `inlined`; and Python's
  * frames come on top of their evaluator's. `spots` may be NULL, and `context` then too.
  */
-const struct stack *stacks_name(struct stacks *stacks, const struct context *context, const struct unwind_frame *frames, size_t count,
-                                enum unwind_end end, const struct spots *spots);
+const struct stack *stacks_name(struct stacks *stacks, const struct context *context, const struct unwind_frame *frames,
+                                size_t count, enum unwind_end end, const struct spots *spots);
 
 bool stacks_find_recipe(struct stacks *stacks, const struct context *context, struct recipe *recipe);
 

@@ -132,8 +132,9 @@ static void begin_attempt(struct snapshotter *snapshotter, struct quarry *quarry
     quarry->end = stacks_unwind(snapshotter->stacks, thread->context, &registers, &stack.memory, snapshotter->frames,
                                 NULL, &quarry->frame_count);
     quarry->frames = g_memdup2(snapshotter->frames, quarry->frame_count * sizeof *quarry->frames);
-    quarry->spots = stacks_find_spots(snapshotter->stacks, (struct walked){thread->context, &registers, &stack.memory, quarry->frames,
-                                      quarry->frame_count, .is_whole = quarry->end == UNWIND_ROOT});
+    quarry->spots = stacks_find_spots(snapshotter->stacks,
+                                      (struct walked){thread->context, &registers, &stack.memory, quarry->frames,
+                                                      quarry->frame_count, .is_whole = quarry->end == UNWIND_ROOT});
 }
 
 static void end_attempt(struct quarry *quarry, const struct thread_look *look)
@@ -235,7 +236,8 @@ static void name_stacks(struct stacks *stacks, struct quarry *quarry)
         snapshot->state = look->state;
         snapshot->system_call = look->has_user_stack ? look->system_call : -1;
         if (look->has_user_stack)
-            snapshot->user = stacks_name(stacks, snapshot->invocation->context, quarry->frames, quarry->frame_count, quarry->end, &quarry->spots);
+            snapshot->user = stacks_name(stacks, snapshot->invocation->context, quarry->frames, quarry->frame_count,
+                                         quarry->end, &quarry->spots);
         snapshot->kernel = stacks_of_kernel(stacks, NULL, look_kernel_frames(look), look->kernel_depth);
     }
     snapshot->is_whole = !stack_is_incomplete(snapshot->user);

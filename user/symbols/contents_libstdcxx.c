@@ -10,7 +10,8 @@ static bool take_unique_pointer(const struct type *type, struct contents *out)
 
 bool recognise_libstdcxx(const struct type *type, struct contents *out, struct arena *arena)
 {
-    /* clang leaves the class, or a part of it, to the library's own debug information. The namespace stands for its layout. */
+    /* clang leaves the class, or a part of it, to the library's own debug information. The namespace stands for its
+     * layout. */
     if (unit_is_class(type, "std::__cxx11::", "basic_string") && unit_is_of_char(type) &&
         !unit_find_member(type, "_M_p", &(struct member){0})) {
         *out =

@@ -14,7 +14,7 @@ struct unwind_frame {
     uint64_t pc;
     uint64_t frame_address; /* the canonical one; 0 if unknown */
     void *owner;
-    bool is_return; /* the pc is a return address, so the call is at pc - 1 */
+    bool is_return;            /* the pc is a return address, so the call is at pc - 1 */
     struct stepper *stepper;   /* that it was given to, or NULL */
     uint64_t object, position; /* the stepper's own */
 };
@@ -44,7 +44,7 @@ struct unwind_code {
     bool switches_stacks; /* its frame pointer may lead to another stack */
     bool is_uprobes_page;
     struct stepper *stepper; /* or NULL */
-    void *owner; /* handed back in the frame */
+    void *owner;             /* handed back in the frame */
 };
 
 struct unwind_request {

@@ -59,12 +59,14 @@ bool hotspot_caller_in_epilogue(const struct java_frame *frame, struct caller_gu
     size_t size = frame->code->read(frame->code, frame->at.pc, bytes, sizeof bytes), at = 0;
     bool pops = size && bytes[0] == 0x5d;
     struct instruction one;
-    for (int i = 0; i < EPILOGUE_INSTRUCTIONS && instruction_decode(bytes + at, size - at, 0, &one); i++, at += one.length) {
+    for (int i = 0; i < EPILOGUE_INSTRUCTIONS && instruction_decode(bytes + at, size - at, 0, &one);
+         i++, at += one.length) {
         if (one.flow == FLOW_RETURN) {
             *guess = with_return_at(frame, frame->at.sp + (pops ? WORD : 0), pops);
             return true;
         }
-        if ((one.flow != FLOW_NEXT && one.flow != FLOW_BRANCH) || ((one.written_registers >> REGISTER_RSP & 1) && (i || !pops)))
+        if ((one.flow != FLOW_NEXT && one.flow != FLOW_BRANCH) ||
+            ((one.written_registers >> REGISTER_RSP & 1) && (i || !pops)))
             break;
     }
     return false;
@@ -75,7 +77,8 @@ size_t hotspot_callers_without_frame(const struct java_frame *frame, struct call
 {
     struct caller_guess on_top = with_return_at(frame, frame->at.sp, false);
     uint64_t popped = register_of(frame, REGISTER_RAX), caller_sp = register_of(frame, REGISTER_R13), fp = frame->at.fp;
-    const struct caller_guess all[] = {on_top, {on_top.pc, caller_sp, fp}, {popped, caller_sp, fp}, {popped, frame->at.sp, fp}};
+    const struct caller_guess all[] = {
+        on_top, {on_top.pc, caller_sp, fp}, {popped, caller_sp, fp}, {popped, frame->at.sp, fp}};
     memcpy(guesses, all, sizeof all);
     return G_N_ELEMENTS(all);
 }
@@ -90,8 +93,9 @@ static struct interpreted_frame before_frame(const struct java_frame *frame, uin
 {
     uint64_t sp = register_of(frame, REGISTER_R13), fp = frame->at.fp;
     uint64_t top = frame->at.sp + (frame->at.pc == frame_push + 2 ? WORD : 0);
-    return (struct interpreted_frame){register_of(frame, REGISTER_RBX), .guess_count = 2,
-                                      .guesses = {{memory_word(frame->stack, top), sp, fp}, {register_of(frame, REGISTER_RAX), sp, fp}}};
+    return (struct interpreted_frame){
+        register_of(frame, REGISTER_RBX), .guess_count = 2,
+        .guesses = {{memory_word(frame->stack, top), sp, fp}, {register_of(frame, REGISTER_RAX), sp, fp}}};
 }
 
 /* A return ends in `leave; pop %r13; mov %rbx, %rsp; jmp *%r13`. */
@@ -119,8 +123,10 @@ struct interpreted_frame hotspot_read_interpreted(const struct java_frame *frame
     if (has_left_frame(frame, found.guesses))
         return found;
     found.guesses[0] = hotspot_caller_by_frame_pointer(frame);
-    found.guesses[0].sp = sp <= fp + CALLER_SP_SLOT ? memory_word(frame->stack, fp + CALLER_SP_SLOT) : register_of(frame, REGISTER_R13);
-    found.method = sp <= fp + METHOD_SLOT ? memory_word(frame->stack, fp + METHOD_SLOT) : register_of(frame, REGISTER_RBX);
+    found.guesses[0].sp =
+        sp <= fp + CALLER_SP_SLOT ? memory_word(frame->stack, fp + CALLER_SP_SLOT) : register_of(frame, REGISTER_R13);
+    found.method =
+        sp <= fp + METHOD_SLOT ? memory_word(frame->stack, fp + METHOD_SLOT) : register_of(frame, REGISTER_RBX);
     found.bytecodes[0] = register_of(frame, REGISTER_R13);
     found.bytecodes[1] = sp <= bytecode_slot ? memory_word(frame->stack, bytecode_slot) : 0;
     return found;
