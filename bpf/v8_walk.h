@@ -43,12 +43,17 @@ VM_INLINE _Bool v8_leads_outward(const struct trail *trail, __u64 from, __u64 to
     return to > from && to < trail->limit && to % sizeof(__u64) == 0;
 }
 
+/* Each worker's thread has a heap of its own, and numbers its scripts anew. */
+VM_INLINE __u64 v8_salt(__u64 pid, __u64 thread_pointer)
+{
+    return trail_mix(pid, thread_pointer);
+}
+
 /* `top` is that of the stack. A function that has no frame yet is still in the register of the first argument. */
 VM_INLINE void v8_begin_frames(bytes_reader *read, const void *memory, const struct v8_recipe *recipe,
                                struct trail *trail, __u64 sp, __u64 fp, __u64 argument, __u64 top)
 {
-    /* Each worker's thread has a heap of its own, and numbers its scripts anew. */
-    trail->salt = trail_mix(trail->salt, trail->thread);
+    trail->salt = v8_salt(trail->salt, trail->thread);
     trail->limit = top;
     trail->link = sp;
     trail->cursor = v8_leads_outward(trail, sp - 1, fp) ? fp : 0;

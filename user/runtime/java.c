@@ -62,13 +62,22 @@ static bool step(struct stepper *stepper, struct frame_step *frame)
     return hotspot_step(((struct jvm *)stepper)->vm, frame);
 }
 
+/* The answer is kept, since many processes map each file, and a search takes long. */
+static bool is_jvm(struct module *module)
+{
+    static const char key, yes, no;
+    if (!binary_attachment(module->backing, &key))
+        binary_attach(module->backing, &key, (void *)(find_symbol(module, "gHotSpotVMStructs") ? &yes : &no), NULL);
+    return binary_attachment(module->backing, &key) == &yes;
+}
+
 static void hear(struct runtime *runtime, const struct announcement *news)
 {
     struct java_runtime *self = (struct java_runtime *)runtime;
     if (news->kind == PROCESS_PROGRAM_ENDING) {
         g_hash_table_remove(self->jvms, news->context);
     } else if (news->kind == PROCESS_MAPPED && news->module->kind == MODULE_FILE && news->module->backing &&
-               find_symbol(news->module, "gHotSpotVMStructs")) {
+               is_jvm(news->module)) {
         struct jvm *jvm = g_new(struct jvm, 1);
         *jvm = (struct jvm){{step}, .module = module_ref(news->module)};
         g_hash_table_insert(self->jvms, news->context, jvm);
@@ -99,7 +108,7 @@ static void find_spots(struct runtime *runtime, const struct walked *walked, str
         const struct unwind_frame *frame = &walked->frames[i];
         if (frame->stepper == &jvm->stepper)
             spots_add(spots, (struct spot){runtime, i, true, hotspot_identity(jvm->vm, frame), frame->position,
-                                           frame->object, .detail = frame->pc - frame->is_return});
+                                           frame->object, .details = {frame->pc - frame->is_return}});
     }
 }
 
@@ -107,11 +116,11 @@ static void name_spot(struct runtime *runtime, const struct context *context, co
                       struct spot_names *names)
 {
     struct jvm *jvm = jvm_of(runtime, context);
-    struct unwind_frame frame = {.pc = spot->detail, .object = spot->object, .position = spot->position};
+    struct unwind_frame frame = {.pc = spot->details[0], .object = spot->object, .position = spot->position};
     bool is_java = true;
     if (!jvm)
         return;
-    *names = (struct spot_names){jvm->module, .address = spot->detail};
+    *names = (struct spot_names){jvm->module, .address = spot->details[0]};
     if (spot->identity && spot->identity == hotspot_identity(jvm->vm, &frame))
         names->frames = hotspot_describe(jvm->vm, &frame, &names->count, &is_java);
     names->language = is_java ? LANGUAGE_JAVA : LANGUAGE_NONE;

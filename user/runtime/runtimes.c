@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/java.h"
+#include "runtime/javascript.h"
 #include "runtime/jit.h"
 #include "runtime/modules.h"
 #include "runtime/python.h"
@@ -12,6 +13,7 @@ static struct runtime *(*const makers[])(const struct runtime_setup *setup) = {
     jit_watch_create,
     python_runtime_create,
     java_runtime_create,
+    javascript_runtime_create,
 };
 
 struct code_observer {

@@ -26,7 +26,7 @@ struct spot {
     bool replaces; /* that frame is the same thing, and not the interpreter that runs it */
     /* Together they decide its names. With identity 0 it is [unknown]. */
     uint64_t identity, position;
-    uint64_t object, detail;
+    uint64_t object, details[3];
 };
 
 /* Innermost first. */

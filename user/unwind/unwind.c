@@ -306,7 +306,8 @@ static bool step(struct walk *walk, const struct code *found, struct unwind_fram
     if (code->is.host_pc && step_into_host(walk, code->is.host_pc, frame))
         return true;
     /* Otherwise the register may still be a caller's, and the stack would look whole with a frame missing. */
-    walk->may_guess = code->is.is_generated || (code->is.binary && binary_is_go(code->is.binary));
+    walk->may_guess =
+        code->is.is_generated || code->is.has_frame_pointers || (code->is.binary && binary_is_go(code->is.binary));
     walk->may_switch = code->is.switches_stacks;
     struct rule from_code;
     const struct rule *rule =
@@ -317,6 +318,12 @@ static bool step(struct walk *walk, const struct code *found, struct unwind_fram
                                            code->is.function_size);
         rule = &from_code;
     }
+    bool is_guess = rule->kind == RULE_NEVER_RETURNS || rule->kind == RULE_IF_CODE || rule->kind == RULE_IF_AFTER_CALL;
+    if (code->is.has_frame_pointers && (rule->kind == RULE_NONE || (is_guess && walk->is_return)))
+        return step_by_frame_pointer(walk, frame);
+    if (code->is.has_frame_pointers && rule->kind == RULE_NEVER_RETURNS)
+        return step_by_guess(walk, (struct rule){RULE_IF_AFTER_CALL, REGISTER_SP, RETURN_ADDRESS_OFFSET, .offset = WORD},
+                             frame);
     switch (rule->kind) {
     case RULE_OFFSETS:
         return step_by_offsets(walk, rule, walk->preserved, frame);

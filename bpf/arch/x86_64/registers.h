@@ -27,6 +27,8 @@ enum cpu_register {
     REGISTER_FP = REGISTER_RBP,
     REGISTER_ARGUMENT = REGISTER_RDI, /* the first */
     REGISTER_GOROUTINE = REGISTER_R14,
+    REGISTER_V8_BYTECODE = REGISTER_R12, /* in its interpreter */
+    REGISTER_V8_OFFSET = REGISTER_R9,
     REGISTER_SYSTEM_CALL = REGISTER_RAX, /* its number, just before it is made */
 };
 

@@ -16,7 +16,7 @@ struct call {
     struct registers caller;
 };
 
-struct stepper {
+struct single_stepper {
     pid_t pid;
     struct process_memory memory;
     GArray *codes; /* struct unwind_code */
@@ -30,7 +30,7 @@ static void release_code(void *code)
     g_clear_pointer(&((struct unwind_code *)code)->binary, binary_unref);
 }
 
-static struct unwind_code code_of(struct stepper *stepper, const struct proc_mapping *mapping)
+static struct unwind_code code_of(struct single_stepper *stepper, const struct proc_mapping *mapping)
 {
     struct unwind_code code = {.start = mapping->start, .end = mapping->end, .is_generated = !*mapping->path};
     if (*mapping->path == '/') {
@@ -46,7 +46,7 @@ static struct unwind_code code_of(struct stepper *stepper, const struct proc_map
 
 static bool find_code(void *user, uint64_t address, struct unwind_code *code)
 {
-    struct stepper *stepper = user;
+    struct single_stepper *stepper = user;
     for (unsigned i = 0; i < stepper->codes->len; i++) {
         *code = g_array_index(stepper->codes, struct unwind_code, i);
         if (address >= code->start && address < code->end)
@@ -73,13 +73,13 @@ static struct registers read_registers(pid_t pid)
                               .known = REGISTERS_ALL};
 }
 
-static void push_call(struct stepper *stepper, uint64_t slot, struct registers caller, uint64_t pc)
+static void push_call(struct single_stepper *stepper, uint64_t slot, struct registers caller, uint64_t pc)
 {
     caller.value[REGISTER_PC] = pc;
     g_array_append_vals(stepper->calls, &(struct call){slot, caller}, 1);
 }
 
-static void track_calls(struct stepper *stepper, struct registers before, bool entered_handler)
+static void track_calls(struct single_stepper *stepper, struct registers before, bool entered_handler)
 {
     uint64_t sp = stepper->now.value[REGISTER_SP], pc = before.value[REGISTER_PC], top = 0;
     while (stepper->calls->len && g_array_index(stepper->calls, struct call, stepper->calls->len - 1).slot < sp)
@@ -103,7 +103,7 @@ static bool is_caller(const struct registers *found, const struct registers *exp
     return true;
 }
 
-static void check_stack(struct stepper *stepper)
+static void check_stack(struct single_stepper *stepper)
 {
     static struct unwind_frame frames[UNWIND_MAX_FRAMES];
     static struct registers registers[UNWIND_MAX_FRAMES];
@@ -144,7 +144,7 @@ static pid_t start_traced(const char *compile, char *path)
 }
 
 /* The loader's work is long and the same for every build, so most tests run through it to the program's entry. */
-static void run_to_entry(struct stepper *stepper)
+static void run_to_entry(struct single_stepper *stepper)
 {
     g_autoptr(GArray) mappings = proc_read_mappings(stepper->pid, NULL);
     const struct proc_mapping *mapping = (const struct proc_mapping *)mappings->data;
@@ -169,7 +169,7 @@ static void step_through(const char *compile, bool includes_loader)
     g_autofree char *path = NULL;
     close(g_file_open_tmp("snag-XXXXXX", &path, NULL));
     pid_t pid = start_traced(compile, path);
-    struct stepper stepper = {.pid = pid, .memory = process_memory_of(pid), .codes = codes, .calls = calls};
+    struct single_stepper stepper = {.pid = pid, .memory = process_memory_of(pid), .codes = codes, .calls = calls};
     if (!includes_loader)
         run_to_entry(&stepper);
     stepper.now = read_registers(pid);
