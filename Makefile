@@ -38,7 +38,7 @@ BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_$(KERNEL_ARC
 
 SOURCES := $(filter-out user/cli/main.c,$(wildcard registry/*.c schemas/*.c user/*/*.c user/arch/$(ARCH)/*.c))
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
-GENERATED_HEADERS := $(BPF_SOURCES:bpf/%.bpf.c=$(GENERATED)/%.skel.h) $(GENERATED)/system_call_names.h
+GENERATED_HEADERS := $(BPF_SOURCES:bpf/%.bpf.c=$(GENERATED)/%.skel.h)
 GENERATED_SOURCES :=
 
 .PHONY: all clean demo
@@ -81,10 +81,6 @@ $(GENERATED)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h bpf/arch/*.h bpf/arch/*/*.h
 
 $(GENERATED)/%.skel.h: $(GENERATED)/%.bpf.o
 	$(BPFTOOL) gen skeleton $< name $*_bpf > $@
-
-$(GENERATED)/system_call_names.h:
-	@mkdir -p $(@D)
-	$(CC) -E -dM -include asm/unistd.h - < /dev/null | sed -n 's/^#define __NR_\(\w*\) \([0-9]*\)$$/[\2] = "\1",/p' > $@
 
 # $(call variant,FOLDER,COMPILER,FLAGS): the objects, the library and the program, built one way.
 define variant

@@ -14,6 +14,7 @@ enum {
     VM_MAX_STEPS = 1 << 16,
     VM_SAVED_SLOTS = 8,
     VM_KEPT_SLOTS = 32,
+    VM_ARGUMENT_SLOTS = 12,
     VM_BINDING_SLOTS = 8,
     VM_TEXT_SIZE = 1024,    /* bytes that a glob looks at */
     VM_KEY_TEXT_SIZE = 256, /* and that are hashed */
@@ -24,8 +25,9 @@ enum {
 
 #define VM_INLINE static inline __attribute__((always_inline, unused))
 
-/* No memory is there. In an event, the kept words are copies from this address on. */
+/* No memory is there. In an event, the kept words are copies from this address on, and then its arguments. */
 #define VM_KEPT_ADDRESS 0x8000000000000000ULL
+#define VM_ARGUMENT_ADDRESS(slot) (VM_KEPT_ADDRESS + (VM_KEPT_SLOTS + (slot)) * sizeof(__u64))
 
 /* In the comments, `a` is below `b` on the stack. */
 enum vm_opcode {
@@ -38,6 +40,7 @@ enum vm_opcode {
     OP_DURATION,    /* push the nanoseconds since the call, at a return */
     OP_SAVED,       /* push slot `operand` as the call's entry saved it, plus value; fails if it did not */
     OP_KEPT,        /* push kept word `operand`; fails if there is none */
+    OP_ARGUMENT,    /* push word `operand` of what the kernel says of the event; fails if there is none */
     OP_TEXT_LENGTH, /* push it; fails if the text was cut */
     OP_PICK,        /* push the word `operand` below the top; 0 duplicates it */
 

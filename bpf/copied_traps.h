@@ -82,7 +82,7 @@ static long sift_next_half_page(__u32 turn __attribute__((unused)), struct scrat
 
 GLOBAL int has_mark(__u64 start, __u64 size, __u64 mapped_inode)
 {
-    struct scratch *scratch = get_scratch(true), *pointer = scratch;
+    struct scratch *scratch = get_scratch(HOME_TASK), *pointer = scratch;
     if (!scratch)
         return true;
     scratch->cursor = start;

@@ -130,6 +130,12 @@ INLINE void emit(struct scratch *scratch)
         count_trouble(COUNTER_RING_FULL);
 }
 
+/* There is none in a kernel thread, late in an exit, or in an exec that has dropped the old program. */
+INLINE bool has_user_stack(struct task_struct *task)
+{
+    return !(task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING)) && task->mm->start_code;
+}
+
 /* A sample of wherever the thread is, in the kernel or not. */
 INLINE void begin_sample(void *context, struct scratch *scratch, enum record_kind kind, struct ids ids)
 {
@@ -140,8 +146,7 @@ INLINE void begin_sample(void *context, struct scratch *scratch, enum record_kin
     record->amount = system_call_number(user_registers());
     long size = bpf_get_stack(context, scratch->kernel_frames, sizeof(scratch->kernel_frames), 0);
     record->kernel_depth = size > 0 ? (__u64)size / sizeof(__u64) : 0;
-    /* There is no user stack in a kernel thread, late in an exit, or in an exec that has dropped the old program. */
-    if (!(task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING)) && task->mm->start_code) {
+    if (has_user_stack(task)) {
         __u64 *registers = record->thread.registers;
         if (!undo_uprobe_detour(registers, task) && record->kernel_depth && may_be_in_trap(registers, task))
             record->flags |= RECORD_MAYBE_IN_TRAP;

@@ -112,10 +112,19 @@ INLINE bool wait_for_probes(struct shared_state *shared, struct ids ids)
     if (!shared->has_breakpoints && ids.pid != shared->holds.loading_pid)
         return ask_and_wait(shared, WAITED_FOR_ENGINE, &gate_requests,
                             &(struct request){.kind = REQUEST_PROBES, .pid = ids.pid, .tid = ids.tid});
-    struct scratch *scratch = get_scratch(true);
+    struct scratch *scratch = get_scratch(HOME_TASK);
     if (scratch)
         begin_record(&scratch->event.record, RECORD_HOLD, ids);
     return hold(scratch);
+}
+
+/* At PyEval_EvalCode(), which runs a module. A miss shows when the engine later finds the function defined. */
+INLINE void pass_python_gate(struct shared_state *shared, struct ids ids)
+{
+    const struct pt_regs *registers = user_registers();
+    struct request request = {REQUEST_SCRIPT, ids.pid, ids.tid,
+                              .range = {system_call_argument(registers, 0), system_call_argument(registers, 1), 0}};
+    ask_and_wait(shared, WAITED_FOR_ENGINE, &gate_requests, &request);
 }
 
 INLINE struct gate_passage *passage_of(__u32 pid)

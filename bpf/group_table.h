@@ -14,6 +14,7 @@ enum {
     MAX_GROUPS = 1 << 17,          /* in an epoch. Further keys share their site's group of others */
     MAX_HISTOGRAM_CELLS = 1 << 19, /* in both epochs. With a quarter of them in use, no new key is taken */
     HOT_GROUPS = 1024,             /* the first of an epoch have totals for each CPU, which no other writes */
+    SHARDED_GROUPS = 8,            /* and the very first have their histogram's cells once for each of BUSY_SLOTS */
     BUSY_SLOTS = 64,
     SHORT_TEXT_SIZE = 68,     /* so that an entry takes 128 bytes of the kernel's */
     HISTOGRAM_STEP_BITS = 4,  /* sixteen buckets for each power of two */
@@ -33,7 +34,7 @@ struct group_key {
 
 /* Both extremes are kept so that larger is further out and 0 is nothing yet: see value_rank(). */
 struct group_totals {
-    __u64 count;
+    __u64 count, errors;
     __u64 sum_low, sum_high;
     __u64 greatest, least;
 };
@@ -46,7 +47,7 @@ struct keyed_group {
 
 struct histogram_key {
     __u32 group; /* its number times 2, plus its epoch */
-    __u32 bucket;
+    __u16 bucket, shard;
 };
 
 struct stored_text {

@@ -11,6 +11,7 @@ enum amount_flags {
     AMOUNT_IS_GIVEN = 1 << 0,
     AMOUNT_IS_SIGNED = 1 << 1,
     AMOUNT_HAS_HISTOGRAM = 1 << 2,
+    AMOUNT_IS_OF_ERROR = 1 << 3,
 };
 
 GLOBAL __u64 hash_text(struct vm_text *text)
@@ -20,10 +21,10 @@ GLOBAL __u64 hash_text(struct vm_text *text)
 }
 
 /* The stored form is made in place, with its header just before the bytes. */
-GLOBAL __u64 store_text(__u64 hash, int sleepable)
+GLOBAL __u64 store_text(__u64 hash, int home)
 {
     /* Linux 6.1 takes no key or value from behind a global function's pointer. */
-    struct scratch *scratch = get_scratch(sleepable);
+    struct scratch *scratch = get_scratch(home);
     if (!scratch)
         return NO_ROOM_FOR_TEXT;
     struct vm_text *text = &scratch->vm.text;
@@ -37,12 +38,13 @@ GLOBAL __u64 store_text(__u64 hash, int sleepable)
 }
 
 /* Gives the word in a key for the text of the scratch memory. */
-INLINE __u64 intern_text(struct vm_text *text, bool sleepable)
+INLINE __u64 intern_text(struct scratch *scratch)
 {
+    struct vm_text *text = &scratch->vm.text;
     __u64 hash = hash_text(text);
     bool is_stored = text->length <= SHORT_TEXT_SIZE ? bpf_map_lookup_elem(&short_texts, &hash)
                                                      : bpf_map_lookup_elem(&long_texts, &hash);
-    return is_stored ? hash : store_text(hash, sleepable);
+    return is_stored ? hash : store_text(hash, scratch->home);
 }
 
 /* The same for what only the engine can name, and only while the process lives. So it hears of each at first sight. */
@@ -89,10 +91,10 @@ GLOBAL __u32 bucket_of(__u64 value)
 GLOBAL int add_to_histogram(__u32 group, __u32 bucket)
 {
     struct shared_state *shared = get_state();
-    struct histogram_key key = {group, bucket};
+    struct histogram_key key = {group, bucket, group < 2 * SHARDED_GROUPS ? bpf_get_smp_processor_id() % BUSY_SLOTS : 0};
     __u64 zero = 0, *cell = bpf_map_lookup_elem(&histograms, &key);
     if (!cell && shared) {
-        if (!bpf_map_update_elem(&histograms, &key, &zero, BPF_NOEXIST))
+        if (!bpf_map_update_elem(&histograms, &key, &zero, BPF_NOEXIST) && !key.shard)
             __sync_fetch_and_add(&shared->groups.cell_count[group & 1], 1);
         cell = bpf_map_lookup_elem(&histograms, &key);
     }
@@ -161,6 +163,8 @@ INLINE void add_in_present_epoch(struct group_control *control, struct group_key
     __u32 index = group->number * 2 + group->epoch;
     struct group_totals *totals = bpf_map_lookup_elem(&hot_totals, &index) ?: &group->totals;
     __sync_fetch_and_add(&totals->count, 1);
+    if (flags & AMOUNT_IS_OF_ERROR)
+        __sync_fetch_and_add(&totals->errors, 1);
     if (flags & AMOUNT_IS_GIVEN)
         add_amount(totals, amount, flags & AMOUNT_IS_SIGNED);
     bool is_negative = (flags & AMOUNT_IS_SIGNED) && (__s64)amount < 0;

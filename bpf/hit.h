@@ -1,7 +1,8 @@
 /* What happens when a thread reaches a site: counting, reporting, timing and stopping are one path. */
 #pragma once
 
-#include "bpf/hold.h"
+#include "bpf/heap.h"
+#include "bpf/landings.h"
 #include "bpf/machine.h"
 #include "bpf/retries.h"
 
@@ -10,6 +11,7 @@ struct hit {
     struct site_entry *site;
     struct probe_entry *probe;
     struct ids ids;
+    __u32 index;
 };
 
 /*
@@ -41,7 +43,7 @@ GLOBAL int repeats_last_hit(__u32 site, __u32 rank)
 /* False if the site is not live, or not for this thread. */
 INLINE bool find_hit(__u64 cookie, struct hit *hit)
 {
-    __u32 index = cookie, rank = cookie >> COOKIE_RANK_SHIFT;
+    __u32 index = hit->index = cookie, rank = COOKIE_RANK(cookie);
     hit->shared = get_state();
     hit->site = bpf_map_lookup_elem(&sites, &index);
     if (!index || !hit->shared || !hit->site)
@@ -69,7 +71,8 @@ INLINE bool takes_turn(struct probe_entry *probe)
 /* A call is known by its frame and not by its thread, which a coroutine can change. */
 INLINE struct call_key locate_call(struct record *record, const struct site_entry *site)
 {
-    record->frame = record->thread.registers[REGISTER_SP] + site->frame_distance;
+    record->frame = site->flags & SITE_BY_THREAD ? record->thread.tid
+                                                 : record->thread.registers[REGISTER_SP] + site->frame_distance;
     if (site->flags & SITE_GO_STACK) {
         record->goroutine = record->thread.registers[REGISTER_GOROUTINE];
         record->frame -= peek_user(record->goroutine + sizeof(__u64));
@@ -103,7 +106,7 @@ INLINE bool locate_span(struct scratch *scratch, const struct site_entry *site, 
 }
 
 /* Adds a call to its group, with the words that the program keeps. */
-INLINE void tally(struct scratch *scratch, const struct hit *hit, __u32 index, bool sleepable)
+INLINE void tally(struct scratch *scratch, const struct hit *hit, bool has_failed, bool sleepable)
 {
     struct vm *vm = &scratch->vm;
     vm->kept.valid = 0;
@@ -113,10 +116,10 @@ INLINE void tally(struct scratch *scratch, const struct hit *hit, __u32 index, b
         count_trouble(COUNTER_AMOUNT_UNAVAILABLE);
         return;
     }
-    struct group_key key = {.site = index, .known = known & ((1 << MAX_KEY_PARTS) - 1)};
+    struct group_key key = {.site = hit->index, .known = known & ((1 << MAX_KEY_PARTS) - 1)};
     for (int i = 0; i < MAX_KEY_PARTS; i++)
         key.parts[i] = vm->kept.slots[i] & -(known >> i & 1);
-    add_to_group(&key, vm->kept.slots[VALUE_SLOT], amount_flags_of(hit->site, hit->probe));
+    add_to_group(&key, vm->kept.slots[VALUE_SLOT], amount_flags_of(hit->site, hit->probe) | (has_failed ? AMOUNT_IS_OF_ERROR : 0));
 }
 
 INLINE void report(struct scratch *scratch, const struct hit *hit)
@@ -125,6 +128,8 @@ INLINE void report(struct scratch *scratch, const struct hit *hit)
     if (record->function && is_surely_on_own_stack(scratch, record->thread.registers[REGISTER_SP]))
         record->flags |= RECORD_ON_THREAD_STACK;
     if (hit->probe->wants_stack)
+        record->kernel_depth = scratch->kernel_depth;
+    if (hit->probe->wants_stack && has_user_stack(bpf_get_current_task_btf()))
         measure_stack(scratch);
     emit(scratch);
 }
@@ -134,7 +139,7 @@ INLINE void track_call(struct scratch *scratch, const struct hit *hit, const str
     struct record *record = &scratch->event.record;
     bool reports = hit->probe->action == ACTION_REPORT;
     const struct open_call *earlier = reports ? bpf_map_lookup_elem(&open_calls, key) : NULL;
-    if (reports)
+    if (reports && !(hit->site->flags & SITE_BY_THREAD))
         record->return_address = return_address_at(record->thread.registers[REGISTER_SP] + hit->site->frame_distance);
     if (earlier && earlier->followed)
         record->flags |= RECORD_AFTER_TAIL_CALL;
@@ -175,16 +180,18 @@ INLINE void at_entry(struct scratch *scratch, const struct hit *hit, bool sleepa
         record->amount = evaluate(scratch, &site->weight, sleepable);
         run(scratch, &site->fetch, sleepable);
     } else if ((site->flags & SITE_HAS_GROUPS) && !tracks) {
-        tally(scratch, hit, record->site, sleepable);
+        tally(scratch, hit, false, sleepable);
+    } else if (may_have_heap && action == ACTION_HEAP) {
+        release_block(scratch);
     } else if (!defers) {
-        __sync_fetch_and_add(&site->hits, 1);
+        count_hit(hit->index, site);
     }
-    record->time_ns = bpf_ktime_get_ns();
+    record->time_ns = scratch->entry_ns ?: bpf_ktime_get_ns();
     if (tracks)
         track_call(scratch, hit, &key);
     if (action == ACTION_REPORT && !defers)
         report(scratch, hit);
-    else if (action == ACTION_STOP && !(sleepable ? hold(scratch) : stop_by_signal(hit->shared, scratch)))
+    else if (action == ACTION_STOP && !(sleepable ? hold(scratch) : !scratch->cannot_stop && stop_by_signal(hit->shared, scratch)))
         count_trouble(COUNTER_HOLDS_MISSED);
 }
 
@@ -202,14 +209,51 @@ INLINE bool decide_deferred(struct scratch *scratch, const struct hit *entry, co
     if (call)
         bpf_map_delete_elem(&deferred_calls, key);
     if (holds)
-        __sync_fetch_and_add(&entry->site->hits, 1);
+        count_hit(entry->index, entry->site);
     return holds;
 }
 
 /* What happens at the end of a call or a span is its entry's to say. */
+INLINE void end_call(struct scratch *scratch, struct shared_state *shared, const struct call_key *key,
+                     const struct open_call *call, bool has_failed, bool sleepable)
+{
+    struct record *record = &scratch->event.record;
+    record->function = key->function;
+    record->entry_site = call->site;
+    record->time_ns = bpf_ktime_get_ns();
+    record->amount = scratch->vm.duration = record->time_ns - call->start_ns;
+    scratch->vm.saved = call->saved;
+    /* Two threads can end one span. */
+    if (bpf_map_delete_elem(&open_calls, key))
+        return;
+
+    struct hit entry = {shared, bpf_map_lookup_elem(&sites, &record->entry_site), .index = record->entry_site};
+    if (!entry.site)
+        return;
+    entry.probe = &shared->probes[entry.site->probe % MAX_PROBES];
+    if ((entry.site->flags & SITE_DEFERS_CALL) && !decide_deferred(scratch, &entry, key, sleepable))
+        return;
+    if (entry.probe->action == ACTION_REPORT) {
+        run(scratch, &entry.site->exit_fetch, sleepable);
+        report(scratch, &entry);
+    } else if ((entry.site->flags & SITE_HAS_GROUPS) && record->kind == RECORD_RETURN) {
+        tally(scratch, &entry, has_failed, sleepable);
+    } else if (may_have_heap && sleepable && entry.probe->action == ACTION_HEAP && record->kind == RECORD_RETURN) {
+        take_block(scratch, shared);
+    }
+}
+
+/* Whether the call goes on in the function that this jump leads to. */
+INLINE bool is_followed(struct scratch *scratch, const struct hit *hit, const struct call_key *key, bool sleepable)
+{
+    if (hit->site->role == SITE_TAIL_FOLLOW && !hit->probe->has_no_followers)
+        return true;
+    return sleepable && !(hit->site->flags & SITE_HAS_NO_LANDING) && await_landing(scratch, hit->site, key);
+}
+
 INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepable)
 {
-    const struct site_entry *site = hit->site;
+    struct site_entry *site = hit->site;
     struct record *record = &scratch->event.record;
     struct call_key key;
     if (!(site->flags & SITE_ENDS_SPAN))
@@ -217,33 +261,65 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
     else if (!evaluate(scratch, &site->condition, sleepable) || !locate_span(scratch, site, sleepable, &key))
         return;
     struct open_call *call = find_open_call(hit->shared, &key);
-    if (!call || ((site->flags & SITE_AFTER_FOLLOW) && !call->followed))
-        return;
-    if (site->role == SITE_TAIL_FOLLOW) {
-        call->followed = true;
+    if (!call || ((site->flags & SITE_AFTER_FOLLOW) && !call->followed)) {
+        if (site->flags & SITE_COUNTS_WASTE)
+            count_hit(hit->index, site);
         return;
     }
-    record->kind = site->role == SITE_TAIL_CALL ? RECORD_TAIL_CALL : RECORD_RETURN;
-    record->function = key.function;
-    record->entry_site = call->site;
-    record->time_ns = bpf_ktime_get_ns();
-    record->amount = scratch->vm.duration = record->time_ns - call->start_ns;
-    scratch->vm.saved = call->saved;
-    /* Two threads can end one span. */
-    if (bpf_map_delete_elem(&open_calls, &key))
-        return;
+    bool jumps = site->role == SITE_TAIL_CALL || site->role == SITE_TAIL_FOLLOW;
+    if (jumps) {
+        __u64 asked_ns = bpf_ktime_get_ns();
+        bool goes_on = is_followed(scratch, hit, &key, sleepable);
+        /* That may have slept, and the time that it waited for a new landing is no part of the call's. */
+        if (!(call = bpf_map_lookup_elem(&open_calls, &key)))
+            return;
+        call->start_ns += bpf_ktime_get_ns() - asked_ns;
+        call->followed = true;
+        if (goes_on)
+            return;
+    }
+    record->kind = jumps ? RECORD_TAIL_CALL : RECORD_RETURN;
+    bool has_failed = (site->flags & SITE_MAY_FAIL) && -record->thread.registers[REGISTER_RESULT] - 1 < MAX_ERROR_NUMBER;
+    end_call(scratch, hit->shared, &key, call, has_failed, sleepable);
+}
 
-    struct hit entry = {hit->shared, .site = bpf_map_lookup_elem(&sites, &record->entry_site)};
-    if (!entry.site)
+GLOBAL int end_landed_call(__u32 site, __u32 function, __u64 frame, __u64 goroutine)
+{
+    struct shared_state *shared = get_state();
+    struct scratch *scratch = get_scratch(HOME_TASK);
+    if (!shared || !scratch)
+        return 0;
+    struct record *record = &scratch->event.record;
+    begin_record(record, RECORD_RETURN, current_ids());
+    record->site = site;
+    record->frame = frame;
+    record->goroutine = goroutine;
+    struct call_key key = {frame, goroutine, record->thread.pid, function};
+    const struct open_call *call = find_open_call(shared, &key);
+    if (call && call->followed)
+        end_call(scratch, shared, &key, call, false, true);
+    return 0;
+}
+
+INLINE void at_landing(struct scratch *scratch, const struct hit *hit)
+{
+    struct record *record = &scratch->event.record;
+    struct call_key key = key_of_landing(locate_call(record, hit->site), hit->site);
+    const struct open_call *awaited = find_open_call(hit->shared, &key);
+    if (!awaited || awaited->saved.slots[0] != record->thread.registers[REGISTER_PC] + hit->site->return_distance) {
+        count_hit(hit->index, hit->site);
         return;
-    entry.probe = &hit->shared->probes[entry.site->probe % MAX_PROBES];
-    if ((entry.site->flags & SITE_DEFERS_CALL) && !decide_deferred(scratch, &entry, &key, sleepable))
+    }
+    struct vm_saved *list = &scratch->call.saved;
+    *list = awaited->saved;
+    bpf_map_delete_elem(&open_calls, &key);
+    /* A table's jump could lead here too, long after the callee was unwound. */
+    if (hit->site->role == SITE_CANCEL ||
+        list->slots[0] != return_address_at(record->thread.registers[REGISTER_SP] + hit->site->frame_distance))
         return;
-    if (entry.probe->action == ACTION_REPORT) {
-        run(scratch, &entry.site->exit_fetch, sleepable);
-        report(scratch, &entry);
-    } else if ((entry.site->flags & SITE_HAS_GROUPS) && record->kind == RECORD_RETURN) {
-        tally(scratch, &entry, record->entry_site, sleepable);
+    for (__u32 i = VM_SAVED_SLOTS - 1; i > 0; i--) {
+        if (i <= list->valid)
+            end_landed_call(hit->index, list->slots[i], key.frame, key.goroutine);
     }
 }
 
@@ -261,12 +337,12 @@ INLINE bool continues_call(struct scratch *scratch, const struct site_entry *sit
     return true;
 }
 
-INLINE void at_site(__u64 cookie, bool sleepable)
+INLINE void at_site(__u64 cookie, enum scratch_home home, bool sleepable)
 {
     struct hit hit;
     if (!find_hit(cookie, &hit))
         return;
-    struct scratch *scratch = get_scratch(sleepable);
+    struct scratch *scratch = get_scratch(home);
     if (!scratch) {
         count_trouble(COUNTER_NO_MEMORY);
         return;
@@ -280,6 +356,14 @@ INLINE void at_site(__u64 cookie, bool sleepable)
         return;
     if (hit.site->role == SITE_ENTRY && !(hit.site->flags & SITE_ENDS_SPAN))
         at_entry(scratch, &hit, sleepable);
+    else if (sleepable && hit.site->role >= SITE_LANDING)
+        at_landing(scratch, &hit);
     else
         at_exit(scratch, &hit, sleepable);
+}
+
+GLOBAL int at_site_atomically(__u32 site, int home)
+{
+    at_site(site, home, false);
+    return 0;
 }

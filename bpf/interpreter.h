@@ -12,6 +12,11 @@ struct vm_saved {
     __u64 valid;
 };
 
+struct vm_arguments {
+    __u64 slots[VM_ARGUMENT_SLOTS];
+    __u64 valid;
+};
+
 /* What a program can ask about the thread. */
 struct vm_thread {
     __u64 registers[REGISTER_COUNT];
@@ -23,6 +28,7 @@ struct vm_thread {
 struct vm {
     __u64 stack[VM_STACK_DEPTH];
     struct vm_saved saved;
+    struct vm_arguments arguments;
     __u64 duration;
     register_set unknown_registers;
     __u32 pc, depth;
@@ -184,6 +190,10 @@ VM_INLINE void vm_push_input(struct vm *vm, const struct vm_thread *thread, cons
         if (operand >= VM_KEPT_SLOTS || !(vm->kept.valid >> operand & 1))
             return vm_fail(vm, VM_UNAVAILABLE);
         word = vm->kept.slots[operand];
+    } else if (op->code == OP_ARGUMENT) {
+        if (operand >= VM_ARGUMENT_SLOTS || !(vm->arguments.valid >> operand & 1))
+            return vm_fail(vm, VM_UNAVAILABLE);
+        word = vm->arguments.slots[operand];
     } else if (op->code == OP_TEXT_LENGTH) {
         if (vm->text.is_cut)
             return vm_fail(vm, VM_UNAVAILABLE);

@@ -38,7 +38,8 @@ INLINE long read_string_bringing_in(char *to, __u64 room, __u64 address)
 /* Returns the length with the NUL, or `size` if the string goes on, or 0. Writes up to two bytes more. */
 INLINE __u64 read_string(char *to, __u64 size, __u64 address, bool sleepable)
 {
-    long length = bpf_probe_read_user_str(to, size + 1, (const void *)address);
+    long length = is_kernel_address(address) ? bpf_probe_read_kernel_str(to, size + 1, (const void *)address)
+                                             : bpf_probe_read_user_str(to, size + 1, (const void *)address);
     if (sleepable && length < 0)
         length = read_string_bringing_in(to, size + 1, address);
     /* Older kernels, 6.12 among them, leave the NUL of an empty string out of its length. */
@@ -134,7 +135,7 @@ INLINE void run_host_op(struct scratch *scratch, const struct vm_op *op, bool sl
         vm_push(vm, hash_text(&vm->text));
         break;
     case OP_INTERN_TEXT:
-        vm_push(vm, intern_text(&vm->text, sleepable));
+        vm_push(vm, intern_text(scratch));
         break;
     case OP_INTERN_NAME:
         vm_push(vm, intern_name(scratch, op->operand, vm_pop(vm)));

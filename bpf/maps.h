@@ -7,17 +7,21 @@
 const volatile __u32 pid_namespace_inode;
 const volatile __u32 own_pid;
 const volatile __u32 wake_level; /* bytes in the event ring at which the engine is woken */
-const volatile bool may_have_cgroups, may_have_trails;
+const volatile __u32 tracepoint_event; /* of a program that serves one tracepoint; 0 where a cookie can tell */
+const volatile bool may_have_cgroups, may_have_trails, may_have_heap, may_emulate;
 
 struct fetched_record {
     struct record record;
     __u8 fetched[VM_FETCH_SIZE];
 };
 
-/*
- * Loops keep their progress here, not on the stack, where the verifier would follow every value of it.
- * A sleepable program has its task's; the others cannot be preempted, and have their CPU's.
- */
+enum scratch_home {
+    HOME_CPU,        /* for programs that nothing interrupts */
+    HOME_TASK,       /* for those on a thread's own way into the kernel, or out of it */
+    HOME_TRACEPOINT, /* the CPU's second */
+};
+
+/* Loops keep their progress here, not on the stack, where the verifier would follow every value of it. */
 struct scratch {
     struct fetched_record event;
     __u8 overrun[sizeof(struct vm_copy) + VM_COPY_MAX + 8]; /* the verifier cannot see that copies stop short of it */
@@ -27,6 +31,10 @@ struct scratch {
     struct code_range program;
     __u64 word[2];
     __u64 cursor, limit, offset;
+    __u64 entry_ns; /* in place of the present time; or 0 */
+    __u32 is_taken;
+    __u16 kernel_depth;
+    __u8 home, cannot_stop;
 };
 
 enum {
@@ -69,11 +77,15 @@ struct searched_range {
 
 MAP(state, ARRAY, 1, __u32, struct shared_state, BPF_F_MMAPABLE);
 MAP(sites, ARRAY, MAX_SITES, __u32, struct site_entry, 0);
+MAP(hot_hits, PERCPU_ARRAY, HOT_SITES, __u32, __u64, 0);
+MAP(event_sites, ARRAY, MAX_EVENTS, __u32, struct event_sites, 0);
+MAP(landings, LRU_HASH, MAX_KNOWN_LANDINGS, struct landing_key, __u32, 0);
 MAP(code, ARRAY, MAX_CODE_OPS, __u32, struct vm_op, 0);
 MAP(targets, HASH, MAX_TARGETS, __u32, __u32, BPF_F_NO_PREALLOC);
 MAP(open_calls, HASH, MAX_OPEN_CALLS, struct call_key, struct open_call, BPF_F_NO_PREALLOC);
 MAP(deferred_calls, HASH, MAX_OPEN_CALLS, struct call_key, struct fetched_record, BPF_F_NO_PREALLOC);
-/* The engine sets the sizes of these five. */
+/* The engine sets the sizes of these six. */
+MAP(blocks, HASH, 1, struct block_key, struct block, BPF_F_NO_PREALLOC);
 MAP(groups, HASH, 1, struct group_key, struct keyed_group, BPF_F_NO_PREALLOC);
 MAP(histograms, HASH, 1, struct histogram_key, __u64, BPF_F_NO_PREALLOC);
 MAP(short_texts, HASH, 1, __u64, __u8[2 * sizeof(__u16) + SHORT_TEXT_SIZE], BPF_F_NO_PREALLOC);
@@ -81,7 +93,7 @@ MAP(long_texts, HASH, 1, __u64, struct stored_text, BPF_F_NO_PREALLOC);
 MAP(named_keys, HASH, 1, __u64, __u32, BPF_F_NO_PREALLOC);
 MAP(hot_totals, PERCPU_ARRAY, 2 * HOT_GROUPS, __u32, struct group_totals, 0);
 MAP(bindings, HASH, MAX_LAYOUTS, struct layout_key, struct vm_bindings, BPF_F_NO_PREALLOC);
-MAP(hardware_sites, HASH, MAX_HARDWARE_SITES, struct hardware_key, __u32, 0);
+MAP(hardware_sites, HASH, MAX_HARDWARE_SITES, struct hardware_key, struct hardware_site, 0);
 MAP(sleepers, HASH, MAX_TARGETS, __u32, __u32, 0);
 MAP(pursued_threads, HASH, MAX_TARGETS, __u32, __u32, BPF_F_NO_PREALLOC);
 MAP(gate_settings, HASH, MAX_TARGETS, __u32, struct gate_setting, BPF_F_NO_PREALLOC);
@@ -90,7 +102,7 @@ MAP(settled_files, LRU_HASH, MAX_SETTLED_FILES, struct settled_file, __u32, 0);
 /* To the inode in whose mappings the trap is no copy. */
 MAP(trap_marks, HASH, MAX_TRAP_MARKS / 2, __u64, __u64, BPF_F_NO_PREALLOC);
 MAP(searched_ranges, LRU_HASH, MAX_SEARCHED_RANGES, struct searched_range, __u32, 0);
-MAP(cpu_scratch, PERCPU_ARRAY, 1, __u32, struct scratch, 0);
+MAP(cpu_scratch, PERCPU_ARRAY, 2, __u32, struct scratch, 0);
 MAP(task_scratch, TASK_STORAGE, 0, int, struct scratch, BPF_F_NO_PREALLOC);
 MAP(last_hits, TASK_STORAGE, 0, int, struct last_hit, BPF_F_NO_PREALLOC);
 RING(events, CPU_PAGE_SIZE); /* the engine sets the size */
@@ -105,12 +117,24 @@ INLINE struct shared_state *get_state(void)
     return bpf_map_lookup_elem(&state, &zero);
 }
 
-INLINE struct scratch *get_scratch(bool sleepable)
+INLINE struct scratch *get_scratch(enum scratch_home home)
 {
-    __u32 zero = 0;
-    if (!sleepable)
-        return bpf_map_lookup_elem(&cpu_scratch, &zero);
-    return bpf_task_storage_get(&task_scratch, bpf_get_current_task_btf(), 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    __u32 index = home == HOME_TRACEPOINT;
+    struct scratch *scratch = home == HOME_TASK ? bpf_task_storage_get(&task_scratch, bpf_get_current_task_btf(), 0,
+                                                                       BPF_LOCAL_STORAGE_GET_F_CREATE)
+                                                : bpf_map_lookup_elem(&cpu_scratch, &index);
+    if (scratch)
+        scratch->home = home;
+    return scratch;
+}
+
+INLINE void count_hit(__u32 index, struct site_entry *site)
+{
+    __u64 *of_cpu = bpf_map_lookup_elem(&hot_hits, &index);
+    if (of_cpu)
+        __sync_fetch_and_add(of_cpu, 1);
+    else
+        __sync_fetch_and_add(&site->hits, 1);
 }
 
 INLINE void count_trouble(enum counter counter)

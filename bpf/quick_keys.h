@@ -13,11 +13,11 @@ INLINE __u64 quick_word(const __u64 *registers, struct quick_part part)
 /* Leaves the text's word in the key, unless it cannot be read. */
 GLOBAL int take_quick_text(struct group_key *key, __u32 index, __u64 address)
 {
-    struct scratch *scratch = get_scratch(true);
+    struct scratch *scratch = get_scratch(HOME_TASK);
     if (!key)
         return 0;
     if (scratch && address && read_c_text(&scratch->vm.text, address, VM_KEY_TEXT_SIZE, true))
-        key->parts[at_most(index, MAX_KEY_PARTS - 1)] = intern_text(&scratch->vm.text, true);
+        key->parts[at_most(index, MAX_KEY_PARTS - 1)] = intern_text(scratch);
     else
         key->known &= ~(1 << index);
     return 0;

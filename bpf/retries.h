@@ -7,8 +7,6 @@
 
 #include "bpf/arch/thread.h"
 
-#define FAULT_SIGNALS (1ULL << 4 | 1ULL << 7 | 1ULL << 8 | 1ULL << 11) /* SIGILL, SIGBUS, SIGFPE and SIGSEGV */
-
 struct last_fault {
     __u64 registers; /* their hash; 0 once the call has gone on */
     __u32 is_abandoned;
@@ -53,7 +51,7 @@ GLOBAL int make_up_for_hit(__u32 index)
         return 0;
     const struct probe_entry *probe = &shared->probes[site->probe % MAX_PROBES];
     if (probe->action == ACTION_COUNT && probe->every <= 1 && !site->guard.length && !site->condition.length)
-        __sync_fetch_and_add(&site->hits, 1);
+        count_hit(index, site);
     else
         count_trouble(COUNTER_TAKEN_FOR_RETRIES);
     return 0;

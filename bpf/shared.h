@@ -5,12 +5,16 @@
 #include "bpf/group_table.h"
 #include "bpf/hold_table.h"
 #include "bpf/interpreter.h"
+#include "bpf/signal_facts.h"
 #include "bpf/trail.h"
 
 enum {
     MAX_PROBES = 4096,
     MAX_SITES = 1 << 17,
+    HOT_SITES = 4096, /* the first have a count for each CPU, which no other writes */
     MAX_CODE_OPS = 1 << 18,
+    MAX_KNOWN_LANDINGS = 8192,
+    MAX_BLOCKS = 1 << 21,
     MAX_TARGETS = 1 << 16,
     MAX_CGROUPS = 8,
     MAX_CGROUP_DEPTH = 24, /* of a target below the root; the cgroups inside it may be deeper */
@@ -25,7 +29,6 @@ enum {
     MAX_SETTLED_FILES = 8192,
     MAX_TRAP_MARKS = 4 * MAX_SITES,
     MAX_SEARCHED_RANGES = 4096,
-    SIGNAL_COUNT = 64,
     EXIT_SIGNAL_MASK = 0x7f,
 };
 
@@ -39,16 +42,19 @@ enum target_flags {
 
 /*
  * A cookie's low half is a site's index; index 0 is never a site. The high half is 0, or ranks the several perf
- * events that serve one site of a process whose main thread has exited.
+ * events that serve one site of a process whose main thread has exited, or is a union emulation.
  */
 #define COOKIE_RANK_SHIFT 32
+#define COOKIE_RANK(cookie) ((cookie) >> 62 ? 0 : (__u32)((cookie) >> COOKIE_RANK_SHIFT))
 
 enum site_role {
     SITE_ENTRY,
     SITE_EXIT,        /* a return instruction, or a uretprobe */
-    SITE_TAIL_CALL,   /* a jump out of the function that is not followed */
+    SITE_TAIL_CALL,   /* a jump out of the function, whose call then ends at a landing: see landings.h */
     SITE_TAIL_FOLLOW, /* a jump to a function whose exits are sites of this one */
     SITE_REENTRY,     /* a jump back to an entry, whose next hit is then no new call */
+    SITE_LANDING,
+    SITE_CANCEL, /* on a way to a landing that is no return */
 };
 
 enum site_flags {
@@ -64,6 +70,10 @@ enum site_flags {
     SITE_SIGNED_AMOUNT = 1 << 9,
     SITE_BEGINS_SPAN = 1 << 10, /* an entry that tracks its calls until a SITE_ENDS_SPAN, and not until they return */
     SITE_ENDS_SPAN = 1 << 11,   /* an entry that acts as an exit */
+    SITE_BY_THREAD = 1 << 12,   /* a system call's: its thread tells it apart, and not its frame */
+    SITE_MAY_FAIL = 1 << 13,    /* such a one's exit, whose result may be an error number */
+    SITE_COUNTS_WASTE = 1 << 14, /* its `hits` are those that ended no call */
+    SITE_HAS_NO_LANDING = 1 << 15, /* a jump after which the same function begins anew */
 };
 
 enum probe_action {
@@ -72,6 +82,7 @@ enum probe_action {
     ACTION_HISTOGRAM,
     ACTION_REPORT,
     ACTION_STOP,
+    ACTION_HEAP,
 };
 
 /* A range of the `code` map. */
@@ -88,8 +99,9 @@ struct quick_part {
 struct site_entry {
     __u64 hits;
     __u32 function; /* the same for an entry and its exits */
-    __u16 role, flags;
+    __u32 role : 8, flags : 24;
     __s32 frame_distance; /* from the stack pointer here to the function's canonical frame address */
+    __s32 return_distance; /* at a landing or a SITE_CANCEL: from here to the return address that it is for */
     struct code_range guard, condition, weight, fetch, match, tally;
     struct code_range saves, exit_condition, exit_fetch; /* an entry's, for the end of its calls */
     __u16 probe;
@@ -103,7 +115,8 @@ struct probe_entry {
     __u32 only_tid;
     __u16 action;
     __u16 wants_stack;
-    __u16 only_pursued;    /* it is for the threads in the `pursued_threads` map */
+    __u8 only_pursued;     /* it is for the threads in the `pursued_threads` map */
+    __u8 has_no_followers; /* its sites with SITE_AFTER_FOLLOW have gone, so each jump awaits a landing */
     __u16 is_too_frequent; /* set by the watchdog, which has lifted its uprobes */
 };
 
@@ -111,6 +124,56 @@ struct probe_entry {
 #define CALL_KEY_REENTRY 0x80000000U
 /* A key's whole function, for a span. */
 #define CALL_KEY_SPAN 0x40000000U
+
+/* With a probe's index: the calls that await a landing. */
+#define CALL_KEY_LANDING 0x20000000U
+
+/* The values of the `landings` map are how far behind the return address the probe is, or this. */
+#define LANDING_REFUSED 0xffffffffU
+
+struct landing_key {
+    __u64 address, exec_count;
+    __u32 pid, probe;
+};
+
+/* What an allocator's entry saves, and then what BPF knew of the old block. */
+enum heap_slot {
+    HEAP_SIZE,
+    HEAP_OLD_BLOCK,
+    HEAP_PLACE, /* to which it writes the block's address, where its result is an error number */
+    HEAP_OLD_TIME,
+    HEAP_OLD_WEIGHT,
+};
+
+struct block_key {
+    __u64 address, pid;
+};
+
+struct block {
+    __u64 time_ns; /* that of its RECORD_BLOCK */
+    __u64 weight;
+};
+
+/* Keys of the `event_sites` map: system calls by their numbers, then signals after the fatal one, then tracepoints. */
+enum {
+    MAX_SYSTEM_CALLS = 512,
+    SYSTEM_CALL_ARGUMENTS = 6,
+    MAX_ERROR_NUMBER = 4095,
+    FIRST_SIGNAL_EVENT = MAX_SYSTEM_CALLS,
+    FIRST_TRACEPOINT_EVENT = FIRST_SIGNAL_EVENT + SIGNAL_COUNT + 1,
+    MAX_TRACEPOINTS = 256,
+    MAX_EVENTS = FIRST_TRACEPOINT_EVENT + MAX_TRACEPOINTS,
+    MAX_SITES_OF_EVENT = 8,
+};
+
+struct event_sites {
+    __u8 count;
+    __u8 texts; /* a bit for each argument that is a string, if any site may read one */
+    __u8 never_returns, wants_stack;
+    struct {
+        __u32 entry, exit; /* 0 for none */
+    } sites[MAX_SITES_OF_EVENT];
+};
 
 struct call_key {
     __u64 frame;
@@ -142,6 +205,7 @@ enum record_kind {
     RECORD_THREAD_EXIT, /* only ids: the main thread, or another after it, exits while its process goes on */
     RECORD_DEATH,       /* only ids: the signal in `amount` has ended the process */
     RECORD_NEW_NAME,    /* the word in `amount` stands for the caller at `return_address`, or else for `cgroup` */
+    RECORD_BLOCK,       /* the block at `frame` has been allocated */
     RECORD_OBJECT, /* what is fetched describes the object of a trail that is at `frame`, with the identity `amount` */
 };
 
@@ -154,6 +218,7 @@ enum record_flags {
     RECORD_RUNS_USER_CODE = 1 << 5,  /* though it has neither a site nor a stack */
     RECORD_HAS_TRAIL = 1 << 6,
     RECORD_TRAIL_CUT = 1 << 7,
+    RECORD_UNCHECKED = 1 << 8, /* the tracer has made it, and so its site's condition has not been tried */
 };
 
 struct stack_piece {
@@ -200,6 +265,9 @@ enum counter {
     COUNTER_HOLDS_MISSED,
     COUNTER_JIT_ARMED_LATE,
     COUNTER_COPIES_UNSEARCHED,
+    COUNTER_BLOCKS_FULL,
+    COUNTER_FOREIGN_SYSTEM_CALLS,
+    COUNTER_NESTED_TRACEPOINTS,
     /* snag's own threads add to these. */
     COUNTER_DEBUGGER_GAPS,
     COUNTER_TRAPS_COPIED,
@@ -210,6 +278,8 @@ enum counter {
 
 enum request_kind {
     REQUEST_PROBES,    /* to the engine: new code of this process awaits its probes */
+    REQUEST_LANDING,   /* the same for the landing_key with the probe `value`, and the two numbers of `range` */
+    REQUEST_SCRIPT,    /* the same for the Python code at `range.start`, which is to run in the globals `range.size` */
     REQUEST_GATE,      /* to the watchdog: this child of the process `value` needs a loader gate like its parent's */
     REQUEST_LOOK,      /* to the watchdog: this process, a target or not, has a new program */
     REQUEST_MEND,      /* to the mender: `range` has become executable */
@@ -230,6 +300,7 @@ struct request {
 enum gate_kind {
     GATE_IN_LOADER = 1,
     GATE_IN_JIT,
+    GATE_IN_PYTHON,
 };
 
 enum {
@@ -283,10 +354,29 @@ struct thread_look {
     __u32 padding;
 };
 
-/* In the `hardware_sites` map, whose values are site indexes. */
+/* In the `hardware_sites` map. */
 struct hardware_key {
     __u64 address;
     __u64 pid;
+};
+
+enum hardware_kind {
+    HARDWARE_CODE,
+    HARDWARE_DATA,   /* `object` is where the first of its pieces is, which has the `size` and `value` of the whole */
+    HARDWARE_PYTHON, /* `object` is the code */
+};
+
+struct hardware_site {
+    __u32 site;
+    __u16 kind, size;
+    __u64 object, value;
+};
+
+/* The arguments of their events. */
+enum {
+    WATCH_OLD,
+    WATCH_NEW,
+    PYTHON_FRAME = 0,
 };
 
 /* The one value of the `state` map, which the engine has mapped. */
@@ -301,6 +391,8 @@ struct shared_state {
     __u16 has_go_targets;
     __u16 has_foreign_stacks; /* a target's generated code has stacks of its own, and calls C on the thread's */
     __u64 timer_period_ns, timer_began_ns; /* of the sampling timer; without it, a tick is a look at one thread */
+    __u64 heap_period;                     /* a smaller block is taken by chance, and stands for this many bytes */
+    __u64 takes_preemptions;               /* a thread that waits for a CPU is off it too */
     __u64 gap_ended_ns;                    /* when lifted uprobes were last put back */
     __u64 cgroups[MAX_CGROUPS];            /* ids; 0 for none */
     __u64 counters[COUNTER_COUNT];

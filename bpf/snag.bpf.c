@@ -1,6 +1,9 @@
 /* The programs. The engine loads only those that a run needs. */
 #include "bpf/copied_traps.h"
+#include "bpf/emulate.h"
 #include "bpf/gate.h"
+#include "bpf/hardware.h"
+#include "bpf/kernel_events.h"
 #include "bpf/look.h"
 #include "bpf/quick_keys.h"
 #include "bpf/ticks.h"
@@ -13,28 +16,27 @@ int count(struct pt_regs *context)
 {
     struct hit hit;
     if (find_hit(bpf_get_attach_cookie(context), &hit) && takes_turn(hit.probe))
-        __sync_fetch_and_add(&hit.site->hits, 1);
+        count_hit(hit.index, hit.site);
+    emulate(context);
     return 0;
 }
 
-/* The same for timing alone, at plain entries and returns. */
-SEC("uprobe")
-int time_call(struct pt_regs *context)
+INLINE void time_plainly(struct pt_regs *context)
 {
     struct hit hit;
     if (!find_hit(bpf_get_attach_cookie(context), &hit))
-        return 0;
+        return;
     struct site_entry *site = hit.site;
     struct call_key key = {stack_pointer(context) + site->frame_distance, .pid = hit.ids.pid,
                            .function = site->function};
     if (site->role == SITE_ENTRY) {
-        __sync_fetch_and_add(&site->hits, 1);
-        struct open_call call = {.start_ns = bpf_ktime_get_ns(), .site = bpf_get_attach_cookie(context)};
+        count_hit(hit.index, site);
+        struct open_call call = {.start_ns = bpf_ktime_get_ns(), .site = hit.index};
         if (bpf_map_update_elem(&open_calls, &key, &call, BPF_ANY)) {
             bpf_map_delete_elem(&open_calls, &key);
             count_trouble(COUNTER_CALLS_UNTRACKED);
         }
-        return 0;
+        return;
     }
     const struct open_call *call = find_open_call(hit.shared, &key);
     if (call) {
@@ -42,6 +44,14 @@ int time_call(struct pt_regs *context)
                      AMOUNT_IS_GIVEN | AMOUNT_IS_SIGNED | AMOUNT_HAS_HISTOGRAM);
         bpf_map_delete_elem(&open_calls, &key);
     }
+}
+
+/* The same for timing alone, at plain entries and returns. */
+SEC("uprobe")
+int time_call(struct pt_regs *context)
+{
+    time_plainly(context);
+    emulate(context);
     return 0;
 }
 
@@ -53,13 +63,15 @@ int group(struct pt_regs *context)
     __u64 cookie = bpf_get_attach_cookie(context);
     if (find_hit(cookie, &hit) && takes_turn(hit.probe))
         add_quickly(context, &hit, cookie);
+    emulate(context);
     return 0;
 }
 
 SEC("uprobe.s")
 int probe(struct pt_regs *context)
 {
-    at_site(bpf_get_attach_cookie(context), true);
+    at_site(bpf_get_attach_cookie(context), HOME_TASK, true);
+    emulate(context);
     return 0;
 }
 
@@ -67,7 +79,7 @@ int probe(struct pt_regs *context)
 INLINE __u32 own_cookie(struct pt_regs *context, const struct shared_state *shared)
 {
     __u64 cookie = bpf_get_attach_cookie(context);
-    __u32 rank = cookie >> COOKIE_RANK_SHIFT;
+    __u32 rank = COOKIE_RANK(cookie);
     return shared->active && !(rank && repeats_last_hit(0, rank)) ? cookie : 0;
 }
 
@@ -81,6 +93,8 @@ int gate(struct pt_regs *context)
         pass_loader_gate(shared, current_ids());
     else if (kind == GATE_IN_JIT && shared->has_jit_probes && !wait_for_probes(shared, current_ids()))
         count_trouble(COUNTER_JIT_ARMED_LATE);
+    else if (kind == GATE_IN_PYTHON)
+        pass_python_gate(shared, current_ids());
     return 0;
 }
 
@@ -110,7 +124,7 @@ SEC("perf_event")
 int interrupt(void *context __attribute__((unused)))
 {
     struct shared_state *shared = get_state();
-    struct scratch *scratch = get_scratch(false);
+    struct scratch *scratch = get_scratch(HOME_CPU);
     struct ids ids = current_ids();
     if (!shared || !scratch || bpf_map_delete_elem(&pursued_threads, &ids.tid))
         return 0;
@@ -119,14 +133,39 @@ int interrupt(void *context __attribute__((unused)))
     return 0;
 }
 
-/* An event that a thread has inherited carries no cookie, so the site is found by its address. */
 SEC("perf_event")
-int breakpoint(void *context __attribute__((unused)))
+int breakpoint(struct breakpoint_context *context)
 {
-    struct hardware_key key = {user_registers()->ip, current_ids().pid};
-    const __u32 *site = bpf_map_lookup_elem(&hardware_sites, &key);
-    if (site)
-        at_site(*site, false);
+    at_breakpoint(context->address, (__s64)context->ip < 0);
+    return 0;
+}
+
+/* The arguments are the registers and the number. */
+SEC("raw_tp/sys_enter")
+int system_call(struct bpf_raw_tracepoint_args *context)
+{
+    at_system_call(context->args[1]);
+    return 0;
+}
+
+SEC("raw_tp/sys_exit")
+int system_return(void *context __attribute__((unused)))
+{
+    after_system_call();
+    return 0;
+}
+
+SEC("raw_tp/signal_deliver")
+int signal_taken(struct bpf_raw_tracepoint_args *context)
+{
+    at_signal(context->args[0], (const void *)context->args[1], (const void *)context->args[2]);
+    return 0;
+}
+
+SEC("raw_tp")
+int tracepoint(void *context)
+{
+    at_tracepoint(context, tracepoint_event ? tracepoint_event : bpf_get_attach_cookie(context));
     return 0;
 }
 
@@ -134,7 +173,7 @@ SEC("perf_event")
 int timer(void *context)
 {
     struct shared_state *shared = get_state();
-    struct scratch *scratch = get_scratch(false);
+    struct scratch *scratch = get_scratch(HOME_CPU);
     if (!shared || !scratch)
         return 0;
     __u64 period_ns = shared->timer_period_ns;
@@ -150,13 +189,13 @@ SEC("raw_tp/sched_switch")
 int task_switch(struct bpf_raw_tracepoint_args *context)
 {
     struct shared_state *shared = get_state();
-    struct scratch *scratch = get_scratch(false);
+    struct scratch *scratch = get_scratch(HOME_CPU);
     struct task_struct *leaving = bpf_get_current_task_btf();
     if (!shared || !scratch)
         return 0;
     struct ids ids = current_ids();
-    bool blocks = !context->args[0] && leaving->__state && !(leaving->flags & PF_EXITING);
-    if (blocks && is_target(shared, ids)) {
+    bool waits = (shared->takes_preemptions || (!context->args[0] && leaving->__state)) && !(leaving->flags & PF_EXITING);
+    if (waits && is_target(shared, ids)) {
         if (bpf_map_update_elem(&sleepers, &ids.tid, &ids.pid, BPF_ANY))
             count_trouble(COUNTER_NO_MEMORY);
         else

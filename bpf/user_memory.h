@@ -22,6 +22,14 @@ enum {
     MAPPING_LOOKUP_ATTEMPTS = 4,
 };
 
+/* Only for tracepoints, whose arguments point there. */
+const volatile bool reads_kernel_memory;
+
+INLINE bool is_kernel_address(__u64 address)
+{
+    return reads_kernel_memory && (__s64)address < 0;
+}
+
 /* Waits while another thread changes the mappings, and lets the scheduler run. Only for sleepable programs. */
 INLINE void yield_to_others(void)
 {
@@ -67,6 +75,8 @@ INLINE bool read_user_bringing_in(void *to, __u64 size, __u64 address)
 /* Only a sleepable program can bring in a page that is not resident. */
 INLINE bool read_user(void *to, __u64 size, __u64 address, bool sleepable)
 {
+    if (is_kernel_address(address))
+        return !bpf_probe_read_kernel(to, size, (const void *)address);
     if (!bpf_probe_read_user(to, size, (const void *)address))
         return true;
     return sleepable && read_user_bringing_in(to, size, address);

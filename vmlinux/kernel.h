@@ -27,7 +27,16 @@ typedef struct {
     int counter;
 } atomic_t;
 
+struct list_head {
+    struct list_head *next, *prev;
+};
+
+struct sigpending {
+    struct list_head list;
+};
+
 struct signal_struct {
+    struct sigpending shared_pending;
     atomic_t live;
     int group_exit_code;
     unsigned int flags;
@@ -105,7 +114,53 @@ struct uprobe_task {
 };
 
 struct kernel_siginfo {
+    int si_signo;
     int si_code; /* above 0 if the kernel itself raised the signal */
+    union __sifields {
+        struct {
+            int _pid;
+        } _kill;
+        struct {
+            void *_addr;
+        } _sigfault;
+    } _sifields;
+};
+
+struct sigqueue {
+    struct list_head list;
+    struct kernel_siginfo info;
+};
+
+struct uprobe {
+    struct list_head consumers;
+};
+
+struct uprobe_consumer {
+    void *handler;
+    struct list_head cons_node;
+};
+
+struct bpf_uprobe_multi_link {
+    struct task_struct *task;
+};
+
+struct bpf_uprobe {
+    struct bpf_uprobe_multi_link *link;
+    long long offset;
+    struct uprobe *uprobe;
+    struct uprobe_consumer consumer;
+};
+
+struct bpf_uprobe_multi_run_ctx {
+    struct bpf_uprobe *uprobe;
+};
+
+struct thread_info {
+    unsigned int status;
+};
+
+struct thread_struct___6_6 {
+    unsigned long features;
 };
 
 struct thread_struct {
@@ -113,7 +168,9 @@ struct thread_struct {
 };
 
 struct task_struct {
+    struct thread_info thread_info;
     unsigned int __state, flags, ptrace;
+    struct bpf_run_ctx *bpf_ctx;
     int on_cpu, pid, tgid;
     unsigned long nvcsw, nivcsw;
     __u64 start_time, self_exec_id;
@@ -144,6 +201,12 @@ struct pt_regs {
 
 #pragma clang attribute pop
 
+/* As <linux/bpf_perf_event.h> has it, with the whole of its pt_regs. */
+struct breakpoint_context {
+    __u64 general[16], ip, rest[4];
+    __u64 sample_period, address;
+};
+
 #define TASK_INTERRUPTIBLE 0x00000001
 #define TASK_STOPPED 0x00000004
 #define TASK_TRACED 0x00000008
@@ -156,6 +219,8 @@ struct pt_regs {
 #define PF_IO_WORKER 0x00000010
 #define PF_KTHREAD 0x00200000
 #define SIGNAL_GROUP_EXIT 0x00000004
+#define SIGNAL_UNKILLABLE 0x00000040
+#define TS_COMPAT 0x0002
 #define PROC_PID_INIT_INO 0xEFFFFFFCU
 #define MAX_PID_NS_LEVEL 32
 #define MAX_URETPROBE_DEPTH 64

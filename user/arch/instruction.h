@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "bpf/arch/registers.h"
+#include "bpf/emulation.h"
 
 enum {
     INSTRUCTION_MAX_LENGTH = 15,
@@ -59,6 +60,7 @@ struct instruction {
 
     const char *refusal; /* NULL if the gate allows a uprobe here; else what it is: "a system call" */
     bool is_emulated;    /* every supported kernel runs it without a single step */
+    union emulation emulation; /* how BPF can do so on a newer one */
 
     register_set written_registers; /* a bit for each enum cpu_register, but for the program counter */
     uint32_t written_vectors;       /* a bit for each vector register among its operands */
@@ -78,6 +80,13 @@ struct instruction {
     bool reads_operand, writes_operand; /* if it is memory */
     int8_t branch_test;                 /* of a FLOW_BRANCH that tests the flags, for guard.h; else -1 */
 };
+
+/* The kernels on which BPF can emulate pass over every nop by themselves. */
+static inline bool instruction_is_cheap(const struct instruction *instruction, bool has_emulation)
+{
+    return instruction->is_emulated ||
+           (has_emulation && !instruction->refusal && (instruction->emulation.kind || instruction->is_nop));
+}
 
 /* Both fail if the bytes do not begin with a whole, valid instruction. */
 bool instruction_outline(const uint8_t *bytes, size_t size, uint64_t address, struct instruction_outline *out);

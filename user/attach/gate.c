@@ -37,7 +37,7 @@ static void attach_gate(struct loader_gates *gates, const struct context *contex
 
 static bool may_await_modules(const struct probe *probe)
 {
-    return probe->spec && !probe->named_file && !probe->is_detached;
+    return probe->spec && probe->spec->kind < PROBE_SYSTEM_CALL && !probe->named_file && !probe->is_detached;
 }
 
 static void add_anchor(struct gate_anchors *anchors, uint64_t address)
@@ -60,7 +60,7 @@ static bool is_installed_in(const struct probe *probe, const struct tracked *pro
 {
     for (size_t i = 0; i < probe->installations->len; i++) {
         const struct installation *installation = probe->installations->pdata[i];
-        for (size_t j = 0; j < process->mapped->len && !installation->retired_ns; j++) {
+        for (size_t j = 0; j < process->mapped->len && !installation->retired_ns && !installation->plan->landing; j++) {
             struct module *module = process->mapped->pdata[j];
             if (module->backing != installation->plan->binary)
                 continue;
@@ -93,8 +93,19 @@ static bool are_modules_awaited(const struct gatekeeper_setup *setup, const stru
     g_autoptr(GHashTable) homes = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < probes->len; i++) {
         const struct probe *probe = probes->pdata[i];
-        if (may_await_modules(probe) &&
+        bool is_on_data = probe->spec && probe->spec->kind > PROBE_JIT;
+        if (may_await_modules(probe) && (!is_on_data || is_eager) &&
             (is_eager || !names_one_place(probe->spec) || !is_installed_in(probe, process, homes, anchors)))
+            return true;
+    }
+    return false;
+}
+
+static bool has_uprobes(const GPtrArray *probes)
+{
+    for (size_t i = 0; i < probes->len; i++) {
+        const struct probe_spec *spec = ((const struct probe *)probes->pdata[i])->spec;
+        if (!spec || spec->kind < PROBE_SYSTEM_CALL)
             return true;
     }
     return false;
@@ -108,7 +119,7 @@ static void review(const struct gatekeeper_setup *setup, const struct context *c
     /* A listing must see a runtime's library before its first call. */
     bool listing_waits = runtimes_are_listed(setup->runtimes) && launcher_pid(setup->launcher);
     /* The C library of a launched command is awaited by the guard against copied traps. */
-    bool guard_waits = launcher_is_loading(setup->launcher) && probes->len;
+    bool guard_waits = launcher_is_loading(setup->launcher) && has_uprobes(probes);
     if ((may_any_await_modules(probes) || listing_waits || guard_waits) && !has_gated_loader(setup->gates, context))
         attach_gate(setup->gates, context);
     struct gate_anchors anchors = {0};
@@ -168,7 +179,7 @@ void gatekeeper_upkeep(struct gatekeeper *keeper)
 static void on_retired(void *user, const struct installation *installation)
 {
     const struct gatekeeper_setup *setup = &((struct gatekeeper *)user)->setup;
-    if (binary_fd(installation->plan->binary) < 0)
+    if (!installation->plan->binary || installation->plan->landing || binary_fd(installation->plan->binary) < 0)
         return;
     g_autoptr(GPtrArray) contexts = registry_contexts(setup->tracking->registry);
     for (size_t i = 0; i < contexts->len; i++)

@@ -70,6 +70,7 @@ static bool store_sites(struct site_table *table, struct installation *installat
         entry->role = site->role;
         entry->flags = site->flags;
         entry->frame_distance = site->frame_distance;
+        entry->return_distance = site->return_distance;
         quick_tally_describe(site->tally, entry);
         const struct program programs[] = {site->guard, site->condition,      site->weight,
                                            site->fetch, site->match,          site->tally,

@@ -14,6 +14,7 @@ struct installation {
     uint32_t first_site; /* the plan's sites have consecutive indexes; so do its functions, from the same one */
     GArray *code;        /* the struct code_range that it has stored */
     uint64_t retired_ns; /* or 0 */
+    bool is_wasteful;    /* its sites with SITE_COUNTS_WASTE have been taken away */
 };
 
 struct installation_observer {

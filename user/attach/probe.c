@@ -55,6 +55,13 @@ bool probe_explain_absence(const struct probe *probe, GError **error)
         return false;
     if (spec->kind == PROBE_JIT)
         return fail(error, STATUS_NOT_FOUND, "no JIT function '%s' was registered; snag jit lists them", spec->name);
+    if (spec->kind == PROBE_PYTHON)
+        return fail(error, STATUS_NOT_FOUND, "no CPython of the target defined %s; write py:MODULE.FUNCTION", spec->name);
+    if (spec->kind > PROBE_PYTHON)
+        return fail(error, STATUS_NOT_FOUND, "no process of the target had '%s'", spec->name);
+    if (probe->request.plan.heap)
+        return fail(error, STATUS_NOT_FOUND,
+                    "the target has no malloc and free, nor those of jemalloc, tcmalloc or mimalloc, that have names");
     if (spec->module && !probe->searched->len)
         return fail(error, STATUS_NOT_FOUND,
                     "'%s' never resolved: no module %s was loaded; snag list shows the modules", spec->text,

@@ -11,6 +11,7 @@ enum {
 struct probed_file {
     struct installation *installation; /* its probe's */
     GHashTable *attached;              /* pid, or 0 for all -> an array of struct uprobes */
+    GHashTable *dispensable;           /* the same for its sites with SITE_COUNTS_WASTE */
     GHashTable *users;                 /* a set of struct context */
     bool is_lasting;
 };
@@ -28,6 +29,7 @@ static void probed_file_destroy(void *pointer)
 {
     struct probed_file *file = pointer;
     g_hash_table_unref(file->attached);
+    g_hash_table_unref(file->dispensable);
     g_hash_table_unref(file->users);
     g_free(file);
 }
@@ -93,7 +95,7 @@ struct installation *probed_files_find(const struct probed_files *files, const s
 {
     for (size_t i = 0; i < probe->installations->len; i++) {
         struct installation *known = probe->installations->pdata[i];
-        if (known->plan->binary == binary && g_hash_table_contains(files->all, known))
+        if (known->plan->binary == binary && !known->plan->landing && g_hash_table_contains(files->all, known))
             return known;
     }
     return NULL;
@@ -104,7 +106,7 @@ struct installation *probed_files_find_touched(struct probed_files *files, const
 {
     for (size_t i = 0; i < probe->installations->len; i++) {
         struct probed_file *file = g_hash_table_lookup(files->all, probe->installations->pdata[i]);
-        if (!file || !files_are_one(binary_of(file), binary))
+        if (!file || file->installation->plan->landing || !files_are_one(binary_of(file), binary))
             continue;
         g_autoptr(GList) attached = g_hash_table_get_values(file->attached);
         if (attached && !uprobes_are_outdated(((GPtrArray *)attached->data)->pdata[0]))
@@ -125,6 +127,7 @@ struct installation *probed_files_install(struct probed_files *files, struct pro
     struct probed_file *file = g_new(struct probed_file, 1);
     *file =
         (struct probed_file){installation, g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref),
+                             g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref),
                              g_hash_table_new(NULL, NULL), is_lasting};
     g_hash_table_insert(files->all, installation, file);
     return installation;
@@ -137,10 +140,23 @@ bool probed_files_attach(struct probed_files *files, const struct installation *
     *is_new = !g_hash_table_contains(file->attached, GINT_TO_POINTER(pid));
     if (!*is_new)
         return true;
-    GPtrArray *uprobes = site_uprobes_attach(files->uprobes, files->guard, installation, pid, error);
-    if (uprobes)
-        g_hash_table_insert(file->attached, GINT_TO_POINTER(pid), uprobes);
-    return uprobes;
+    g_autoptr(GPtrArray) dispensable = installation->is_wasteful
+                                           ? g_ptr_array_new()
+                                           : site_uprobes_attach(files->uprobes, files->guard, installation, true, pid, error);
+    GPtrArray *uprobes =
+        dispensable ? site_uprobes_attach(files->uprobes, files->guard, installation, false, pid, error) : NULL;
+    if (!uprobes)
+        return false;
+    g_hash_table_insert(file->attached, GINT_TO_POINTER(pid), uprobes);
+    g_hash_table_insert(file->dispensable, GINT_TO_POINTER(pid), g_steal_pointer(&dispensable));
+    return true;
+}
+
+void probed_files_drop_wasteful(struct probed_files *files, const struct installation *installation)
+{
+    struct probed_file *file = g_hash_table_lookup(files->all, installation);
+    if (file)
+        g_hash_table_remove_all(file->dispensable);
 }
 
 void probed_files_join(struct probed_files *files, const struct installation *installation,
@@ -170,6 +186,7 @@ void probed_files_leave(struct probed_files *files, const struct context *contex
 static void detach_from(void *key G_GNUC_UNUSED, void *file, void *pid)
 {
     g_hash_table_remove(((struct probed_file *)file)->attached, pid);
+    g_hash_table_remove(((struct probed_file *)file)->dispensable, pid);
 }
 
 void probed_files_detach_process(struct probed_files *files, pid_t pid)

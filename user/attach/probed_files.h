@@ -29,6 +29,9 @@ void probed_files_join(struct probed_files *files, const struct installation *in
                        const struct context *context);
 void probed_files_leave(struct probed_files *files, const struct context *context, struct binary *binary);
 
+/* Detaches its sites with SITE_COUNTS_WASTE, everywhere. */
+void probed_files_drop_wasteful(struct probed_files *files, const struct installation *installation);
+
 void probed_files_detach_process(struct probed_files *files, pid_t pid);
 
 /* Its installations are left to the probe. */

@@ -82,7 +82,7 @@ static enum probe_action kernel_action(enum breakpoint_action action)
 
 static bool is_breakpoint(const struct probe *probe)
 {
-    return probe->spec && probe->request.action == BREAKPOINT_STOP;
+    return probe->spec && probe->spec->kind != PROBE_SIGNAL && probe->request.action == BREAKPOINT_STOP;
 }
 
 static void note_breakpoints(struct probes *probes)
@@ -104,7 +104,7 @@ static struct probe *enlist(struct probes *probes, uint64_t id, const struct pro
         .every = request->every,
         .only_tid = request->only_tid,
         .only_pursued = request->only_pursued,
-        .action = kernel_action(request->action),
+        .action = request->plan.heap ? ACTION_HEAP : kernel_action(request->action),
         .wants_stack = request->stack || request->action == BREAKPOINT_SAMPLE,
     };
     struct probe *probe = probe_create(id, index, request);

@@ -7,44 +7,58 @@ enum {
     FLAGS_OF_TIMING = SITE_TRACKS_CALL | SITE_HAS_GROUPS | SITE_HAS_AMOUNT | SITE_SIGNED_AMOUNT
 };
 
-/* All or none, since sites that share an address fire in order only within one link. */
-static bool only_times(const struct installation *installation)
+/* What is being attached. */
+struct selection {
+    const struct installation *installation;
+    bool is_dispensable;
+    GHashTable *untimed; /* if the probe only times: the set of the addresses that need the whole program; else NULL */
+};
+
+/* Sites that share an address fire in order only within one link. */
+static GHashTable *find_untimed(const struct installation *installation)
 {
+    const struct probe_request *request = &installation->probe->request;
+    if (request->action != BREAKPOINT_HISTOGRAM || request->every > 1 ||
+        !question_is_only_duration(request->plan.question))
+        return NULL;
     const GArray *sites = installation->plan->sites;
+    GHashTable *addresses = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < sites->len; i++) {
         const struct site *site = &g_array_index(sites, struct site, i);
         bool is_plain = site->role == SITE_ENTRY ? (site->flags & ~SITE_MAY_FAULT) == FLAGS_OF_TIMING
                                                  : site->role == SITE_EXIT && !(site->flags & ~SITE_AFTER_RETURN);
         if (!is_plain || site->guard.length || site->condition.length)
-            return false;
+            g_hash_table_add(addresses, GSIZE_TO_POINTER(site->address));
     }
-    const struct probe_request *request = &installation->probe->request;
-    return request->action == BREAKPOINT_HISTOGRAM && request->every <= 1 &&
-           question_is_only_duration(request->plan.question);
+    return addresses;
 }
 
-static enum program_id program_for(const struct installation *installation, const struct site *site,
-                                   enum program_id usual)
+static enum program_id program_for(const struct selection *selection, const struct site *site)
 {
-    if (!probe_keeps_totals(installation->probe) || site->role != SITE_ENTRY ||
+    if (selection->untimed)
+        return g_hash_table_contains(selection->untimed, GSIZE_TO_POINTER(site->address)) ? PROGRAM_PROBE
+                                                                                          : PROGRAM_TIME_CALL;
+    if (!probe_keeps_totals(selection->installation->probe) || site->role != SITE_ENTRY ||
         (site->flags & (SITE_TRACKS_CALL | SITE_ENDS_SPAN)) || site->guard.length || site->condition.length)
-        return usual;
+        return PROGRAM_PROBE;
     if (!(site->flags & SITE_HAS_GROUPS))
         return PROGRAM_COUNT;
-    return quick_tally_describe(site->tally, &(struct site_entry){0}) ? PROGRAM_GROUP : usual;
+    return quick_tally_describe(site->tally, &(struct site_entry){0}) ? PROGRAM_GROUP : PROGRAM_PROBE;
 }
 
-static bool attach_group(struct uprobe_set *set, struct copy_guard *guard, const struct installation *installation,
-                         struct uprobes_request request, enum program_id usual, GPtrArray *links, GError **error)
+static bool attach_group(struct uprobe_set *set, struct copy_guard *guard, const struct selection *selection,
+                         struct uprobes_request request, GPtrArray *links, GError **error)
 {
+    const struct installation *installation = selection->installation;
     const GArray *sites = installation->plan->sites;
     g_autofree struct uprobe_point *points = g_new(struct uprobe_point, sites->len);
     for (size_t i = 0; i < sites->len; i++) {
         const struct site *site = &g_array_index(sites, struct site, i);
-        if (program_for(installation, site, usual) == request.program &&
+        bool is_dispensable = site->flags & SITE_COUNTS_WASTE;
+        if (is_dispensable == selection->is_dispensable && program_for(selection, site) == request.program &&
             !(site->flags & SITE_AFTER_RETURN) == !request.at_return)
-            points[request.count++] =
-                (struct uprobe_point){site->offset, site->semaphore_offset, installation->first_site + i};
+            points[request.count++] = (struct uprobe_point){site->offset, site->semaphore_offset,
+                                                            installation->first_site + i, site->emulation.bits};
     }
     request.points = points;
     if (!request.count)
@@ -68,13 +82,16 @@ static bool check_shadow_stack(const struct plan *plan, pid_t pid, GError **erro
 }
 
 GPtrArray *site_uprobes_attach(struct uprobe_set *set, struct copy_guard *guard,
-                               const struct installation *installation, pid_t pid, GError **error)
+                               const struct installation *installation, bool is_dispensable, pid_t pid, GError **error)
 {
-    enum program_id usual = only_times(installation) ? PROGRAM_TIME_CALL : PROGRAM_PROBE;
+    g_autoptr(GHashTable) untimed = find_untimed(installation);
+    struct selection selection = {installation, is_dispensable, untimed};
     /* Returns come first, so that no call is tracked whose return could not be seen. */
     const struct uprobes_request groups[] = {
-        {.program = usual, .at_return = true},
-        {.program = usual},
+        {.program = PROGRAM_PROBE, .at_return = true},
+        {.program = PROGRAM_TIME_CALL, .at_return = true},
+        {.program = PROGRAM_PROBE},
+        {.program = PROGRAM_TIME_CALL},
         {.program = PROGRAM_COUNT},
         {.program = PROGRAM_GROUP},
     };
@@ -86,7 +103,7 @@ GPtrArray *site_uprobes_attach(struct uprobe_set *set, struct copy_guard *guard,
         request.binary = installation->plan->binary;
         request.pid = pid;
         request.probe_index = installation->probe->index;
-        if (!attach_group(set, guard, installation, request, usual, links, error))
+        if (!attach_group(set, guard, &selection, request, links, error))
             return NULL;
     }
     return g_steal_pointer(&links);

@@ -73,7 +73,7 @@ static bool decode_start(struct capture_decoder *decoder, const struct capture_r
         .has_returns = start->has_returns,
     };
     decoder->seen = (struct event){.kind = EVENT_SUMMARY};
-    return check_known(start->profile, PROFILE_WEIGHT, error) && emit(decoder, &event, error);
+    return check_known(start->profile, PROFILE_WALL, error) && emit(decoder, &event, error);
 }
 
 static bool decode_samples(struct capture_decoder *decoder, const struct capture_record *record, GError **error)

@@ -7,7 +7,7 @@
 #include "capture/wire_value.h"
 
 _Static_assert((int)WIRE_FRAME_KIND_TRUNCATED == (int)FRAME_TRUNCATED &&
-                   (int)CAPTURE_PROFILE_WEIGHT == (int)PROFILE_WEIGHT &&
+                   (int)CAPTURE_PROFILE_WALL == (int)PROFILE_WALL &&
                    (int)CAPTURE_OUTCOME_UNWOUND == (int)RETURN_UNWOUND &&
                    (int)CAPTURE_JIT_ACTION_REMOVED == (int)JIT_REMOVED &&
                    (int)CAPTURE_JIT_SOURCE_JITDUMP == (int)JIT_SOURCE_JITDUMP,

@@ -24,6 +24,8 @@ struct capture_body total_to_wire(const struct total *total, const struct totals
         .has_extremes = total->has_extremes,
         .least = total->least,
         .greatest = total->greatest,
+        .has_errors = total->has_errors,
+        .errors = total->errors,
     };
     bool is_plain = total->is_histogram ? total->is_duration && !(total->sum >> 64) : !total->amount;
     if (is_plain && !total->key_count && !total->is_other && !total->until && !table->to_ns)
@@ -81,6 +83,8 @@ struct totals_event total_from_wire(const struct capture_count *count, const str
         .key_count = group->key_count,
         .is_other = group->is_other,
         .count = count->count,
+        .has_errors = count->has_errors,
+        .errors = count->errors,
         .inlined_sites = count->inlined_sites,
         .inlined_hits = MIN(count->inlined_hits, count->count),
         .is_unsplit = count->inlined_sites && !count->is_split,

@@ -16,20 +16,21 @@ static bool add_features(struct probe_options *options, const char *text, unsign
     auto_ptr(probe_spec) spec = probe_spec_parse(text, error);
     if (!spec)
         return false;
-    bool is_point = spec->kind == PROBE_USDT || spec->kind == PROBE_LINE;
+    bool is_point = !probe_kind_has_returns(spec->kind) && spec->kind != PROBE_JIT;
     if (is_point && !options->until && question_awaits_end(question, false))
         return fail(error, STATUS_USAGE,
                     "'%s' is a point, which has no duration and no result; use --count, or time a span with --until",
                     spec->text);
-    bool has_end = options->until || question_awaits_end(question, spec->kind == PROBE_FUNCTION);
+    bool has_end = options->until || question_awaits_end(question, probe_kind_has_returns(spec->kind));
     options->has_ends |= has_end || request->plan.returns;
     /* Most keys need no interpreter, and it is loaded for those that do. */
     bool is_simple =
         request->action != BREAKPOINT_LOG && request->action != BREAKPOINT_SAMPLE && !spec->condition && !has_end;
-    *features |= (is_simple ? ENGINE_COUNTS : ENGINE_PROBES) | features_of_question(question);
+    *features |= spec->kind >= PROBE_SYSTEM_CALL ? ENGINE_EVENTS : is_simple ? ENGINE_COUNTS : ENGINE_PROBES;
+    *features |= features_of_question(question);
     if (request->action == BREAKPOINT_HISTOGRAM)
         *features |= ENGINE_HISTOGRAMS;
-    if (spec->kind == PROBE_JIT || request->stack)
+    if (spec->kind == PROBE_JIT || spec->kind == PROBE_PYTHON || request->stack)
         *features |= ENGINE_JIT;
     return true;
 }

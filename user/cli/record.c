@@ -18,15 +18,28 @@ struct record_options {
     GPtrArray *entries; /* the probes of -e */
     const char *weight;
     unsigned hertz;
-    bool off_cpu;
+    bool off_cpu, wall;
+    uint64_t heap_period; /* 0 without --heap */
 };
+
+static bool option_heap(const char *text, void *period, GError **error)
+{
+    size_t bytes = 1;
+    if (text && !option_size(text, &bytes, error))
+        return false;
+    *(uint64_t *)period = MAX(bytes, 1);
+    return true;
+}
 
 static bool check_options(const struct record_options *options, const struct operands *operands, GError **error)
 {
     if (operands->count)
         return fail(error, STATUS_USAGE, "unexpected '%s'; a command to launch goes after --", operands->words[0]);
-    if (!!options->hertz + !!options->entries + options->off_cpu > 1)
-        return fail(error, STATUS_USAGE, "-F, -e and --off-cpu are three ways to sample; choose one");
+    if ((options->hertz || options->wall) + !!options->entries + options->off_cpu + !!options->heap_period > 1)
+        return fail(error, STATUS_USAGE, "-F or --wall, -e, --off-cpu and --heap are ways to sample; choose one");
+    if (options->heap_period && options->probes.max_rate)
+        return fail(error, STATUS_USAGE,
+                    "with --max-rate, frees could go unseen and look like leaks; --heap=BYTES lowers the cost");
     if (!options->entries && (options->weight || options->probes.request.every))
         return fail(error, STATUS_USAGE, "--weight and --every are for calls; add -e PROBE");
     if (options->hertz > MAX_TIMER_HERTZ)
@@ -42,10 +55,10 @@ static struct start_event describe_profile(const struct record_options *options,
     if (options->entries)
         return (struct start_event){.profile = options->weight ? PROFILE_WEIGHT : PROFILE_CALLS,
                                     .weight_label = options->weight};
-    if (options->off_cpu)
-        return (struct start_event){.profile = PROFILE_OFF_CPU};
+    if (options->off_cpu || options->heap_period)
+        return (struct start_event){.profile = options->off_cpu ? PROFILE_OFF_CPU : PROFILE_HEAP};
     unsigned usual = target->all || target->cgroups ? DEFAULT_WIDE_HERTZ : DEFAULT_TIMER_HERTZ;
-    return (struct start_event){.profile = PROFILE_CPU, .period_ns = NS_PER_SECOND / (options->hertz ?: usual)};
+    return (struct start_event){.profile = options->wall ? PROFILE_WALL : PROFILE_CPU, .period_ns = NS_PER_SECOND / (options->hertz ?: usual)};
 }
 
 static int record(struct record_options *options, const struct target *target, GError **error)
@@ -62,9 +75,14 @@ static int record(struct record_options *options, const struct target *target, G
 
     struct start_event start = describe_profile(options, target);
     struct engine_options engine_options = {
-        .features = ENGINE_JIT | (start.period_ns ? ENGINE_TIMER : 0) | (options->off_cpu ? ENGINE_OFF_CPU : 0),
-        .follow = target->command && !options->entries,
+        .features = ENGINE_JIT | (start.period_ns ? ENGINE_TIMER : 0) | (profile_weighs_time(start.profile) ? ENGINE_OFF_CPU : 0) | (options->heap_period ? ENGINE_HEAP : 0),
+        .follow = target->command && !options->entries && !options->heap_period,
+        .heap_period = options->heap_period,
     };
+    if (options->heap_period) {
+        options->probes.request.plan.heap = true;
+        g_ptr_array_add(options->entries = g_ptr_array_new(), "malloc");
+    }
     const GPtrArray *entries = options->entries;
     auto_ptr(engine) engine =
         probe_options_open(&options->probes, target, engine_options, entries ? (char **)entries->pdata : NULL,
@@ -88,6 +106,9 @@ static int run(int argc, char **argv, GError **error)
         {"entry", 'e', "PROBE", option_strings, &options.entries, "sample at each call instead"},
         {"weight", 0, "EXPR", option_string, &options.weight, "weigh each call by this expression"},
         {"off-cpu", 0, NULL, option_flag, &options.off_cpu, "sample where threads wait, weighted by time"},
+        {"wall", 0, NULL, option_flag, &options.wall, "both: time on a CPU and off it"},
+        {"heap", 0, "[=BYTES]", option_heap, &options.heap_period,
+         "what is allocated and not freed; with BYTES, one sample for so many"},
         PROBE_OPTIONS(options.probes),
         ALL_FRAMES_OPTION(options.output.all_frames),
         {"output", 'o', "FILE", option_string, &options.output.path, "where to write (snag.data); - is stdout"},
@@ -114,6 +135,7 @@ const struct command record_command = {
                "  snag record -o flame.svg -- ./app\n"
                "  snag record -a -d 30\n"
                "  snag record -e libc:malloc --weight arg0 -o bytes.svg -p 1234\n"
+               "  snag record --heap -d 60 -o leaks.svg -p 1234\n"
                "  snag record -a --rotate 60 --keep 10 -o cpu.pb.gz\n",
     .run = run,
 };

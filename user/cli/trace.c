@@ -20,10 +20,24 @@ static void trace_options_deinit(struct trace_options *options)
     g_clear_pointer(&options->probes.until, g_ptr_array_unref);
 }
 
+static bool are_system_calls(const struct operands *operands)
+{
+    for (int i = 0; i < operands->count; i++) {
+        auto_ptr(probe_spec) spec = probe_spec_parse(operands->words[i], NULL);
+        if (!spec || spec->kind != PROBE_SYSTEM_CALL)
+            return false;
+    }
+    return true;
+}
+
 static bool choose_action(struct trace_options *options, const struct operands *operands, GError **error)
 {
     if (!operands->count)
         return fail(error, STATUS_USAGE, "no probe; name a function, as in: snag trace malloc -p PID");
+    /* As with strace -c, a count of system calls has their errors and their time. */
+    struct question *question = &options->asked.question;
+    if (options->asked.count && !question_has_groups(question) && are_system_calls(operands))
+        question->amount = expr_parse("duration", NULL);
     if (!question_options_apply(&options->asked, &options->probes, error))
         return false;
     return !options->limit || options->probes.request.action != BREAKPOINT_LOG ||
@@ -57,7 +71,7 @@ static int run(int argc, char **argv, GError **error)
         TARGET_OPTIONS(target),
         {"returns", 'r', NULL, option_flag, &request->plan.returns, "also returns, with values and durations"},
         {"fast-returns", 0, NULL, option_flag, &request->plan.fast_returns,
-         "use uretprobes: cheaper, but an exception through one kills the target"},
+         "before Linux 6.18, use uretprobes: cheaper, but an exception through one kills"},
         {"print", 0, "[NAME=]EXPR,...", option_expressions, options.asked.question.prints,
          "show these in place of the arguments"},
         RAW_OPTION,
@@ -99,13 +113,17 @@ const struct command trace_command = {
     .name = "trace",
     .arguments = "PROBE... TARGET",
     .summary = "log, count, add up or time calls",
-    .details = "PROBE is [MODULE:]FUNCTION, [MODULE:]FILE:LINE, usdt:[MODULE:]PROVIDER:NAME or jit:FUNCTION.\n"
-               "FUNCTION may be a glob, and 'if CONDITION' may follow.\n"
+    .details = "PROBE is one of these, and 'if CONDITION' may follow. Most names may be globs.\n"
+               "  [MODULE:]FUNCTION            [MODULE:]FILE:LINE     usdt:[MODULE:]PROVIDER:NAME\n"
+               "  jit:FUNCTION                 py:MODULE.FUNCTION     watch:EXPR, rwatch:EXPR\n"
+               "  syscall:NAME                 signal:NAME|fatal      tracepoint:NAME\n"
                "\n"
                "examples:\n"
                "  snag trace --count 'parse_*' -p 1234\n"
                "  snag trace --stack 'libc:malloc if arg0 > 4096' -- ./server\n"
                "  snag trace -r 'read_config if duration > 1000000' -p 1234\n"
+               "  snag trace -r 'syscall:openat if errno' -p 1234\n"
+               "  snag trace --stack signal:fatal -a\n"
                "  snag trace --hist handle_request -d 10 -p 1234\n"
                "  snag trace --sum arg0 --by caller libc:malloc -p 1234\n"
                "  snag trace --hist=arg2 --by arg0 --interval 1 libc:write -p 1234\n",

@@ -47,6 +47,12 @@ static bool is_span(const struct pending_call *call)
     return call->key.function == CALL_KEY_SPAN;
 }
 
+/* Its frame is its thread's id. */
+static bool is_system_call(const struct record *entry)
+{
+    return entry->frame == entry->thread.tid && entry->function != CALL_KEY_SPAN;
+}
+
 static void forget(struct calls *calls, struct pending_call *call)
 {
     pid_t tid = call->record.thread.tid;
@@ -81,7 +87,7 @@ static struct value *values_of(struct calls *calls, const struct record *record,
 static const struct stack *stack_at(struct calls *calls, const struct context *context, const struct record *record,
                                     const struct site *site, uint64_t returned_from)
 {
-    struct stack_origin origin = {returned_from, site->address - site->origin};
+    struct stack_origin origin = {returned_from, .moved_by = site->address - site->origin + site->moved_past};
     struct recorded_stack recorded = stacks_of_record(calls->setup->stacks, context, record, origin);
     return stack_from_function(count_stack(calls->setup->outlet->tallies, recorded), site->function->name);
 }
@@ -188,7 +194,7 @@ static void abandon_overwritten(struct calls *calls, struct context *context, co
 static struct pending_call *open_call(struct calls *calls, struct context *context, const struct record *record,
                                       const struct call_key *key)
 {
-    if (key->function != CALL_KEY_SPAN)
+    if (key->function != CALL_KEY_SPAN && !is_system_call(record))
         abandon_overwritten(calls, context, record);
     struct pending_call *earlier = g_hash_table_lookup(calls->open, key);
     if (earlier)
@@ -238,7 +244,8 @@ static void handle_exit(struct calls *calls, struct context *context, const stru
         return;
     const struct probe *probe = installation->probe;
     struct event event = event_of_record(calls->setup->jobs, context, record, EVENT_RETURN);
-    uint64_t returned_from = call && (site->flags & SITE_AFTER_RETURN) ? call->record.thread.registers[REGISTER_PC] : 0;
+    bool is_in_caller = (site->flags & SITE_AFTER_RETURN) || site->role == SITE_LANDING;
+    uint64_t returned_from = call && is_in_caller ? call->record.thread.registers[REGISTER_PC] : 0;
     event.stack = stack_at(calls, context, record, site, returned_from);
     event.call = (struct call_event){.module = installation->module_name, .function = entry->function->name};
     if (call) {
@@ -310,6 +317,17 @@ static void abandon_all(struct calls *calls, GList *chosen, uint64_t time_ns)
     g_list_free(chosen);
 }
 
+/* An exec returns in the new program. */
+static GList *without_system_calls(GList *chosen)
+{
+    for (GList *link = chosen, *next; link; link = next) {
+        next = link->next;
+        if (is_system_call(&((struct pending_call *)link->data)->record))
+            chosen = g_list_delete_link(chosen, link);
+    }
+    return chosen;
+}
+
 /* Frees the list. */
 static void leave_unfinished(struct calls *calls, GList *chosen)
 {
@@ -325,8 +343,8 @@ static void hear(struct collector *collector, const struct announcement *news)
 {
     struct calls *calls = (struct calls *)collector;
     if (news->kind == PROCESS_PROGRAM_ENDING && news->has_ended)
-        abandon_all(calls, list_calls(calls, news->pid, NULL), news->time_ns);
-    else if (news->kind == PROCESS_PROGRAM_ENDING)
+        abandon_all(calls, without_system_calls(list_calls(calls, news->pid, NULL)), news->time_ns);
+    else if (news->kind == PROCESS_PROGRAM_ENDING || news->kind == PROCESS_GONE)
         leave_unfinished(calls, list_calls(calls, news->pid, NULL));
 }
 

@@ -22,7 +22,7 @@ struct collector_setup {
     uint64_t interval_ns; /* between totals; or 0 */
     struct {
         int open_calls, deferred_calls, sleepers;
-        int groups, hot_totals, histograms, short_texts, long_texts, named_keys;
+        int groups, hot_totals, histograms, short_texts, long_texts, named_keys, blocks;
     } maps;
 };
 

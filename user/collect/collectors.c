@@ -1,5 +1,6 @@
 #include "collect/collectors.h"
 
+#include "collect/blocks.h"
 #include "collect/calls.h"
 #include "collect/dead_calls.h"
 #include "collect/deaths.h"
@@ -9,7 +10,7 @@
 
 /* In the order in which they are flushed. */
 static struct collector *(*const makers[])(const struct collector_setup *setup) = {
-    samples_create, waits_create, calls_create, dead_calls_create, deaths_create, totals_create,
+    samples_create, waits_create, blocks_create, calls_create, dead_calls_create, deaths_create, totals_create,
 };
 
 struct collectors {

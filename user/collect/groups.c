@@ -25,6 +25,8 @@ struct total groups_empty_row(const struct installation *installation, const str
         .inlined_sites = function->inlined_sites,
         .amount = amount ? expr_label(amount) : NULL,
         .is_duration = amount && expr_is_duration(amount),
+        .has_errors = probe->spec && probe->spec->kind == PROBE_SYSTEM_CALL && !probe->request.plan.span &&
+                      question_awaits_end(probe->request.plan.question, true),
         .is_histogram = probe->request.action == BREAKPOINT_HISTOGRAM,
     };
 }
@@ -40,6 +42,7 @@ static struct row *add_totals(struct harvest *harvest, struct total part, const 
 {
     bool is_signed = site->flags & SITE_SIGNED_AMOUNT;
     part.count = totals->count;
+    part.errors = totals->errors;
     part.inlined_hits = site->is_inlined ? totals->count : 0;
     part.has_extremes = part.amount;
     part.sum = (__int128)((unsigned __int128)totals->sum_high << 64 | totals->sum_low);
@@ -58,6 +61,7 @@ static struct row *add_totals(struct harvest *harvest, struct total part, const 
 static void add_up(struct group_totals *into, const struct group_totals *part)
 {
     into->count += part->count;
+    into->errors += part->errors;
     into->sum_high += part->sum_high + __builtin_add_overflow(into->sum_low, part->sum_low, &into->sum_low);
     into->greatest = MAX(into->greatest, part->greatest);
     into->least = MAX(into->least, part->least);

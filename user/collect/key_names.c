@@ -116,7 +116,10 @@ struct value key_names_value(const struct key_names *names, const struct key_par
         return value_of_word(part->type, word);
     if (part->kind == KEY_CONSTANT)
         return value_of_name(part->text, arena);
-    return part->kind == KEY_MESSAGE && !word ? (struct value){.kind = VALUE_POINTER} : look_up(names, word, arena);
+    if (part->kind == KEY_MESSAGE && !word)
+        return (struct value){.kind = VALUE_POINTER};
+    struct value found = look_up(names, word, arena);
+    return part->kind == KEY_FOREIGN && !found.kind ? (struct value){VALUE_SIGNED, .bits = word} : found;
 }
 
 static bool take_text(void *generation, const void *word, const void *text)

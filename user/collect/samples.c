@@ -7,6 +7,9 @@
 /* V8 buffers megabytes of its jitdump, and the JVM writes its perf map only when asked. */
 #define MAX_WAIT_NS (120 * NS_PER_SECOND)
 
+/* Reading the symbols of a runtime takes so long that a short program would end meanwhile, and take its names along. */
+#define YOUTH_NS (2 * NS_PER_SECOND)
+
 enum {
     MAX_WAITING_SAMPLES = 1 << 18,
     /* Advice is for a process that spends a real share of its time in code without a name. */
@@ -30,6 +33,7 @@ struct sampled {
     struct naming naming; /* as last heard */
     GQueue waiting;       /* struct waiting_sample, oldest first */
     uint64_t sample_count, unnamed_count;
+    uint64_t first_ns;
 };
 
 struct samples {
@@ -67,6 +71,11 @@ static void emit_and_advise(struct samples *samples, struct sampled *process, co
         return;
     if (process->naming.advice && g_hash_table_add(samples->advice, (void *)process->naming.advice))
         log_note("JIT code of %d has no names; %s", process->context->pid, process->naming.advice);
+}
+
+static bool is_young(const struct sampled *process, uint64_t time_ns)
+{
+    return process->naming.is_perishable && time_ns < process->first_ns + YOUTH_NS;
 }
 
 static bool must_wait(const struct naming *naming, const struct event *sample)
@@ -109,9 +118,13 @@ static void take(struct collector *collector, struct context *context, const str
     struct samples *samples = (struct samples *)collector;
     const struct collector_setup *setup = samples->setup;
     struct event sample = event_of_record(setup->jobs, context, record, EVENT_SAMPLE);
-    sample.weight = 1;
-    struct recorded_stack recorded = stacks_of_record(setup->stacks, context, record, (struct stack_origin){0});
+    sample.weight = setup->shared->takes_preemptions ? setup->shared->timer_period_ns : 1;
     struct sampled *process = sampled_of(samples, context);
+    if (process && !process->sample_count && !process->waiting.length)
+        process->first_ns = record->time_ns;
+    struct stack_origin origin = {.is_hurried = process && is_young(process, record->time_ns) &&
+                                                samples->waiting_count + record->ticks < MAX_WAITING_SAMPLES};
+    struct recorded_stack recorded = stacks_of_record(setup->stacks, context, record, origin);
     uint64_t ticks = MAX(record->ticks, 1);
     samples->ticks += ticks;
     samples->borrowed_ticks += ticks - 1;
@@ -119,7 +132,8 @@ static void take(struct collector *collector, struct context *context, const str
         sample.stack = count_stack(setup->outlet->tallies, recorded);
         if (!process)
             outlet_emit(setup->outlet, &sample);
-        else if (samples->waiting_count < MAX_WAITING_SAMPLES && must_wait(&process->naming, &sample))
+        else if (origin.is_hurried ||
+                 (samples->waiting_count < MAX_WAITING_SAMPLES && must_wait(&process->naming, &sample)))
             hold_back(samples, process, &sample);
         else
             emit_and_advise(samples, process, &sample);
@@ -143,6 +157,8 @@ static const struct stack *renamed(struct stacks *stacks, const struct sampled *
     bool caller_is_return = is_return || (frame->kind != FRAME_KERNEL && !frame->inlined);
     const struct stack *caller = renamed(stacks, process, stack->caller, caller_is_return, time_ns);
     struct region region;
+    if (stacks_is_put_off(frame))
+        return stacks_name_now(stacks, caller, process->context, frame, time_ns);
     if (is_generated(frame) && find_name(process, frame->address - is_return, time_ns, &region) &&
         !((const struct jit_object *)region.module->backing)->is_whole_elf) {
         struct unwind_frame found = {.pc = frame->address, .owner = region.module, .is_return = is_return};
@@ -158,7 +174,8 @@ static void release(struct samples *samples, struct sampled *process, bool all)
     runtimes_find_naming(samples->setup->runtimes, context, &process->naming);
     uint64_t now_ns = clock_now_ns();
     for (struct waiting_sample *waiting; (waiting = g_queue_peek_head(&process->waiting));) {
-        if (!all && waiting->time_ns > process->naming.complete_ns && now_ns - waiting->time_ns < MAX_WAIT_NS)
+        bool lacks_names = must_wait(&process->naming, &(struct event){.time_ns = waiting->time_ns, .stack = waiting->stack});
+        if (!all && (is_young(process, now_ns) || (lacks_names && now_ns - waiting->time_ns < MAX_WAIT_NS)))
             return;
         struct event sample = {
             .kind = EVENT_SAMPLE,

@@ -36,7 +36,7 @@ static void add_empty_rows(struct totals *totals, const struct installation *ins
     for (size_t i = 0; i < functions->len; i++) {
         const struct plan_function *function = functions->pdata[i];
         struct total row = groups_empty_row(installation, function);
-        if (!question || !question->keys->len)
+        if ((!question || !question->keys->len) && !function->is_unlisted)
             rows_add(totals->rows, &row, installation->probe->index);
         totals->has_inlined_sites |= function->inlined_sites > 0;
         if (function->lacks_debug_info && !totals->module_without_debug_info)
@@ -59,6 +59,8 @@ static void take_hits(struct totals *totals, const struct installation *installa
     g_autofree struct site_entry *entries = installation_read_sites(totals->setup->installations, installation);
     for (size_t i = 0; i < sites->len; i++) {
         const struct site *site = &g_array_index(sites, struct site, i);
+        if (site->role != SITE_ENTRY)
+            continue;
         struct total part = groups_empty_row(installation, site->function);
         part.count = MAX(entries[i].hits, taken[i]) - taken[i];
         part.inlined_hits = site->is_inlined ? part.count : 0;

@@ -3,8 +3,9 @@
 #include <glib-unix.h>
 #include <sys/resource.h>
 
+#include "attach/event_provider.h"
 #include "attach/gate.h"
-#include "attach/hardware_provider.h"
+#include "attach/trap_providers.h"
 #include "attach/uprobe_provider.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -46,6 +47,7 @@ struct engine {
     struct site_table *sites;
     struct installations *installations;
     struct bindings *bindings;
+    struct hardware_traps *traps;
     struct probes *probes;
     struct gatekeeper *gatekeeper;
     struct collectors *collectors;
@@ -57,6 +59,7 @@ struct engine {
     void (*on_warning)(void *user, const char *text);
     void *warning_user;
     uint64_t counters_seen[COUNTER_COUNT];
+    uint64_t missed_events_seen;
     uint64_t last_upkeep_ns;
     uint64_t cut_off_ns; /* set by the endings' thread */
 };
@@ -122,6 +125,8 @@ static bool wire_kernel(struct engine *engine, GError **error)
                               LARGEST_RECORD, error))
         return false;
     engine->shared = kernel_state(kernel);
+    engine->shared->heap_period = engine->options.heap_period;
+    engine->shared->takes_preemptions = (engine->options.features & ENGINE_TIMER) && (engine->options.features & ENGINE_OFF_CPU);
     /* As much may wait for a slow reader as may wait for the engine. */
     engine->outlet.max_backlog = MAX(request.event_ring_size, LEAST_BACKLOG_BYTES);
     log_spool();
@@ -182,7 +187,7 @@ static void wire_probes(struct engine *engine)
 {
     struct tracking *tracking = &engine->tracking;
     bool has_multi = kernel_has_multi(engine->kernel);
-    engine->sites = site_table_create(kernel_map(engine->kernel, "sites"), kernel_map(engine->kernel, "code"));
+    engine->sites = site_table_create(kernel_map(engine->kernel, "sites"), kernel_map(engine->kernel, "hot_hits"), kernel_map(engine->kernel, "code"));
     engine->installations = installations_create(engine->sites);
     engine->bindings = bindings_create(tracking->registry, kernel_map(engine->kernel, "bindings"));
     engine->probes = probes_create(&(struct probes_setup){engine->shared, engine->installations, engine->launcher,
@@ -204,11 +209,28 @@ static void wire_probes(struct engine *engine)
         .is_for_everyone = options_probe_everyone(&engine->options),
         .is_wide = engine->options.wide,
     };
-    struct hardware_provider_setup for_generated_code = {tracking->registry,    engine->kernel, engine->runtimes,
-                                                         engine->installations, engine->tracer, tracking->tallies,
-                                                         engine->bindings};
+    engine->traps = hardware_traps_create(engine->kernel, engine->tracer);
+    struct trap_provider_setup for_traps = {
+        .registry = tracking->registry,
+        .kernel = engine->kernel,
+        .runtimes = engine->runtimes,
+        .installations = engine->installations,
+        .traps = engine->traps,
+        .tallies = tracking->tallies,
+        .bindings = engine->bindings,
+        .launcher = engine->launcher,
+        .uprobes = engine->uprobes,
+        .copy_guard = engine->copy_guard,
+        .debuggers = for_files.debuggers,
+        .is_for_everyone = for_files.is_for_everyone,
+    };
+    struct event_provider_setup for_events = {engine->kernel, tracking->registry, engine->installations,
+                                              engine->bindings, engine->tracer};
     probes_add_provider(engine->probes, uprobe_provider_create(&for_files));
-    probes_add_provider(engine->probes, hardware_provider_create(&for_generated_code));
+    probes_add_provider(engine->probes, jit_provider_create(&for_traps));
+    probes_add_provider(engine->probes, watch_provider_create(&for_traps));
+    probes_add_provider(engine->probes, python_provider_create(&for_traps));
+    probes_add_provider(engine->probes, event_provider_create(&for_events));
     engine->gatekeeper = gatekeeper_create(
         &(struct gatekeeper_setup){tracking, engine->shared, engine->gates, engine->probes, engine->installations,
                                    engine->launcher, engine->runtimes, has_multi, engine->options.wide});
@@ -233,7 +255,7 @@ static bool wire_loop(struct engine *engine, GError **error)
         .interval_ns = engine->options.interval_ns,
         .maps = {kernel_map(kernel, "open_calls"), kernel_map(kernel, "deferred_calls"), kernel_map(kernel, "sleepers"),
                  kernel_map(kernel, "groups"), kernel_map(kernel, "hot_totals"), kernel_map(kernel, "histograms"),
-                 kernel_map(kernel, "short_texts"), kernel_map(kernel, "long_texts"), kernel_map(kernel, "named_keys")},
+                 kernel_map(kernel, "short_texts"), kernel_map(kernel, "long_texts"), kernel_map(kernel, "named_keys"), kernel_map(kernel, "blocks")},
     });
     announcer_subscribe(engine->tracking.announcer, collectors_hear, engine->collectors);
     unsigned tick_ms = engine->options.wide ? WIDE_TICK_MS : TICK_MS;
@@ -334,6 +356,7 @@ void engine_destroy(struct engine *engine)
     g_clear_pointer(&engine->collectors, collectors_destroy);
     g_clear_pointer(&engine->gatekeeper, gatekeeper_destroy);
     g_clear_pointer(&engine->probes, probes_destroy);
+    g_clear_pointer(&engine->traps, hardware_traps_destroy);
     g_clear_pointer(&engine->installations, installations_destroy);
     g_clear_pointer(&engine->bindings, bindings_destroy);
     g_clear_pointer(&engine->sites, site_table_destroy);
@@ -455,8 +478,14 @@ bool engine_check_resolved(struct engine *engine, GError **error)
 
 const struct summary_event *engine_summary(struct engine *engine)
 {
-    if (engine->shared)
-        counters_collect(engine->shared, engine->counters_seen, engine->outlet.tallies);
+    if (!engine->shared)
+        return tallies_summary(engine->outlet.tallies);
+    counters_collect(engine->shared, engine->counters_seen, engine->outlet.tallies);
+    uint64_t missed = kernel_missed_events(engine->kernel);
+    tally_trouble(engine->outlet.tallies,
+                  "events of any process that the kernel let pass, as their probe was running on that CPU already",
+                  missed - engine->missed_events_seen);
+    engine->missed_events_seen = missed;
     return tallies_summary(engine->outlet.tallies);
 }
 

@@ -19,9 +19,20 @@ static void serve_gate(struct holds *holds, pid_t pid)
         launcher_kill(holds->launcher);
 }
 
-static void serve_gate_request(void *holds, const struct request *request)
+static void serve_gate_request(void *user, const struct request *request)
 {
-    serve_gate(holds, (pid_t)request->pid);
+    struct holds *holds = user;
+    if (request->kind == REQUEST_PROBES) {
+        serve_gate(holds, (pid_t)request->pid);
+        return;
+    }
+    loop_catch_up(holds->loop);
+    struct context *context = registry_find_process(holds->tracking->registry, (pid_t)request->pid);
+    if (!context && holds->is_wide)
+        context = processes_adopt(holds->tracking, (pid_t)request->pid, NULL);
+    if (context)
+        announce(holds->tracking->announcer,
+                 (struct announcement){PROCESS_ASKS, context->pid, .context = context, .request = request});
 }
 
 gboolean holds_on_gate_requests(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *holds)
@@ -39,13 +50,25 @@ static struct invocation *invocation_of(const struct holds *holds, const struct 
     return registry_find_thread(registry, record->thread.tid);
 }
 
+/* It has only what the record has. */
+static bool meets_condition(const struct site *site, const struct record *record)
+{
+    struct memory_piece pieces[MAX_RECORD_COPIES];
+    struct memory_snapshot memory = memory_snapshot_of(pieces, record_copies(record, pieces));
+    struct registers registers = record_registers(record);
+    struct value_source source = {&registers, &memory.memory, .pid = record->thread.pid, .tid = record->thread.tid};
+    uint64_t verdict;
+    return !site->condition.length || program_run(site->condition, &source, &verdict) != VM_OK || verdict;
+}
+
 /* False if the stop is nobody's any more. */
 static bool hand_over(struct holds *holds, const struct record *record)
 {
     loop_catch_up(holds->loop);
     struct invocation *invocation = invocation_of(holds, record);
     struct installation *installation;
-    if (!invocation || !installations_find_site(holds->installations, record->site, &installation))
+    const struct site *site = installations_find_site(holds->installations, record->site, &installation);
+    if (!invocation || !site || ((record->flags & RECORD_UNCHECKED) && !meets_condition(site, record)))
         return false;
     struct probe *probe = installation->probe;
     if (probe->request.on_stop)

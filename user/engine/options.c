@@ -12,11 +12,11 @@ enum {
 static size_t event_ring_size(const struct engine_options *options)
 {
     size_t wanted = options->buffer_size;
-    if (!wanted && (options->features & (ENGINE_TIMER | ENGINE_OFF_CPU)))
+    if (!wanted && (options->features & (ENGINE_TIMER | ENGINE_OFF_CPU | ENGINE_HEAP)))
         wanted = options->wide ? MAX(16, 2 * perf_cpu_count()) << 20 : 64 << 20;
     else if (!wanted && (options->features & ENGINE_TOTALS))
         wanted = options->features & ENGINE_KEYS ? 4 << 20 : 256 << 10;
-    else if (!wanted && (options->features & ENGINE_PROBES))
+    else if (!wanted && (options->features & (ENGINE_PROBES | ENGINE_EVENTS)))
         wanted = 32 << 20;
     else if (!wanted)
         wanted = 256 << 10;
@@ -40,8 +40,8 @@ static unsigned programs_needed(const struct engine_options *options)
     const bool is_needed[PROGRAM_IDS] = {
         [PROGRAM_COUNT] = features & ENGINE_COUNTS,
         [PROGRAM_PROBE] = features & ENGINE_PROBES,
-        [PROGRAM_TIME_CALL] = features & ENGINE_DURATIONS,
-        [PROGRAM_GROUP] = features & (ENGINE_AMOUNTS | ENGINE_KEYS),
+        [PROGRAM_TIME_CALL] = has_uprobes && (features & ENGINE_DURATIONS),
+        [PROGRAM_GROUP] = has_uprobes && (features & (ENGINE_AMOUNTS | ENGINE_KEYS)),
         [PROGRAM_GATE] = has_gate,
         [PROGRAM_LOOK] = has_gate || (features & ENGINE_OFF_CPU),
         [PROGRAM_COPY_GUARD] = has_uprobes,
@@ -61,7 +61,14 @@ static unsigned programs_needed(const struct engine_options *options)
 struct kernel_request options_kernel_request(const struct engine_options *options)
 {
     return (struct kernel_request){
-        programs_needed(options),          event_ring_size(options),        options->wide,
-        options->features & ENGINE_TOTALS, options->features & ENGINE_KEYS, options->features & ENGINE_HISTOGRAMS,
-        options->features & ENGINE_JIT};
+        .preload = programs_needed(options),
+        .event_ring_size = event_ring_size(options),
+        .may_have_cgroups = options->wide,
+        .has_uprobes = options->features & (ENGINE_COUNTS | ENGINE_PROBES),
+        .has_groups = options->features & ENGINE_TOTALS,
+        .has_keys = options->features & ENGINE_KEYS,
+        .has_histograms = options->features & ENGINE_HISTOGRAMS,
+        .has_trails = options->features & ENGINE_JIT,
+        .has_heap = options->features & ENGINE_HEAP,
+    };
 }

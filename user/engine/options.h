@@ -16,6 +16,8 @@ enum engine_features {
     ENGINE_AMOUNTS = 1 << 7,
     ENGINE_KEYS = 1 << 8,
     ENGINE_HISTOGRAMS = 1 << 9,
+    ENGINE_EVENTS = 1 << 10, /* probes that need no uprobes */
+    ENGINE_HEAP = 1 << 11,   /* beside ENGINE_PROBES */
 };
 
 struct engine_options {
@@ -26,6 +28,7 @@ struct engine_options {
                              attached for every process and filtered in BPF. */
     bool source_lines;    /* files, lines and inlined frames in stacks, which cost reading DWARF */
     uint64_t interval_ns; /* totals are given, and begun afresh, this often; 0: only at the end */
+    uint64_t heap_period; /* see shared_state */
     uint64_t max_rate;    /* detach a probe that fires more often than this in a second; 0: never */
 };
 

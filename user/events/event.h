@@ -30,7 +30,14 @@ enum profile_kind {
     PROFILE_OFF_CPU, /* nanoseconds */
     PROFILE_CALLS,   /* each sample weighs 1 */
     PROFILE_WEIGHT,  /* the value of `weight_label` */
+    PROFILE_HEAP,    /* bytes in use */
+    PROFILE_WALL,    /* nanoseconds, on a CPU or off */
 };
+
+static inline bool profile_weighs_time(enum profile_kind profile)
+{
+    return profile == PROFILE_OFF_CPU || profile == PROFILE_WALL;
+}
 
 struct start_event {
     uint64_t wall_time_ns; /* the Unix time at the event's time_ns */

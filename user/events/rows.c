@@ -151,6 +151,8 @@ static void add_to_row(struct row *row, const struct total *part)
         total->has_extremes = part->has_extremes && (total->has_extremes || !total->count);
     }
     total->count += part->count;
+    total->errors += part->errors;
+    total->has_errors |= part->has_errors;
     total->inlined_hits += part->inlined_hits;
     total->inlined_sites = MAX(total->inlined_sites, part->inlined_sites);
     total->is_unsplit |= part->is_unsplit;

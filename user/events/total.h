@@ -21,6 +21,9 @@ struct total {
     size_t key_count;
     bool is_other; /* it stands for the keys that had no room, or for the rows beyond a limit */
 
+    bool has_errors; /* they are system calls that were seen to end */
+    uint64_t errors;
+
     unsigned inlined_sites;
     uint64_t inlined_hits; /* the part of `count` that is passes through inlined copies */
     bool is_unsplit;       /* that part is not known, as in an early capture */

@@ -105,6 +105,18 @@ bool values_evaluate(const struct expr *expr, const struct expr_scope *scope, co
     return true;
 }
 
+bool values_find_address(const struct expr *expr, const struct expr_scope *scope, const struct value_source *source,
+                         struct arena *arena, uint64_t *address, const struct type **type, GError **error)
+{
+    g_autoptr(GArray) code = code_new();
+    struct evaluation evaluation = evaluation_of(expr, scope, source, code, arena, error);
+    struct operand operand;
+    if (!compile_node(&evaluation.compiler, expr->root, &operand) || !compile_address(&evaluation.compiler, &operand))
+        return false;
+    *type = operand.type;
+    return run(&evaluation, &operand, address);
+}
+
 static bool read_whole(struct evaluation *evaluation, const struct operand *operand, size_t size,
                        struct value_bytes *bytes)
 {

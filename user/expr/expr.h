@@ -31,6 +31,7 @@ struct expr_scope {
     struct binder *binder;         /* for the names of other modules; may be NULL */
     const char *function;          /* may be NULL */
     struct program return_address; /* empty if unknown */
+    struct variable error;         /* what errno is, if not the C library's; else without a type */
     /* Since the place that the user asked for, whose registers $rip and $rsp are. */
     uint64_t moved_by;
     int64_t stack_change;

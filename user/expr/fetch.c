@@ -53,6 +53,8 @@ static void copy_piece(GArray *code, const struct piece *piece)
             code_emit(code, OP_COPY, op->operand, 0);
         }
         g_array_append_vals(code, op, 1);
+        if (op->code == OP_ARGUMENT)
+            code_emit(code, OP_COPY_WORD, VM_KEPT_SLOTS + op->operand, 0);
     }
     end_copy(code, try, piece->kind == PIECE_MEMORY ? OP_COPY : OP_DROP, MIN(piece->size, SHOWN_BYTES - piece->offset));
 }
@@ -133,6 +135,16 @@ static void copy_interface(struct fetch *fetch, const struct part *part, const s
         copy_part(fetch, (struct part){string, {guessed, i * string->size}, REACH_STRINGS, part->depth + 1});
 }
 
+static void copy_foreign(struct fetch *fetch, const struct part *part, const struct foreign_values *foreign)
+{
+    if (fetch->is_second_pass)
+        return;
+    size_t try = code_leap(fetch->code, OP_TRY);
+    location_emit_load(part->place.location, part->place.offset, WORD, fetch->code);
+    foreign->emit_copies(foreign, fetch->code);
+    end_copy(fetch->code, try, OP_DROP, 0);
+}
+
 static void copy_members(struct fetch *fetch, struct part whole, const struct member *members, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -149,6 +161,8 @@ static void copy_contents(struct fetch *fetch, struct part part, const struct co
         copy_extent(fetch, &part, contents);
     else if (contents->kind == CONTENTS_INTERFACE)
         copy_interface(fetch, &part, contents);
+    else if (contents->kind == CONTENTS_FOREIGN)
+        copy_foreign(fetch, &part, contents->foreign);
     else if (contents->kind == CONTENTS_WRAPPER)
         copy_members(fetch, part, &contents->wrapped, 1);
     else if (contents->kind == CONTENTS_OWNER && container_emit_address(contents, part.place, address))

@@ -96,6 +96,8 @@ static bool compile_register(struct compiler *compiler, const struct node *node,
 static bool compile_errno(struct compiler *compiler, struct operand *out)
 {
     GArray *code = compiler->code;
+    if (compiler->scope->error.type)
+        return locate(&compiler->scope->error, out);
     if (!compiler->scope->binder)
         return compiler_fail(compiler, out->node, "errno belongs to a process, and there is none here");
     binder_need_errno(compiler->scope->binder);

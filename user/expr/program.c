@@ -11,7 +11,7 @@ struct program_inputs program_inputs(struct program program)
         uint32_t code = program.ops[i].code;
         if (code == OP_REGISTER)
             inputs.registers |= REGISTER_BIT(program.ops[i].operand);
-        inputs.reads_memory |= code == OP_LOAD || code == OP_MATCH || code == OP_TEXT || code >= OP_COPY_SOME;
+        inputs.reads_memory |= code == OP_LOAD || code == OP_MATCH || code == OP_TEXT || code == OP_ARGUMENT || code >= OP_COPY_SOME;
         inputs.reads_thread |= (code >= OP_THREAD_POINTER && code <= OP_COMM) || code == OP_COMM_TEXT;
     }
     return inputs;
@@ -111,6 +111,10 @@ enum vm_failure program_run(struct program program, const struct value_source *s
         if (op->code == OP_KEPT && memory_read(source->memory, VM_KEPT_ADDRESS + slot * sizeof(uint64_t),
                                                &vm.kept.slots[slot], sizeof(uint64_t)))
             vm.kept.valid |= UINT64_C(1) << slot;
+        slot = op->operand % VM_ARGUMENT_SLOTS;
+        if (op->code == OP_ARGUMENT &&
+            memory_read(source->memory, VM_ARGUMENT_ADDRESS(slot), &vm.arguments.slots[slot], sizeof(uint64_t)))
+            vm.arguments.valid |= UINT64_C(1) << slot;
         enum vm_need need = vm_step(&vm, &thread, op);
         if (need == VM_NEEDS_HOST) {
             run_host_op(&vm, op, source);

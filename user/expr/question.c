@@ -151,6 +151,24 @@ static bool compile_error_key(struct compiler *compiler, struct operand *operand
     return true;
 }
 
+static bool compile_foreign_key(struct compiler *compiler, struct operand *operand)
+{
+    const struct foreign_values *foreign = type_contents(operand->type)->foreign;
+    compile_place(compiler, operand);
+    struct operand as_number = *operand;
+    compile_bytes(compiler, operand, 0, sizeof(uint64_t));
+    foreign->emit_is_text(foreign, compiler->code);
+    size_t if_no_text = code_leap(compiler->code, OP_JUMP_IF_ZERO);
+    if (!compile_text(compiler, operand, VM_KEY_TEXT_SIZE))
+        return false;
+    code_op(compiler->code, OP_INTERN_TEXT);
+    size_t when_done = code_leap(compiler->code, OP_JUMP);
+    code_land(compiler->code, if_no_text);
+    bool is_loaded = compile_load(compiler, &as_number);
+    code_land(compiler->code, when_done);
+    return is_loaded;
+}
+
 static bool compile_key(struct compiler *compiler, struct key_part *part)
 {
     struct operand operand;
@@ -167,6 +185,9 @@ static bool compile_key(struct compiler *compiler, struct key_part *part)
         part->kind = KEY_NAME;
         code_emit(compiler->code, OP_CONSTANT, 0, 0);
         code_emit(compiler->code, OP_INTERN_NAME, NAMED_CGROUP, 0);
+    } else if (type_contents(operand.type) && type_contents(operand.type)->kind == CONTENTS_FOREIGN) {
+        part->kind = KEY_FOREIGN;
+        return compile_foreign_key(compiler, &operand);
     } else if (operand_is_text(&operand)) {
         const struct contents *contents = type_contents(operand.type);
         part->kind = contents && contents->kind == CONTENTS_INTERFACE ? KEY_MESSAGE : KEY_TEXT;

@@ -42,6 +42,7 @@ struct key_part {
         KEY_WORD,
         KEY_TEXT,     /* its hash */
         KEY_MESSAGE,  /* the same for a Go error, or 0 if that is nil */
+        KEY_FOREIGN,  /* that of a text, or else a number */
         KEY_NAME,     /* of a caller or a cgroup: see RECORD_NEW_NAME */
         KEY_CONSTANT, /* `text` */
     } kind;

@@ -28,7 +28,7 @@ static inline bool shows_string(const struct type *pointer, enum reach reach)
 
 static inline bool shows_target(const struct type *pointer, bool is_owner, enum reach reach)
 {
-    if (reach < REACH_OBJECTS)
+    if (reach < REACH_OBJECTS || pointer->is_shown_as_address)
         return false;
     const struct type *target = type_target(pointer);
     if (pointer->leads_to_value || is_owner)

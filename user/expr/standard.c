@@ -54,6 +54,10 @@ bool compile_standard_load(struct compiler *compiler, struct operand *operand)
     if (contents->kind == CONTENTS_OWNER) {
         is_emitted = container_emit_address(contents, place, compiler->code);
         operand->type = contents->pointer;
+    } else if (contents->kind == CONTENTS_FOREIGN) {
+        is_emitted = location_emit_load(place.location, place.offset, sizeof(uint64_t), compiler->code);
+        contents->foreign->emit_integer(contents->foreign, compiler->code);
+        operand->type = type_integer(sizeof(long), true);
     } else if (contents->kind == CONTENTS_VARIANTS) {
         is_emitted = container_emit_variant(contents, place, compiler->code);
         operand->type = contents->variant_names;

@@ -37,6 +37,21 @@ static struct vm_op op_of_bias(struct compiler *compiler)
     return (struct vm_op){.code = OP_SAVED, .operand = keeping->slots++};
 }
 
+static const struct location *text_of_foreign(const struct foreign_values *foreign, struct place place,
+                                              struct arena *arena)
+{
+    struct piece pieces[2];
+    for (size_t i = 0; i < G_N_ELEMENTS(pieces); i++) {
+        g_autoptr(GArray) code = code_new();
+        if (!location_emit_load(place.location, place.offset, sizeof(uint64_t), code))
+            return NULL;
+        (i ? foreign->emit_text_length : foreign->emit_text_address)(foreign, code);
+        pieces[i] = (struct piece){PIECE_COMPUTED, 0, i * sizeof(uint64_t), sizeof(uint64_t),
+                                   .program = code_finish(code, arena)};
+    }
+    return location_new(pieces, G_N_ELEMENTS(pieces), arena);
+}
+
 /* Makes it a value that has a count of bytes, if it can be one. */
 static bool has_counted_bytes(struct compiler *compiler, struct operand *operand)
 {
@@ -45,6 +60,11 @@ static bool has_counted_bytes(struct compiler *compiler, struct operand *operand
         struct place place = compile_place(compiler, operand);
         compile_become(operand, type_of_extent(CONTENTS_TEXT, &type_char, compiler->arena),
                        container_error_message(operand->type, place, op_of_bias(compiler), compiler->arena), 0);
+        return true;
+    }
+    if (contents && contents->kind == CONTENTS_FOREIGN) {
+        compile_become(operand, type_of_extent(CONTENTS_TEXT, &type_char, compiler->arena),
+                       text_of_foreign(contents->foreign, compile_place(compiler, operand), compiler->arena), 0);
         return true;
     }
     return contents_have_extent(contents) && type_target(contents->pointer)->size == 1;

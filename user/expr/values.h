@@ -23,6 +23,10 @@ struct value value_of_word(const struct type *type, uint64_t word);
 bool values_evaluate(const struct expr *expr, const struct expr_scope *scope, const struct value_source *source,
                      struct arena *arena, struct value *out, GError **error);
 
+/* Where in memory the variable, member or element is that an expression names, and its type. */
+bool values_find_address(const struct expr *expr, const struct expr_scope *scope, const struct value_source *source,
+                         struct arena *arena, uint64_t *address, const struct type **type, GError **error);
+
 /* Part of an assignment: bytes for memory, or for the start of a register. */
 struct value_write {
     enum {

@@ -168,6 +168,10 @@ void reader_decode_contents(struct reader *reader, const struct value_bytes *fro
         decode_variant(reader, from, offset, contents, reach, out);
     else if (contents->kind == CONTENTS_INTERFACE)
         decode_interface(reader, from, offset, type, out);
-    else if (take_word(from, offset + contents->pointer_offset, WORD, &address))
+    else if (!take_word(from, offset + contents->pointer_offset, WORD, &address))
+        return;
+    else if (contents->kind == CONTENTS_FOREIGN)
+        contents->foreign->read(contents->foreign, reader->source->memory, address, reader->arena, out);
+    else
         reader_follow(reader, address + contents->target_offset, contents->pointer, true, reach, out);
 }

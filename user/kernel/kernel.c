@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "kernel/uprobe_multi.h"
 #include "snag.skel.h"
@@ -33,12 +34,22 @@ static const struct {
     [PROGRAM_TASK_EXEC] = {.name = "task_exec", .tracepoint = "sched_process_exec"},
     [PROGRAM_TASK_EXIT] = {.name = "task_exit", .tracepoint = "sched_process_exit"},
     [PROGRAM_FAULT] = {.name = "fault", .tracepoint = "signal_deliver"},
+    [PROGRAM_SYSTEM_CALL] = {.name = "system_call", .tracepoint = "sys_enter"},
+    [PROGRAM_SYSTEM_RETURN] = {.name = "system_return", .tracepoint = "sys_exit"},
+    [PROGRAM_SIGNAL] = {.name = "signal_taken", .tracepoint = "signal_deliver"},
+    [PROGRAM_TRACEPOINT] = {.name = "tracepoint"},
+};
+
+struct tracepoint_attributes {
+    uint64_t name;
+    uint32_t program_fd, padding;
+    uint64_t cookie;
 };
 
 struct kernel {
     struct kernel_request request;
     uint32_t pid_namespace_inode;
-    bool has_multi;
+    bool has_multi, has_emulation;
     const struct snag_bpf *first; /* it made the maps, and the later objects borrow them */
     GRecMutex lock;               /* of the next three */
     GPtrArray *objects;           /* struct snag_bpf */
@@ -101,6 +112,8 @@ static void size_maps(struct snag_bpf *object, const struct kernel_request *requ
         bpf_map__set_max_entries(object->maps.groups, 2 * MAX_GROUPS);
     if (request->has_histograms)
         bpf_map__set_max_entries(object->maps.histograms, MAX_HISTOGRAM_CELLS / (request->has_keys ? 1 : 4));
+    if (request->has_heap)
+        bpf_map__set_max_entries(object->maps.blocks, MAX_BLOCKS);
     if (request->has_trails) {
         bpf_map__set_max_entries(object->maps.trails, TRAIL_SLOTS);
         bpf_map__set_max_entries(object->maps.sent_objects, MAX_SENT_OBJECTS);
@@ -114,7 +127,8 @@ static void size_maps(struct snag_bpf *object, const struct kernel_request *requ
     }
 }
 
-static bool load_object(struct kernel *kernel, unsigned wanted, bool for_multi, GError **error)
+/* `event` is that of a PROGRAM_TRACEPOINT which serves only one; otherwise 0. */
+static bool load_object(struct kernel *kernel, unsigned wanted, bool for_multi, uint32_t event, GError **error)
 {
     struct snag_bpf *object = snag_bpf__open();
     if (!object)
@@ -126,6 +140,10 @@ static bool load_object(struct kernel *kernel, unsigned wanted, bool for_multi, 
     object->rodata->wake_level = kernel->request.event_ring_size / WAKE_FRACTION;
     object->rodata->may_have_cgroups = kernel->request.may_have_cgroups;
     object->rodata->may_have_trails = kernel->request.has_trails;
+    object->rodata->may_have_heap = kernel->request.has_heap;
+    object->rodata->may_emulate = for_multi && kernel->has_emulation;
+    object->rodata->reads_kernel_memory = wanted == 1U << PROGRAM_TRACEPOINT;
+    object->rodata->tracepoint_event = event;
     size_maps(object, &kernel->request);
 
     struct bpf_program *chosen[PROGRAM_IDS];
@@ -157,12 +175,14 @@ struct kernel *kernel_load(const struct kernel_request *request, GError **error)
     kernel->request = *request;
     kernel->pid_namespace_inode = namespace.st_ino;
     kernel->has_multi = !g_getenv("SNAG_NO_UPROBE_MULTI") && uprobe_multi_works();
+    kernel->has_emulation =
+        kernel->has_multi && request->has_uprobes && !g_getenv("SNAG_NO_EMULATION") && uprobe_multi_can_emulate();
     kernel->objects = g_ptr_array_new_with_free_func((GDestroyNotify)snag_bpf__destroy);
     memset(kernel->fds, -1, sizeof(kernel->fds));
     memset(kernel->tracepoint_links, -1, sizeof(kernel->tracepoint_links));
     /* Uprobes that are perf events will need kernel_report_exits(). */
     unsigned preload = request->preload | !kernel->has_multi << PROGRAM_TASK_EXIT;
-    if (!load_object(kernel, preload, kernel->has_multi, error))
+    if (!load_object(kernel, preload, kernel->has_multi, 0, error))
         return NULL;
 
     void *state =
@@ -192,11 +212,16 @@ bool kernel_has_multi(const struct kernel *kernel)
     return kernel->has_multi;
 }
 
+bool kernel_has_emulation(const struct kernel *kernel)
+{
+    return kernel->has_emulation;
+}
+
 int kernel_program(struct kernel *kernel, enum program_id program, bool for_multi, GError **error)
 {
     g_autoptr(GRecMutexLocker) locker G_GNUC_UNUSED = g_rec_mutex_locker_new(&kernel->lock);
     if (kernel->fds[program][for_multi] < 0)
-        load_object(kernel, 1U << program, for_multi, error);
+        load_object(kernel, 1U << program, for_multi, 0, error);
     return kernel->fds[program][for_multi];
 }
 
@@ -211,6 +236,47 @@ bool kernel_attach_tracepoint(struct kernel *kernel, enum program_id program, GE
         return false;
     *link = bpf_raw_tracepoint_open(catalogue[program].tracepoint, fd);
     return *link >= 0 || fail_errno(error, "cannot attach to the tracepoint %s", catalogue[program].tracepoint);
+}
+
+void kernel_detach_tracepoint(struct kernel *kernel, enum program_id program)
+{
+    g_autoptr(GRecMutexLocker) locker G_GNUC_UNUSED = g_rec_mutex_locker_new(&kernel->lock);
+    fd_clear(&kernel->tracepoint_links[program]);
+}
+
+/* A kernel that knows nothing of the cookie refuses it before it looks at the program. */
+static bool have_tracepoints_cookies(void)
+{
+    struct tracepoint_attributes attributes = {.program_fd = UINT32_MAX, .cookie = 1};
+    return syscall(SYS_bpf, BPF_RAW_TRACEPOINT_OPEN, &attributes, sizeof attributes) < 0 && errno == EBADF;
+}
+
+/* Before Linux 6.10, each needs a program of its own. */
+int kernel_link_tracepoint(struct kernel *kernel, const char *name, uint32_t event, GError **error)
+{
+    g_autoptr(GRecMutexLocker) locker G_GNUC_UNUSED = g_rec_mutex_locker_new(&kernel->lock);
+    bool has_cookies = have_tracepoints_cookies();
+    if ((!has_cookies || kernel->fds[PROGRAM_TRACEPOINT][0] < 0) &&
+        !load_object(kernel, 1U << PROGRAM_TRACEPOINT, false, has_cookies ? 0 : event, error))
+        return -1;
+    struct tracepoint_attributes attributes = {(uintptr_t)name, kernel->fds[PROGRAM_TRACEPOINT][0], 0, has_cookies ? event : 0};
+    int link = (int)syscall(SYS_bpf, BPF_RAW_TRACEPOINT_OPEN, &attributes, sizeof attributes);
+    if (link < 0)
+        error_set_errno(error, "cannot attach to the tracepoint %s", name);
+    return link;
+}
+
+uint64_t kernel_missed_events(struct kernel *kernel)
+{
+    g_autoptr(GRecMutexLocker) locker G_GNUC_UNUSED = g_rec_mutex_locker_new(&kernel->lock);
+    uint64_t missed = 0;
+    for (enum program_id id = PROGRAM_SYSTEM_CALL; id <= PROGRAM_TRACEPOINT; id++) {
+        struct bpf_prog_info about = {0};
+        uint32_t size = sizeof about;
+        if (kernel->fds[id][0] >= 0 && bpf_obj_get_info_by_fd(kernel->fds[id][0], &about, &size) == 0)
+            missed += about.recursion_misses;
+    }
+    return missed;
 }
 
 void kernel_detach_tracepoints(struct kernel *kernel)

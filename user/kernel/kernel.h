@@ -24,6 +24,10 @@ enum program_id {
     PROGRAM_TASK_EXEC,
     PROGRAM_TASK_EXIT,
     PROGRAM_FAULT,
+    PROGRAM_SYSTEM_CALL,
+    PROGRAM_SYSTEM_RETURN,
+    PROGRAM_SIGNAL,
+    PROGRAM_TRACEPOINT,
     PROGRAM_IDS,
 };
 
@@ -31,8 +35,9 @@ struct kernel_request {
     unsigned preload; /* a bit for each program that will be needed; loading them together is quicker */
     size_t event_ring_size;
     bool may_have_cgroups;
-    bool has_groups, has_keys, has_histograms,
-        has_trails; /* their tables take memory and time even while they are empty */
+    bool has_uprobes;
+    /* Their tables take memory and time even while they are empty. */
+    bool has_groups, has_keys, has_histograms, has_trails, has_heap;
 };
 
 struct kernel *kernel_load(const struct kernel_request *request, GError **error);
@@ -42,12 +47,22 @@ DEFINE_AUTO(kernel, kernel_destroy)
 /* Whether the kernel has uprobe_multi links whose pid filter covers all of a process's threads. */
 bool kernel_has_multi(const struct kernel *kernel);
 
+/* Whether the uprobes' programs can do an instruction in the kernel's place: see bpf/emulation.h. */
+bool kernel_has_emulation(const struct kernel *kernel);
+
 /* Loads the program if need be. A uprobe program is built for uprobe_multi links or for perf events, not both. */
 int kernel_program(struct kernel *kernel, enum program_id program, bool for_multi, GError **error);
 
 /* Attaches a tracepoint program until kernel_detach_tracepoints(). Doing so again changes nothing. */
 bool kernel_attach_tracepoint(struct kernel *kernel, enum program_id program, GError **error);
+void kernel_detach_tracepoint(struct kernel *kernel, enum program_id program);
 void kernel_detach_tracepoints(struct kernel *kernel);
+
+/* A link by which any tracepoint is that key of the `event_sites` map; or -1. */
+int kernel_link_tracepoint(struct kernel *kernel, const char *name, uint32_t event, GError **error);
+
+/* How often the kernel did not run such a program, since it was in the midst of it on that CPU. */
+uint64_t kernel_missed_events(struct kernel *kernel);
 
 /* Has BPF send each RECORD_THREAD_EXIT of the targets from now on. */
 bool kernel_report_exits(struct kernel *kernel, GError **error);

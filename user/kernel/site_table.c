@@ -10,7 +10,7 @@ struct stored_code {
 };
 
 struct site_table {
-    int sites_map, code_map;
+    int sites_map, hits_map, code_map;
     struct slots *sites, *code;
     GPtrArray *owners;         /* by site index */
     GHashTable *code_by_ops;   /* GBytes -> struct stored_code */
@@ -24,11 +24,12 @@ static void stored_code_destroy(void *pointer)
     g_free(stored);
 }
 
-struct site_table *site_table_create(int sites_map, int code_map)
+struct site_table *site_table_create(int sites_map, int hits_map, int code_map)
 {
     struct site_table *table = g_new(struct site_table, 1);
     *table = (struct site_table){
         .sites_map = sites_map,
+        .hits_map = hits_map,
         .code_map = code_map,
         .sites = slots_create(MAX_SITES),
         .code = slots_create(MAX_CODE_OPS),
@@ -66,16 +67,25 @@ uint32_t site_table_reserve(struct site_table *table, uint32_t count, void *owne
 
 void site_table_silence(struct site_table *table, uint32_t first, uint32_t count)
 {
-    g_autofree struct site_entry *entries = site_table_read(table, first, count);
+    g_autofree struct site_entry *entries = g_new0(struct site_entry, count);
+    map_read_range(table->sites_map, first, entries, count);
     for (uint32_t i = 0; i < count; i++)
         entries[i].probe = 0;
     site_table_write(table, first, entries, count, NULL);
+}
+
+static uint32_t count_hot(uint32_t first, uint32_t count)
+{
+    return MIN(count, HOT_SITES - MIN(first, HOT_SITES));
 }
 
 void site_table_release(struct site_table *table, uint32_t first, uint32_t count)
 {
     g_autofree struct site_entry *blanks = g_new0(struct site_entry, count);
     site_table_write(table, first, blanks, count, NULL);
+    g_autofree uint64_t *no_hits = g_new0(uint64_t, (size_t)count_hot(first, count) * map_cpu_count());
+    if (no_hits)
+        map_write_range(table->hits_map, first, no_hits, count_hot(first, count));
     set_owner(table, first, count, NULL);
     slots_give_back(table->sites, first, count);
 }
@@ -95,6 +105,12 @@ struct site_entry *site_table_read(const struct site_table *table, uint32_t firs
 {
     struct site_entry *entries = g_new0(struct site_entry, count);
     map_read_range(table->sites_map, first, entries, count);
+    size_t cpus = map_cpu_count(), hot = count_hot(first, count);
+    g_autofree uint64_t *hits = g_new0(uint64_t, hot * cpus);
+    if (hits)
+        map_read_range(table->hits_map, first, hits, hot);
+    for (size_t i = 0; i < hot * cpus; i++)
+        entries[i / cpus].hits += hits[i];
     return entries;
 }
 

@@ -6,7 +6,7 @@
 #include "symbols/location_code.h"
 
 /* Borrows the maps. */
-struct site_table *site_table_create(int sites_map, int code_map);
+struct site_table *site_table_create(int sites_map, int hits_map, int code_map);
 void site_table_destroy(struct site_table *table);
 
 /* The first of `count` consecutive indexes, or 0 if there is no room. `owner` is borrowed until they are released. */

@@ -65,7 +65,7 @@ static int link_multi(const struct uprobe_links *links, int program_fd, bool ine
         const struct uprobe_point *point = point_to_attach(links, i);
         offsets[i] = point->offset;
         semaphores[i] = point->semaphore_offset;
-        cookies[i] = inert ? 0 : point->cookie;
+        cookies[i] = inert ? 0 : (uint64_t)point->emulation << COOKIE_RANK_SHIFT | point->cookie;
     }
     struct uprobe_multi probes = {links->path,        offsets,     semaphores, cookies, request->count,
                                   request->at_return, request->pid};

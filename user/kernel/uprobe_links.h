@@ -11,7 +11,8 @@ enum {
 
 struct uprobe_point {
     uint64_t offset, semaphore_offset;
-    uint32_t cookie; /* never 0 */
+    uint32_t cookie;    /* never 0 */
+    uint32_t emulation; /* the bits of a union emulation; used only with uprobe_multi */
 };
 
 struct uprobes_request {

@@ -23,5 +23,8 @@ int uprobe_multi_link(int program_fd, const struct uprobe_multi *probes);
 /* A program that does nothing, for trying links and for measuring the least that one costs; or -1 with errno. */
 int uprobe_multi_load_empty_program(void);
 
+/* Whether a program can change a thread's registers, and the kernel then leaves the probed instruction out. */
+bool uprobe_multi_can_emulate(void);
+
 /* False also where the pid filter matches one thread only, as it did until 6.10. */
 bool uprobe_multi_works(void);

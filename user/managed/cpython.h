@@ -23,6 +23,9 @@ bool python_is_in_evaluator(struct binary *binary, uint64_t address);
 /* A new UTF-8 string, cut at 1,024 characters; NULL if the object is no string. */
 char *python_read_string(const struct python_layout *layout, const struct memory *memory, uint64_t string);
 
+/* The same for as much of it as can be read. */
+char *python_read_start(const struct python_layout *layout, const struct memory *memory, uint64_t string);
+
 struct python_code {
     char *name, *file;
     uint32_t first_line;

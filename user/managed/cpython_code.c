@@ -12,7 +12,7 @@ enum {
     NO_LINE_DELTA = -128,
 };
 
-char *python_read_string(const struct python_layout *layout, const struct memory *memory, uint64_t string)
+static char *read_string(const struct python_layout *layout, const struct memory *memory, uint64_t string, bool may_cut)
 {
     struct {
         uint64_t length, hash;
@@ -24,9 +24,12 @@ char *python_read_string(const struct python_layout *layout, const struct memory
     size_t length = MIN(header.length, MAX_CHARACTERS);
     uint8_t bytes[MAX_CHARACTERS * sizeof(gunichar)];
     uint64_t text = string + (state & STATE_ASCII ? layout->recipe.ascii_text : layout->compact_text);
-    if (!(state & STATE_COMPACT) || (width != 1 && width != 2 && width != 4) ||
-        (length && !memory_read(memory, text, bytes, length * width)))
+    if (!(state & STATE_COMPACT) || (width != 1 && width != 2 && width != 4))
         return NULL;
+    size_t got = length ? memory->read(memory, text, bytes, length * width) / width : 0;
+    if (got < length && !may_cut)
+        return NULL;
+    length = got;
     GString *out = g_string_sized_new(length);
     for (size_t i = 0; i < length; i++) {
         gunichar character = 0;
@@ -34,6 +37,16 @@ char *python_read_string(const struct python_layout *layout, const struct memory
         g_string_append_unichar(out, character && g_unichar_validate(character) ? character : 0xfffd);
     }
     return g_string_free(out, false);
+}
+
+char *python_read_string(const struct python_layout *layout, const struct memory *memory, uint64_t string)
+{
+    return read_string(layout, memory, string, false);
+}
+
+char *python_read_start(const struct python_layout *layout, const struct memory *memory, uint64_t string)
+{
+    return read_string(layout, memory, string, true);
 }
 
 struct python_code *python_code_read(const struct python_layout *layout, const struct memory *memory, uint64_t address)

@@ -60,6 +60,10 @@ const char *profile_unit_name(const struct start_event *start)
         return "samples";
     case PROFILE_OFF_CPU:
         return "ns off CPU";
+    case PROFILE_WALL:
+        return "ns";
+    case PROFILE_HEAP:
+        return "bytes in use";
     case PROFILE_WEIGHT:
         return start->weight_label ? start->weight_label : "weight";
     default:
@@ -71,7 +75,7 @@ const char *profile_event_name(enum profile_kind profile)
 {
     static const char *const names[] = {
         [PROFILE_NONE] = "calls",  [PROFILE_CPU] = "cpu-clock", [PROFILE_OFF_CPU] = "off-cpu",
-        [PROFILE_CALLS] = "calls", [PROFILE_WEIGHT] = "weight",
+        [PROFILE_CALLS] = "calls", [PROFILE_WEIGHT] = "weight", [PROFILE_HEAP] = "heap", [PROFILE_WALL] = "wall-clock",
     };
     return names[profile];
 }

@@ -269,9 +269,11 @@ static void write_type(struct pprof_writer *pprof, unsigned field, const char *n
 static void write_start(struct pprof_writer *pprof, const struct event *event)
 {
     const struct start_event *start = &event->start;
-    bool is_cpu = start->profile == PROFILE_CPU, is_time = is_cpu || start->profile == PROFILE_OFF_CPU;
-    const char *name = is_cpu ? "cpu" : is_time ? "off_cpu" : profile_unit_name(start);
-    const char *unit = is_time ? "nanoseconds" : "count";
+    static const char *const names[] = {
+        [PROFILE_CPU] = "cpu", [PROFILE_OFF_CPU] = "off_cpu", [PROFILE_HEAP] = "inuse_space", [PROFILE_WALL] = "wall"};
+    bool is_cpu = start->profile == PROFILE_CPU, is_heap = start->profile == PROFILE_HEAP;
+    const char *name = names[start->profile] ?: profile_unit_name(start);
+    const char *unit = is_cpu || profile_weighs_time(start->profile) ? "nanoseconds" : is_heap ? "bytes" : "count";
     pprof->start_ns = event->time_ns;
     pprof->weight_scale = is_cpu ? start->period_ns : 1;
     string_index(pprof, "");

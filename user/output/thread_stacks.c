@@ -4,7 +4,7 @@
 
 #include "output/json.h"
 #include "output/text.h"
-#include "proc/system_calls.h"
+#include "arch/system_calls.h"
 
 static const char *state_name(char state)
 {
@@ -25,9 +25,7 @@ static const char *state_name(char state)
 /* Caller frees. */
 static char *describe_system_call(int64_t number)
 {
-    if (number < 0)
-        return NULL;
-    return system_call_name(number) ? g_strdup(system_call_name(number)) : g_strdup_printf("syscall_%" PRId64, number);
+    return number < 0 ? NULL : system_call_label(number);
 }
 
 void thread_stacks_append_json(struct output_file *file, const struct thread_stack *threads, size_t count)

@@ -61,6 +61,8 @@ static void append_total(GString *out, const struct total *total)
     if (total->is_other)
         append(json_key(out, "other"), "true");
     append_unsigned(json_key(out, "count"), total->count);
+    if (total->has_errors)
+        append_unsigned(json_key(out, "errors"), total->errors);
     append_unsigned(json_key(out, "inlined_sites"), total->inlined_sites);
     if (!total->is_histogram || total->inlined_sites) {
         append_if_known(json_key(out, "calls"), !total->is_unsplit, total->count - total->inlined_hits);

@@ -16,6 +16,7 @@ enum {
 enum column_kind {
     COLUMN_CALLS,
     COLUMN_INLINED,
+    COLUMN_ERRORS,
     COLUMN_SHARE,
     COLUMN_SUM,
     COLUMN_LEAST,
@@ -90,7 +91,7 @@ static void append_amount(GString *out, const struct total *total, enum column_k
 
 static void append_heading(GString *out, const struct table *table, const struct column *column)
 {
-    static const char *const headings[] = {"CALLS", "INLINED", "SHARE", "SUM", "MIN", "MEAN", "MAX", "FUNCTION"};
+    static const char *const headings[] = {"CALLS", "INLINED", "ERRORS", "SHARE", "SUM", "MIN", "MEAN", "MAX", "FUNCTION"};
     text_append_printable(
         out, column->kind == COLUMN_KEY ? table->shown.rows[0]->key[column->part].name ?: "" : headings[column->kind],
         -1);
@@ -108,6 +109,8 @@ static void append_cell(GString *out, const struct table *table, const struct co
         append_unsigned(out, total->inlined_hits);
     else if (column->kind == COLUMN_INLINED)
         append(out, total->is_unsplit ? "included" : "-");
+    else if (column->kind == COLUMN_ERRORS)
+        append_unsigned(out, total->errors);
     else if (column->kind == COLUMN_SHARE)
         append_share(out, table, total);
     else if (column->kind == COLUMN_FUNCTION)
@@ -184,13 +187,17 @@ static void append_columns(GString *out, struct table *table)
 {
     g_autoptr(GString) scratch = g_string_new("");
     const struct total *model = table->shown.rows[0];
-    bool has_inlined = false, has_shares = table->whole && table->shown.count > 1;
-    for (size_t i = 0; i < table->shown.count; i++)
+    bool has_inlined = false, has_errors = false, has_shares = table->whole && table->shown.count > 1;
+    for (size_t i = 0; i < table->shown.count; i++) {
         has_inlined |= table->shown.rows[i]->inlined_sites > 0;
+        has_errors |= table->shown.rows[i]->has_errors;
+    }
     bool has_title = model->key_count && is_of_one_function(&table->shown);
     add_column(table, scratch, COLUMN_CALLS, 0);
     if (has_inlined)
         add_column(table, scratch, COLUMN_INLINED, 0);
+    if (has_errors)
+        add_column(table, scratch, COLUMN_ERRORS, 0);
     for (enum column_kind kind = COLUMN_SUM; model->amount && kind <= COLUMN_GREATEST; kind++) {
         add_column(table, scratch, kind, 0);
         if (kind == COLUMN_SUM && has_shares)

@@ -191,7 +191,7 @@ static void write_sample(struct trace_writer *trace, struct track *track, const 
     uint64_t time_ns = event->time_ns;
     if (trace->profile == PROFILE_CPU) {
         write_span(trace, track, event->stack, time_ns, time_ns + trace->period_ns, trace->period_ns / 2);
-    } else if (trace->profile == PROFILE_OFF_CPU) {
+    } else if (profile_weighs_time(trace->profile)) {
         write_span(trace, track, event->stack, time_ns - MIN(event->weight, time_ns), time_ns, 0);
     } else {
         GString *out = begin_instant(trace, track, event->stack ? event->stack->frame->function : "sample", time_ns);

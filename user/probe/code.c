@@ -126,6 +126,11 @@ bool code_decode(struct binary *binary, uint64_t address, struct instruction *ou
             out->is_emulated = false;
         }
     }
+    /* Another tool's uretprobe may be there, which looks for the return address only after snag would have taken it. */
+    struct span function;
+    if (out->refusal ||
+        (out->flow == FLOW_RETURN && (!code_span_at(binary, address, &function) || function.start == address)))
+        out->emulation.bits = 0;
     return true;
 }
 

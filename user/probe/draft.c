@@ -1,6 +1,7 @@
 #include "probe/draft.h"
 
 #include "expr/values.h"
+#include "symbols/kernel_enums.h"
 #include "symbols/location.h"
 
 /* The caller of an inlined copy is the function that it is in. */
@@ -9,8 +10,8 @@ static struct program return_address_of(const struct planner *planner, const str
     struct plan *plan = planner->plan;
     uint64_t address = draft->site.address;
     g_autoptr(GArray) code = code_new();
-    if (draft->site.is_inlined) {
-        code_emit(code, OP_REGISTER, REGISTER_PC, 1);
+    if (draft->site.is_inlined || !plan->binary) {
+        code_emit(code, OP_REGISTER, REGISTER_PC, !draft->site.moved_past);
     } else if (draft->is_entry) {
         code_emit(code, OP_REGISTER, REGISTER_SP, CALL_FRAME_DISTANCE - draft->stack_change + RETURN_ADDRESS_OFFSET);
         code_emit(code, OP_LOAD, sizeof(uint64_t), 0);
@@ -19,6 +20,14 @@ static struct program return_address_of(const struct planner *planner, const str
                                           &plan->arena);
     }
     return code_finish(code, &plan->arena);
+}
+
+static struct variable error_of(const struct draft *draft, struct arena *arena)
+{
+    struct variable error = variable_of_error(arena);
+    if (!draft->results.count || !draft->results.items->location)
+        error.location = NULL;
+    return error;
 }
 
 static bool compile_condition(const struct planner *planner, struct draft *draft, const struct expr_scope *scope,
@@ -65,6 +74,7 @@ bool draft_compile(const struct planner *planner, struct draft *draft, GError **
         .variables = draft->variables,
         .binder = options->binder,
         .function = draft->name,
+        .error = draft->has_errors ? error_of(draft, &plan->arena) : (struct variable){0},
         .return_address = options->question ? return_address_of(planner, draft) : (struct program){0},
         .moved_by = site->address - site->origin,
         .stack_change = draft->stack_change,
@@ -115,6 +125,9 @@ void draft_add_values(const struct planner *planner, struct draft *draft)
     site->fetch = values_compile_fetch(draft->answer.keeps, site->variables, arena);
 
     struct variables printed = draft->answer.printed_at_exit;
+    struct variable error = draft->has_errors ? error_of(draft, arena) : (struct variable){0};
+    if (error.location && site->variables.items == draft->variables.items)
+        printed = (struct variables){&error, 1};
     size_t count = printed.count + draft->results.count;
     struct variable *all = arena_new(arena, struct variable, count);
     for (size_t i = 0; i < count; i++)

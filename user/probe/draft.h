@@ -9,6 +9,7 @@ struct draft {
     struct variables variables;
     struct variables results;
     bool is_entry;        /* of a function, and not a point within one */
+    bool has_errors;      /* it is a system call */
     int32_t stack_change; /* since its origin */
     struct answer answer;
 };

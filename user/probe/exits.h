@@ -8,6 +8,7 @@ struct exit {
     enum site_role role;
     bool after_follow;
     struct program guard;
+    bool begins_anew; /* a jump to the entry of a namesake */
 };
 
 struct exits {

@@ -95,12 +95,18 @@ static bool advance(struct binary *binary, const struct placement_request *reque
     return code_decode(binary, next, &place->instruction);
 }
 
+static bool is_cheap(const struct placement_request *request, const struct instruction *instruction)
+{
+    return instruction_is_cheap(instruction, request->has_emulation) &&
+           !(request->keeps_stack_pointer && instruction->flow == FLOW_RETURN);
+}
+
 static bool find_emulated(struct binary *binary, const struct placement_request *request, struct placement *place)
 {
     if (request->reach == REACH_LANDING_PAD)
         return place->instruction.is_landing_pad && advance(binary, request, place, false) &&
                place->instruction.is_emulated && place->instruction.is_push;
-    for (unsigned skipped = 0; !place->instruction.is_emulated; skipped++) {
+    for (unsigned skipped = 0; !is_cheap(request, &place->instruction); skipped++) {
         if (request->reach == REACH_ALLOWED || skipped == MAX_SKIPPED || !advance(binary, request, place, false))
             return false;
     }

@@ -22,6 +22,7 @@ struct placement_request {
     enum call_sites call_sites;
     bool is_entry;            /* so nothing below the stack pointer is in use */
     bool keeps_stack_pointer; /* a uretprobe finds the return address by it */
+    bool has_emulation;       /* see instruction_is_cheap() */
     bool keeps_vectors;       /* a stopped thread may show arguments that are in them */
 };
 

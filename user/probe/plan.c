@@ -4,7 +4,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "probe/allocators.h"
 #include "probe/inlines.h"
+#include "probe/landing.h"
 #include "probe/plan_notes.h"
 #include "probe/planner.h"
 #include "symbols/names.h"
@@ -13,7 +15,7 @@
 static struct plan *plan_create(struct binary *binary)
 {
     struct plan *plan = g_new0(struct plan, 1);
-    plan->binary = binary_ref(binary);
+    plan->binary = binary ? binary_ref(binary) : NULL;
     plan->functions = g_ptr_array_new();
     plan->sites = g_array_new(false, false, sizeof(struct site));
     plan->refusals = g_ptr_array_new_with_free_func(g_free);
@@ -30,7 +32,8 @@ void plan_destroy(struct plan *plan)
     g_array_unref(plan->refused);
     g_ptr_array_unref(plan->notices);
     arena_deinit(&plan->arena);
-    binary_unref(plan->binary);
+    g_clear_pointer(&plan->binary, binary_unref);
+    g_clear_pointer(&plan->lender, binary_unref);
     g_free(plan);
 }
 
@@ -190,14 +193,52 @@ static void plan_usdt(struct planner *planner, const struct probe_spec *spec)
     }
 }
 
+/* A function has several names as a rule, and one probe. */
+static void plan_allocators(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+    g_autoptr(GArray) functions = allocators_in(plan->binary, &plan->arena);
+    g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) no_namesakes = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < functions->len; i++) {
+        const struct allocator_function *function = &g_array_index(functions, struct allocator_function, i);
+        struct symbol symbol;
+        if (!binary_find_symbol(plan->binary, function->name, &symbol))
+            continue;
+        auto_ptr(pattern) pattern = pattern_create(function->name);
+        auto_ptr(entries) entries = entries_find(plan, pattern);
+        planner->saves = function->saves;
+        planner->options.returns = function->allocates;
+        for (size_t k = 0; k < entries->items->len; k++) {
+            const struct entry *entry = &g_array_index(entries->items, struct entry, k);
+            if (g_hash_table_add(taken, GSIZE_TO_POINTER(entry->body.start)))
+                planner_add_entry(planner, entry, no_namesakes);
+        }
+    }
+    /* With a function that frees left out, all that it frees would look like a leak. */
+    if (plan->refusals->len)
+        g_array_set_size(plan->sites, 0);
+}
+
+static void plan_events(struct planner *planner)
+{
+    g_autoptr(GArray) points = planner->options.list_events(planner->options.events_user, &planner->plan->arena);
+    for (size_t i = 0; i < points->len; i++)
+        planner_add_event(planner, &g_array_index(points, struct event_point, i));
+}
+
 struct plan *plan_probe(const struct probe_spec *spec, struct binary *binary, const struct plan_options *options,
                         GError **error)
 {
     auto_ptr(plan) plan = plan_create(binary);
     auto_planner planner;
-    bool has_returns = (spec->kind == PROBE_FUNCTION || spec->kind == PROBE_JIT) && !options->hardware;
+    bool has_returns = (probe_kind_has_returns(spec->kind) || spec->kind == PROBE_JIT) && !options->hardware;
     planner_init(&planner, plan, spec->condition, options, has_returns);
-    if (spec->kind == PROBE_LINE)
+    if (options->list_events)
+        plan_events(&planner);
+    else if (options->heap)
+        plan_allocators(&planner);
+    else if (spec->kind == PROBE_LINE)
         plan_line(&planner, spec);
     else if (spec->kind == PROBE_USDT)
         plan_usdt(&planner, spec);
@@ -206,6 +247,21 @@ struct plan *plan_probe(const struct probe_spec *spec, struct binary *binary, co
     if (options->returns && !has_returns && plan->sites->len)
         plan_notice(plan, "%s has no return to probe, so only its hits are reported", spec->text);
     return planner_finish(&planner, error) ? g_steal_pointer(&plan) : NULL;
+}
+
+struct plan *plan_landing(struct binary *binary, const struct landing_request *request)
+{
+    static const struct plan_function nameless = {.name = ""};
+    auto_ptr(plan) plan = plan_create(binary);
+    plan->landing = request->return_address;
+    if (!landing_find(binary, request, plan->sites, &plan->arena))
+        return NULL;
+    for (size_t i = 0; i < plan->sites->len; i++) {
+        struct site *site = &g_array_index(plan->sites, struct site, i);
+        site->function = &nameless;
+        binary_address_to_offset(binary, site->address, &site->offset);
+    }
+    return g_steal_pointer(&plan);
 }
 
 struct plan *plan_address(struct binary *binary, uint64_t address, const char *name, GError **error)

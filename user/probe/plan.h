@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "bpf/emulation.h"
 #include "bpf/shared.h"
 #include "expr/question.h"
 #include "probe/spec.h"
@@ -23,6 +24,20 @@ enum span_role {
     SPAN_END,
 };
 
+/* Something other than an instruction that makes a probe fire. It becomes an entry, and an exit if that is needed. */
+struct event_point {
+    const char *name;
+    uint32_t number; /* the provider's; its sites have it as their origin */
+    struct variables variables;
+    struct variables results; /* of a system call */
+    bool may_fail;            /* such a result can be an error */
+    bool is_past;             /* the instruction that caused it has run */
+    bool is_unlisted;         /* its totals have no row while they are 0 */
+};
+
+/* Gives points of the probe's kind, whose parts must live in the arena. */
+typedef GArray *event_lister(void *user, struct arena *arena);
+
 struct plan_options {
     bool values;  /* arguments and results are shown, so they must be intact at the site */
     bool returns; /* plan exits too; an expression that needs the return turns this on by itself */
@@ -31,6 +46,10 @@ struct plan_options {
     bool no_placement;
     bool fast_returns; /* uretprobes wherever they are possible at all */
     bool hardware;     /* generated code: sites are hardware breakpoints, on any instruction, at entries only */
+    bool heap;         /* in place of the function that the probe names: all those of allocators */
+    bool has_emulation;
+    event_lister *list_events; /* in place of a binary */
+    void *events_user;
     enum call_sites call_sites;
     enum span_role span;
     const struct expr *weight;
@@ -44,6 +63,7 @@ struct plan_function {
     unsigned index; /* in plan.functions */
     unsigned inlined_sites;
     bool lacks_debug_info; /* so a count of 0 may be due to inlining */
+    bool is_unlisted;
 };
 
 struct site {
@@ -55,6 +75,9 @@ struct site {
     uint64_t offset;           /* in the file */
     uint64_t semaphore_offset; /* of a USDT probe, or 0 */
     int32_t frame_distance;    /* see site_entry; needed only with returns */
+    int32_t return_distance;
+    union emulation emulation;
+    uint8_t moved_past; /* by how many bytes an event's pc lies beyond its cause, at least */
     bool is_inlined;
     bool is_call;         /* the probed instruction is one */
     bool is_cheap;        /* the kernel emulates the instruction instead of single-stepping it */
@@ -77,7 +100,9 @@ struct refusal {
 
 /* Sites of one function at one address stand once. No sites and no refusals: nothing matched. */
 struct plan {
-    struct binary *binary;
+    struct binary *binary; /* NULL for events */
+    struct binary *lender; /* of their types, with a reference; or NULL */
+    uint64_t landing;      /* the return address that it is for; or 0 */
     GPtrArray *functions; /* struct plan_function, each with at least one site */
     GArray *sites;        /* struct site */
     GPtrArray *refusals;  /* lines: what matched but cannot be probed, and why */
@@ -92,6 +117,10 @@ struct plan *plan_probe(const struct probe_spec *spec, struct binary *binary, co
 
 /* One entry site exactly at an address, without values, for snag's own probes. Fails if the gate refuses it. */
 struct plan *plan_address(struct binary *binary, uint64_t address, const char *name, GError **error);
+
+/* NULL if there can be none. */
+struct landing_request;
+struct plan *plan_landing(struct binary *binary, const struct landing_request *request);
 
 void plan_destroy(struct plan *plan);
 DEFINE_AUTO(plan, plan_destroy)

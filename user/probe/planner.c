@@ -86,7 +86,11 @@ static void add_site(struct planner *planner, const char *name, struct site site
         return;
     }
     site.function = function;
-    binary_address_to_offset(plan->binary, site.address, &site.offset);
+    if (plan->binary)
+        binary_address_to_offset(plan->binary, site.address, &site.offset);
+    /* The debugger expects the kernel's own ways. */
+    if (!planner->options.has_emulation || planner->options.stops || planner->saves_overwritten)
+        site.emulation.bits = 0;
     function->inlined_sites += site.is_inlined;
     g_array_append_val(plan->sites, site);
     g_hash_table_add(planner->taken, arena_copy(&plan->arena, &key, sizeof(key)));
@@ -123,6 +127,7 @@ static bool find_place(struct planner *planner, const struct draft *draft, struc
         return true;
     request.inputs = draft_inputs(planner, draft);
     request.call_sites = planner->options.call_sites;
+    request.has_emulation = planner->options.has_emulation && !planner->options.stops;
     request.keeps_vectors = planner->options.stops && draft->variables.count && draft->variables.items->type;
     const char *refusal = placement_find(planner->plan->binary, &request, place);
     if (refusal)
@@ -141,7 +146,8 @@ static bool settle(struct planner *planner, struct draft *draft, const struct pl
     struct site *site = &draft->site;
     uint64_t distance = place->instruction.address - site->address;
     site->address = place->instruction.address;
-    site->is_cheap = place->instruction.is_emulated;
+    site->is_cheap = instruction_is_cheap(&place->instruction, planner->options.has_emulation);
+    site->emulation = place->instruction.emulation;
     site->is_call = place->instruction.flow == FLOW_CALL;
     site->frame_distance = CALL_FRAME_DISTANCE - place->stack_change;
     draft->stack_change = place->stack_change;
@@ -171,7 +177,7 @@ static unsigned span_flags(const struct planner *planner, uint64_t address)
 {
     if (!planner->options.span)
         return 0;
-    unsigned flags = function_is_go(planner->plan->binary, address) ? SITE_GO_STACK : 0;
+    unsigned flags = planner->plan->binary && function_is_go(planner->plan->binary, address) ? SITE_GO_STACK : 0;
     if (planner->options.span == SPAN_END)
         return flags | SITE_ENDS_SPAN;
     return flags | SITE_BEGINS_SPAN | SITE_TRACKS_CALL | (planner->defers ? SITE_DEFERS_CALL : 0);
@@ -229,6 +235,36 @@ void planner_add_point(struct planner *planner, const struct point *point)
     }
 }
 
+void planner_add_event(struct planner *planner, const struct event_point *point)
+{
+    struct draft draft = {
+        .name = point->name,
+        .site = {.role = SITE_ENTRY,
+                 .flags = span_flags(planner, 0),
+                 .address = point->number,
+                 .origin = point->number,
+                 .moved_past = point->is_past},
+        .variables = point->variables,
+        .results = planner->options.returns ? point->results : (struct variables){0},
+        .has_errors = point->results.count,
+    };
+    if (planner->options.returns)
+        draft.site.flags |= SITE_BY_THREAD | SITE_TRACKS_CALL | (planner->defers ? SITE_DEFERS_CALL : 0);
+    if (!compile(planner, &draft))
+        return;
+    if (planner->options.values)
+        draft_add_values(planner, &draft);
+    add_site(planner, point->name, draft.site);
+    function_named(planner, point->name)->is_unlisted = point->is_unlisted;
+    if (planner->options.returns)
+        add_site(planner, point->name,
+                 (struct site){.role = SITE_EXIT,
+                               .flags = SITE_BY_THREAD | (point->may_fail ? SITE_MAY_FAIL : 0),
+                               .address = point->number,
+                               .origin = point->number,
+                               .moved_past = point->is_past});
+}
+
 static struct site site_at(const struct draft *draft, const struct instruction *instruction, enum site_role role)
 {
     return (struct site){
@@ -238,6 +274,7 @@ static struct site site_at(const struct draft *draft, const struct instruction *
         .origin = instruction->address,
         .frame_distance = CALL_FRAME_DISTANCE,
         .is_cheap = instruction->is_emulated,
+        .emulation = instruction->emulation,
         .is_call = instruction->flow == FLOW_CALL,
     };
 }
@@ -248,6 +285,7 @@ static void add_exits(struct planner *planner, const struct draft *draft, const 
         const struct exit *exit = &g_array_index(exits->items, struct exit, i);
         struct site site = site_at(draft, &exit->instruction, exit->role);
         site.flags |= exit->after_follow ? SITE_AFTER_FOLLOW : 0;
+        site.flags |= exit->begins_anew || planner->options.heap || (site.flags & SITE_GO_STACK) ? SITE_HAS_NO_LANDING : 0;
         site.guard = exit->guard;
         add_site(planner, draft->name, site);
     }
@@ -260,6 +298,7 @@ static void add_uretprobe(struct planner *planner, const struct draft *draft, co
     site.flags |= SITE_AFTER_RETURN;
     site.origin = draft->site.origin;
     site.frame_distance = 0;
+    site.emulation.bits = 0;
     add_site(planner, draft->name, site);
     plan_notice(planner->plan, "with --fast-returns, calls nested more than 64 deep lose their returns");
 }
@@ -283,7 +322,11 @@ static struct draft draft_entry(struct planner *planner, const struct entry *ent
     uint64_t address = entry->body.start;
     struct draft draft = {
         .name = entry->name,
-        .site = {.role = SITE_ENTRY, .flags = span_flags(planner, address), .address = address, .origin = address},
+        .site = {.role = SITE_ENTRY,
+                 .flags = span_flags(planner, address),
+                 .address = address,
+                 .origin = address,
+                 .saves = planner->saves},
         .is_entry = true,
     };
     if (planner->options.returns)
@@ -360,7 +403,7 @@ void planner_add_entry(struct planner *planner, const struct entry *entry, GHash
     struct placement place;
     if (!find_place(planner, &draft, request, &place))
         return;
-    if (checks_stack && !place.instruction.is_emulated && request.reach == REACH_EMULATED && !reentries->len) {
+    if (checks_stack && !instruction_is_cheap(&place.instruction, planner->options.has_emulation) && request.reach == REACH_EMULATED && !reentries->len) {
         place = (struct placement){.instruction = stack_check};
         draft.site.guard = guard_taken(&stack_check, false, &plan->arena);
     } else if (reentries->len) {
@@ -388,6 +431,21 @@ static int compare_sites(const void *a, const void *b)
     return rank_of(a) - rank_of(b);
 }
 
+/* A callee's exit that no other site shares costs a trap for each of the callee's calls, whoever makes it. */
+static void mark_extra_followers(GArray *sites)
+{
+    g_autoptr(GHashTable) needed = g_hash_table_new(NULL, NULL);
+    struct site *all = (struct site *)sites->data;
+    for (size_t i = 0; i < sites->len; i++) {
+        if (!(all[i].flags & SITE_AFTER_FOLLOW))
+            g_hash_table_add(needed, GSIZE_TO_POINTER(all[i].address));
+    }
+    for (size_t i = 0; i < sites->len; i++) {
+        if (!(all[i].flags & SITE_HAS_NO_LANDING) && !g_hash_table_contains(needed, GSIZE_TO_POINTER(all[i].address)))
+            all[i].flags |= SITE_COUNTS_WASTE;
+    }
+}
+
 bool planner_finish(struct planner *planner, GError **error)
 {
     struct plan *plan = planner->plan;
@@ -397,7 +455,8 @@ bool planner_finish(struct planner *planner, GError **error)
     }
     if (planner->misfits)
         plan_notice(plan, "left out %u %s in %s that the expression does not fit", planner->misfits,
-                    planner->misfits == 1 ? "match" : "matches", binary_name(plan->binary));
+                    planner->misfits == 1 ? "match" : "matches", plan->binary ? binary_name(plan->binary) : "the kernel");
+    mark_extra_followers(plan->sites);
     g_array_sort(plan->sites, compare_sites);
     return true;
 }

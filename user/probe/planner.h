@@ -9,6 +9,7 @@ struct planner {
     struct plan_options options;
     bool defers;            /* the condition is decided at the return */
     bool saves_overwritten; /* as a probe that stops does */
+    struct program saves;   /* of the entries that are added next, if they are an allocator's */
 
     GHashTable *functions; /* by name */
     GHashTable *taken;     /* which sites there are already */
@@ -39,6 +40,8 @@ struct point {
 };
 
 void planner_add_point(struct planner *planner, const struct point *point);
+
+void planner_add_event(struct planner *planner, const struct event_point *point);
 
 /* Orders the sites. Fails if there are none because of an expression. */
 bool planner_finish(struct planner *planner, GError **error);

@@ -3,11 +3,21 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#define SYNTAX "[MODULE:]FUNCTION, [MODULE:]FILE:LINE, usdt:[MODULE:]PROVIDER:NAME or jit:FUNCTION"
+#define SYNTAX "[MODULE:]FUNCTION, [MODULE:]FILE:LINE, or another form that snag trace --help lists"
+
+static const char *const prefixes[] = {
+    [PROBE_JIT] = "jit:",
+    [PROBE_PYTHON] = "py:",
+    [PROBE_WATCH] = "watch:",
+    [PROBE_ACCESS_WATCH] = "rwatch:",
+    [PROBE_SYSTEM_CALL] = "syscall:",
+    [PROBE_SIGNAL] = "signal:",
+    [PROBE_TRACEPOINT] = "tracepoint:",
+};
 
 /* Other tracers' kinds of probe, which would pass for modules that have yet to be loaded. */
 static const char *const foreign_kinds[] = {"kprobe", "kretprobe", "kfunc",      "kretfunc",      "fentry", "fexit",
-                                            "uprobe", "uretprobe", "tracepoint", "rawtracepoint", NULL};
+                                            "uprobe", "uretprobe", "rawtracepoint", NULL};
 
 /* The word `if`, with white space before it and white space, a bracket or nothing after it. */
 static const char *find_if(const char *text)
@@ -79,10 +89,13 @@ static bool take_place(struct probe_spec *spec, GPtrArray *fields, GError **erro
 static bool parse_place(struct probe_spec *spec, GError **error)
 {
     /* Runtimes put colons into names: "JS:*main app.js:1:1". */
-    if (g_str_has_prefix(spec->text, "jit:") && spec->text[4] && spec->text[4] != ':') {
-        spec->kind = PROBE_JIT;
-        spec->name = g_strstrip(g_strdup(spec->text + 4));
-        return true;
+    for (enum probe_kind kind = PROBE_JIT; kind < G_N_ELEMENTS(prefixes); kind++) {
+        const char *rest = g_str_has_prefix(spec->text, prefixes[kind]) ? spec->text + strlen(prefixes[kind]) : "";
+        if (*rest && *rest != ':') {
+            spec->kind = kind;
+            spec->name = g_strstrip(g_strdup(rest));
+            return true;
+        }
     }
     g_autoptr(GPtrArray) fields = split_fields(spec->text);
     for (unsigned i = 0; i < fields->len; i++) {

@@ -7,8 +7,20 @@ enum probe_kind {
     PROBE_FUNCTION,
     PROBE_LINE,
     PROBE_USDT,
+    /* These have no module, and all that follows their prefix is the name. */
     PROBE_JIT,
+    PROBE_PYTHON,
+    PROBE_WATCH,
+    PROBE_ACCESS_WATCH,
+    PROBE_SYSTEM_CALL,
+    PROBE_SIGNAL,
+    PROBE_TRACEPOINT,
 };
+
+static inline bool probe_kind_has_returns(enum probe_kind kind)
+{
+    return kind == PROBE_FUNCTION || kind == PROBE_SYSTEM_CALL;
+}
 
 struct probe_spec {
     enum probe_kind kind;

@@ -91,6 +91,18 @@ bool proc_status_has_word(pid_t tid, const char *label, const char *word)
     return line && g_strstr_len(line, (gssize)strcspn(line + 1, "\n") + 1, word);
 }
 
+char *proc_environment_value(pid_t tid, const char *name)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/environ", tid), *prefix = g_strconcat(name, "=", NULL), *all = NULL;
+    size_t size = 0;
+    g_file_get_contents(path, &all, &size, NULL);
+    for (size_t at = 0; at < size; at += strlen(all + at) + 1) {
+        if (g_str_has_prefix(all + at, prefix))
+            return g_strdup(all + at + strlen(prefix));
+    }
+    return NULL;
+}
+
 pid_t proc_tracer_of(pid_t tid)
 {
     g_autofree char *text = read_thread_file(tid, "status", NULL);
@@ -108,6 +120,7 @@ bool proc_read_status(pid_t tid, struct proc_status *status, GError **error)
                                    .inner_pid = status_number(text, "\nNStgid:", UINT_MAX, 10),
                                    .uid = status_number(text, "\nUid:", 1, 10),
                                    .blocked_signals = status_number(text, "\nSigBlk:", 0, 16),
+                                   .ignored_signals = status_number(text, "\nSigIgn:", 0, 16),
                                    .caught_signals = status_number(text, "\nSigCgt:", 0, 16)};
     if (!status->pid)
         return fail(error, STATUS_NOT_FOUND, "process %d has ended", tid);

@@ -20,11 +20,14 @@ struct proc_status {
     uint64_t stack_start, code_end; /* of the main thread and the program; 0 without the right to know */
     char state;                     /* R, S, D, T, t, Z */
     bool is_kernel_thread, is_exiting;
-    uint64_t blocked_signals, caught_signals; /* bit 0 is signal 1 */
+    uint64_t blocked_signals, caught_signals, ignored_signals; /* bit 0 is signal 1 */
     char comm[16];
 };
 
 bool proc_read_status(pid_t tid, struct proc_status *status, GError **error);
+
+/* Of a variable that the process was started with; a new string, or NULL. */
+char *proc_environment_value(pid_t tid, const char *name);
 
 /* The id of the thread that traces it; 0 if there is none, or if it has gone. */
 pid_t proc_tracer_of(pid_t tid);

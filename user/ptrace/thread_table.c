@@ -9,6 +9,7 @@
 #include "arch/thread_registers.h"
 #include "base/clock.h"
 #include "proc/proc.h"
+#include "ptrace/signal_record.h"
 
 #define SIGNAL_PATIENCE_NS NS_PER_SECOND
 
@@ -19,6 +20,7 @@ void thread_table_init(struct thread_table *table)
     table->threads = g_hash_table_new_full(NULL, NULL, NULL, g_atomic_rc_box_release);
     table->unstopped = g_hash_table_new(NULL, NULL);
     table->watches = g_hash_table_new(NULL, NULL);
+    table->catches = g_array_new(false, false, sizeof(struct signal_catch));
 }
 
 void thread_table_deinit(struct thread_table *table)
@@ -26,6 +28,7 @@ void thread_table_deinit(struct thread_table *table)
     g_hash_table_unref(table->threads);
     g_hash_table_unref(table->unstopped);
     g_hash_table_unref(table->watches);
+    g_array_unref(table->catches);
 }
 
 struct seized_thread *thread_table_find(struct thread_table *table, pid_t tid)
@@ -155,11 +158,13 @@ struct seized_thread *thread_table_hold(struct thread_table *table, pid_t pid, p
 /* Detaching puts a thread back into its process's group stop, if there is one. LISTEN does so for a watched one. */
 static void let_go(struct thread_table *table, struct seized_thread *thread)
 {
+    long signal = thread->signal;
+    thread->signal = 0;
     thread->is_unborn = false;
     if (watch_count(table, thread->pid) || thread->awaits_exec) {
-        ptrace(thread->in_group_stop ? PTRACE_LISTEN : PTRACE_CONT, thread->tid, NULL, NULL);
+        ptrace(thread->in_group_stop ? PTRACE_LISTEN : PTRACE_CONT, thread->tid, NULL, signal);
         set_state(table, thread, SEIZED_RUNNING);
-    } else if (ptrace(PTRACE_DETACH, thread->tid, NULL, NULL) == 0) {
+    } else if (ptrace(PTRACE_DETACH, thread->tid, NULL, signal) == 0) {
         forget(table, thread);
     } else {
         mark_gone(table, thread);
@@ -266,6 +271,20 @@ static bool take_breakpoint_signal(struct thread_table *table, struct seized_thr
     return true;
 }
 
+static bool catch_signal(struct thread_table *table, struct seized_thread *thread, int signal)
+{
+    for (size_t i = 0; i < table->catches->len && watch_count(table, thread->pid); i++) {
+        const struct signal_catch *wanted = &g_array_index(table->catches, struct signal_catch, i);
+        struct record *record = wanted->pid == thread->pid ? signal_record_of(wanted, thread->tid, signal) : NULL;
+        if (!record)
+            continue;
+        g_queue_push_tail(&thread->records, record);
+        thread->holds++;
+        thread->signal = signal;
+    }
+    return thread->signal;
+}
+
 /* Any stop uses up an interruption that was pending. One that is made here takes effect before any system call. */
 static void pass_on(struct seized_thread *thread, long signal)
 {
@@ -312,7 +331,7 @@ static void take_report(struct thread_table *table, struct seized_thread *thread
     } else if (event == PTRACE_EVENT_CLONE) {
         adopt_clone(table, thread);
         pass_on(thread, 0);
-    } else if (event == PTRACE_EVENT_STOP || (signal == SIGURG && take_breakpoint_signal(table, thread))) {
+    } else if (event == PTRACE_EVENT_STOP || (signal == SIGURG && take_breakpoint_signal(table, thread)) || catch_signal(table, thread, signal)) {
         take_stop(table, thread);
     } else {
         pass_on(thread, signal);

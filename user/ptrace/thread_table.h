@@ -20,6 +20,7 @@ struct seized_thread {
     unsigned holds;
     unsigned claimed; /* the holds that the main thread knows of; only it, or a call that it waits for, uses this */
     int report;       /* what waitid() said of the latest stop, and goes on saying while it lasts */
+    long signal; /* that it was stopped at, and takes as it runs on; or 0 */
     bool in_group_stop;
     bool awaits_exec;
     bool is_unborn; /* a launched command, held before its first instruction */
@@ -32,6 +33,7 @@ struct thread_table {
     GHashTable *threads;   /* tid -> struct seized_thread */
     GHashTable *unstopped; /* the set of those tids that are not stopped, and so can have news at any time */
     GHashTable *watches;   /* pid -> how many */
+    GArray *catches;       /* struct signal_catch, each of which has a watch */
     struct ring *control;
     struct hold_table *holds;
     /* These two take over the record and the error. */

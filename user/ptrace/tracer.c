@@ -483,6 +483,38 @@ bool tracer_watch(struct tracer *tracer, pid_t pid, GError **error)
     return perform(tracer, (struct call){.run = run_watch, .pid = pid, .error = error});
 }
 
+static bool run_catch(struct tracer *tracer, struct call *call)
+{
+    bool is_watched = thread_table_watch(&tracer->table, call->pid, call->error);
+    if (is_watched)
+        g_array_append_vals(tracer->table.catches, call->data, 1);
+    return is_watched;
+}
+
+bool tracer_catch_signal(struct tracer *tracer, struct signal_catch wanted, GError **error)
+{
+    return perform(tracer, (struct call){.run = run_catch, .pid = wanted.pid, .data = &wanted, .error = error});
+}
+
+static bool run_uncatch(struct tracer *tracer, struct call *call)
+{
+    const uint32_t *range = call->data;
+    GArray *catches = tracer->table.catches;
+    for (size_t i = catches->len; i-- > 0;) {
+        struct signal_catch one = g_array_index(catches, struct signal_catch, i);
+        if ((call->pid && one.pid != call->pid) || one.site - range[0] >= range[1])
+            continue;
+        g_array_remove_index(catches, i);
+        thread_table_unwatch(&tracer->table, one.pid);
+    }
+    return true;
+}
+
+void tracer_uncatch_signals(struct tracer *tracer, pid_t pid, uint32_t first_site, uint32_t count)
+{
+    perform(tracer, (struct call){.run = run_uncatch, .pid = pid, .data = (uint32_t[]){first_site, count}});
+}
+
 static bool run_unwatch(struct tracer *tracer, struct call *call)
 {
     thread_table_unwatch(&tracer->table, call->pid);

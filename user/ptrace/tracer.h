@@ -89,3 +89,18 @@ bool tracer_write_memory(pid_t tid, uint64_t address, const void *bytes, size_t 
  */
 bool tracer_watch(struct tracer *tracer, pid_t pid, GError **error);
 void tracer_unwatch(struct tracer *tracer, pid_t pid);
+
+struct signal_catch {
+    pid_t pid;
+    int signal; /* 0: any that would end the process */
+    uint32_t site;
+};
+
+/*
+ * Watches a process, and holds a thread that is about to take that signal, with a RECORD_HOLD of that site. The thread
+ * takes the signal when it is released.
+ */
+bool tracer_catch_signal(struct tracer *tracer, struct signal_catch wanted, GError **error);
+
+/* Those of a range of sites, in one process or with 0 in all. */
+void tracer_uncatch_signals(struct tracer *tracer, pid_t pid, uint32_t first_site, uint32_t count);

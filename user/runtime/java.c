@@ -101,6 +101,15 @@ static void find_code(struct runtime *runtime, const struct context *context, ui
     code->end = MIN(code->end, end);
 }
 
+/* Its perf map could tell no more. */
+static bool find_naming(struct runtime *runtime, const struct context *context, struct naming *naming)
+{
+    const struct jvm *jvm = g_hash_table_lookup(((struct java_runtime *)runtime)->jvms, context);
+    if (jvm && !jvm->is_refused)
+        *naming = (struct naming){.is_perishable = true};
+    return jvm;
+}
+
 static void find_spots(struct runtime *runtime, const struct walked *walked, struct spots *spots)
 {
     struct jvm *jvm = g_hash_table_lookup(((struct java_runtime *)runtime)->jvms, walked->context);
@@ -136,7 +145,7 @@ struct runtime *java_runtime_create(const struct runtime_setup *setup G_GNUC_UNU
 {
     struct java_runtime *self = g_new(struct java_runtime, 1);
     *self = (struct java_runtime){
-        .runtime = {hear, note_time, .find_code = find_code, .find_spots = find_spots, .name_spot = name_spot,
+        .runtime = {hear, note_time, .find_code = find_code, .find_naming = find_naming, .find_spots = find_spots, .name_spot = name_spot,
                     .destroy = destroy},
         .jvms = g_hash_table_new_full(NULL, NULL, NULL, jvm_destroy),
         .now_ns = clock_now_ns(),

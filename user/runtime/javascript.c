@@ -111,6 +111,14 @@ static void find_code(struct runtime *runtime, const struct context *context, ui
     code->has_frame_pointers |= module && code->binary == module->backing;
 }
 
+/* What is left without a name is WebAssembly, as a rule, for which the flags still help. */
+static bool find_naming(struct runtime *runtime, const struct context *context, struct naming *naming)
+{
+    bool is_read = g_hash_table_contains(((struct javascript_runtime *)runtime)->engines, context);
+    naming->is_perishable |= is_read;
+    return is_read;
+}
+
 static bool find_recipe(struct runtime *runtime, const struct context *context, struct recipe *recipe)
 {
     const struct module *module = g_hash_table_lookup(((struct javascript_runtime *)runtime)->engines, context);
@@ -318,7 +326,7 @@ struct runtime *javascript_runtime_create(const struct runtime_setup *setup G_GN
 {
     struct javascript_runtime *self = g_new(struct javascript_runtime, 1);
     *self = (struct javascript_runtime){
-        .runtime = {hear, end_round, .find_code = find_code, .find_recipe = find_recipe, .find_spots = find_spots, .name_spot = name_spot,
+        .runtime = {hear, end_round, .find_code = find_code, .find_naming = find_naming, .find_recipe = find_recipe, .find_spots = find_spots, .name_spot = name_spot,
                     .destroy = destroy},
         .engines = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)module_unref),
         .functions = memo_create(REMEMBERED_FUNCTIONS, function_destroy),

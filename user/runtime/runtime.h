@@ -29,6 +29,7 @@ struct naming {
     bool is_buffered;      /* later, even code that has a name may have been replaced already */
     bool may_come_late;    /* for code that has none yet, as any jitdump may be buffered */
     bool comes_on_request; /* as a snapshot, which tells what is there and not since when */
+    bool is_perishable;    /* they are read from the process, and so only while it lives */
     const char *advice;    /* a literal, for when code stays without names; or NULL */
 };
 
@@ -45,7 +46,7 @@ struct runtime {
     /* The frames at an address of a module of its own, innermost first and valid until the next call; or NULL. */
     const struct source_frame *(*describe)(struct runtime *runtime, const struct module *module, uint64_t address,
                                            bool with_lines, size_t *count);
-    /* False for a context of which it knows nothing of the kind. */
+    /* Adds to what earlier runtimes have said. False for a context of which it knows nothing of the kind. */
     bool (*find_naming)(struct runtime *runtime, const struct context *context, struct naming *naming);
     /* How BPF is to walk that context's trails; false if it need not. */
     bool (*find_recipe)(struct runtime *runtime, const struct context *context, struct recipe *recipe);

@@ -181,11 +181,11 @@ void runtimes_read_remains(struct runtimes *runtimes, const struct context *cont
 
 bool runtimes_find_naming(struct runtimes *runtimes, const struct context *context, struct naming *naming)
 {
-    FOR_EACH_WITH (find_naming, each, runtimes) {
-        if ((*each)->find_naming(*each, context, naming))
-            return true;
-    }
-    return false;
+    bool is_known = false;
+    *naming = (struct naming){0};
+    FOR_EACH_WITH (find_naming, each, runtimes)
+        is_known |= (*each)->find_naming(*each, context, naming);
+    return is_known;
 }
 
 bool runtimes_find_code(struct runtimes *runtimes, const struct context *context, uint64_t address, uint64_t time_ns,

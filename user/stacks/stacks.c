@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "proc/process_memory.h"
+#include "runtime/modules.h"
 #include "runtime/recipes.h"
 #include "symbols/kernel.h"
 
@@ -33,6 +34,7 @@ struct stacks {
     struct kernel_symbols *kernel;
     GError *kernel_failure;
     bool has_tried_kernel;
+    bool is_hurried; /* for the present record */
     struct unwind_frame frames[UNWIND_MAX_FRAMES + 1];
     struct trail trail;
 };
@@ -174,6 +176,53 @@ static const struct stack *push_place(struct stacks *stacks, const struct stack 
     return stack;
 }
 
+/* It has no name, and its module's address says whether it is a return address. */
+static const struct stack *push_put_off(struct stacks *stacks, const struct stack *stack, const struct place *key,
+                                        enum frame_kind kind)
+{
+    static const struct frame_module nowhere = {.name = "", .path = "", .build_id = ""};
+    struct frame frame = {
+        .kind = kind, .function = "", .module = &nowhere, .address = key->pc, .module_address = key->is_return};
+    return stack_table_push(stacks->table, stack, stack_table_frame(stacks->table, &frame));
+}
+
+static const struct stack *push_user_frame(struct stacks *stacks, const struct stack *stack,
+                                           const struct unwind_frame *frame)
+{
+    const struct module *module = frame->owner;
+    struct place key = {module ? module->id : 0, frame->pc, .is_return = frame->is_return};
+    const struct place *place = g_hash_table_lookup(stacks->places, &key);
+    if (!place && stacks->is_hurried && module && module->kind == MODULE_FILE)
+        return push_put_off(stacks, stack, &key, FRAME_NATIVE);
+    return push_place(stacks, stack, place ?: name_user_place(stacks, &key, module));
+}
+
+static const struct stack *push_kernel_frame(struct stacks *stacks, const struct stack *stack, uint64_t pc, bool is_return)
+{
+    struct place key = {0, pc, .is_return = is_return};
+    const struct place *place = g_hash_table_lookup(stacks->places, &key);
+    if (!place && stacks->is_hurried && !stacks->kernel)
+        return push_put_off(stacks, stack, &key, FRAME_KERNEL);
+    return push_place(stacks, stack, place ?: name_kernel_place(stacks, &key));
+}
+
+bool stacks_is_put_off(const struct frame *frame)
+{
+    return !*frame->function && !*frame->module->name;
+}
+
+const struct stack *stacks_name_now(struct stacks *stacks, const struct stack *caller, const struct context *context,
+                                    const struct frame *frame, uint64_t time_ns)
+{
+    bool is_return = frame->module_address;
+    struct region region = {0};
+    if (frame->kind == FRAME_KERNEL)
+        return push_kernel_frame(stacks, caller, frame->address, is_return);
+    region_at(context, frame->address - is_return, time_ns, &region);
+    return push_user_frame(stacks, caller,
+                           &(struct unwind_frame){frame->address, .owner = region.module, .is_return = is_return});
+}
+
 /* What cannot be confirmed is not remembered, since the next sample may have better luck. */
 static const struct stack *push_spot(struct stacks *stacks, const struct stack *stack, const struct context *context,
                                      const struct spot *spot)
@@ -206,12 +255,8 @@ const struct stack *stacks_name(struct stacks *stacks, const struct context *con
     size_t left = spots && spots->items ? spots->items->len : 0;
     const struct spot *all = left ? (const struct spot *)spots->items->data : NULL;
     for (size_t i = count + 1; i-- > 0;) {
-        if (i < count && !(left && all[left - 1].native == i && all[left - 1].replaces)) {
-            const struct module *module = frames[i].owner;
-            struct place key = {module ? module->id : 0, frames[i].pc, .is_return = frames[i].is_return};
-            stack = push_place(stacks, stack,
-                               g_hash_table_lookup(stacks->places, &key) ?: name_user_place(stacks, &key, module));
-        }
+        if (i < count && !(left && all[left - 1].native == i && all[left - 1].replaces))
+            stack = push_user_frame(stacks, stack, &frames[i]);
         while (left && all[left - 1].native == i)
             stack = push_spot(stacks, stack, context, &all[--left]);
     }
@@ -252,11 +297,8 @@ static bool is_tracing_machinery(const char *function)
 const struct stack *stacks_of_kernel(struct stacks *stacks, const struct stack *caller, const void *pcs, size_t count)
 {
     const struct stack *stack = caller;
-    for (size_t i = count; i-- > 0;) {
-        struct place key = {0, ((const uint64_t *)pcs)[i], .is_return = i > 0};
-        const struct place *place = g_hash_table_lookup(stacks->places, &key) ?: name_kernel_place(stacks, &key);
-        stack = stack_table_push(stacks->table, stack, place->frames[0]);
-    }
+    for (size_t i = count; i-- > 0;)
+        stack = push_kernel_frame(stacks, stack, ((const uint64_t *)pcs)[i], i > 0);
     return stack;
 }
 
@@ -315,10 +357,12 @@ struct recorded_stack stacks_user_part(struct stacks *stacks, const struct conte
 struct recorded_stack stacks_of_record(struct stacks *stacks, const struct context *context,
                                        const struct record *record, struct stack_origin origin)
 {
+    stacks->is_hurried = origin.is_hurried;
     struct recorded_stack user = stacks_user_part(stacks, context, record, origin);
     const struct stack *stack =
         stacks_of_kernel(stacks, user.stack, record_section(record, SECTION_KERNEL_FRAMES).bytes, record->kernel_depth);
-    while (record->kind == RECORD_SWITCH_OUT && stack != user.stack && is_tracing_machinery(stack->frame->function))
+    stacks->is_hurried = false;
+    while (record->kind != RECORD_TIMER && stack != user.stack && is_tracing_machinery(stack->frame->function))
         stack = stack->caller;
     return (struct recorded_stack){stack, user.shortfall};
 }

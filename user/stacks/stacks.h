@@ -36,7 +36,13 @@ bool stacks_find_recipe(struct stacks *stacks, const struct context *context, st
 struct stack_origin {
     uint64_t returned_from; /* a pc in the function that a uretprobe has just left */
     uint64_t moved_by;      /* a probe that was moved may sit in a later line, or in an inlined callee */
+    bool is_hurried;        /* a name that may take long to find is put off */
 };
+
+/* Gives such a frame its names, on top of `caller`. The context has the modules that it had at that time. */
+bool stacks_is_put_off(const struct frame *frame);
+const struct stack *stacks_name_now(struct stacks *stacks, const struct stack *caller, const struct context *context,
+                                    const struct frame *frame, uint64_t time_ns);
 
 struct recorded_stack {
     const struct stack *stack; /* NULL if the record has none */

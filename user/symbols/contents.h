@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "base/memory.h"
+#include "events/value.h"
 #include "symbols/type.h"
 
 enum contents_kind {
@@ -14,6 +16,20 @@ enum contents_kind {
     CONTENTS_WRAPPER,   /* one member is all of it */
     CONTENTS_VARIANTS,  /* a Rust enum with data, or an optional */
     CONTENTS_INTERFACE, /* Go's: a description of a type, and a word */
+    CONTENTS_FOREIGN,   /* a pointer to an interpreter's object, whose type shows only as it runs */
+};
+
+/* Each emits code for an object that is on the machine's stack, which fails for one of another type. */
+struct foreign_values {
+    /* These replace the object. */
+    void (*emit_integer)(const struct foreign_values *self, GArray *code);
+    void (*emit_is_text)(const struct foreign_values *self, GArray *code);
+    void (*emit_text_address)(const struct foreign_values *self, GArray *code);
+    void (*emit_text_length)(const struct foreign_values *self, GArray *code);
+    /* Leaves it there, and copies what `read` will ask for. */
+    void (*emit_copies)(const struct foreign_values *self, GArray *code);
+    void (*read)(const struct foreign_values *self, const struct memory *memory, uint64_t object, struct arena *arena,
+                 struct value *out);
 };
 
 /* How the number of elements is known. */
@@ -52,6 +68,8 @@ struct contents {
     size_t variant_count;
     const struct type *variant_names; /* an enum of their indexes; one without fields comes first in an option */
     bool is_option;
+
+    const struct foreign_values *foreign;
 
     bool has_methods; /* of an interface: its first word then leads to the type by way of a table */
 };

@@ -16,6 +16,13 @@ const struct location *location_of_code(enum piece_kind kind, const GArray *code
     return location_new(&(struct piece){kind, .size = size, .program = code_finish(code, arena)}, 1, arena);
 }
 
+const struct location *location_of_argument(unsigned index, struct arena *arena)
+{
+    g_autoptr(GArray) code = code_new();
+    code_emit(code, OP_ARGUMENT, index, 0);
+    return location_of_code(PIECE_COMPUTED, code, sizeof(uint64_t), arena);
+}
+
 struct piece piece_in_register(unsigned number, uint64_t offset, uint64_t size, struct arena *arena)
 {
     struct vm_op *op = arena_new(arena, struct vm_op, 1);

@@ -37,6 +37,9 @@ const struct location *location_new(const struct piece *pieces, size_t count, st
 /* One piece, in memory or computed. */
 const struct location *location_of_code(enum piece_kind kind, const GArray *code, uint64_t size, struct arena *arena);
 
+/* A word of what the kernel says of an event. */
+const struct location *location_of_argument(unsigned index, struct arena *arena);
+
 struct piece piece_in_register(unsigned number, uint64_t offset, uint64_t size, struct arena *arena);
 
 /* The bytes from `offset` on, as a value of their own. `location` may be NULL. */

@@ -45,6 +45,7 @@ struct type {
     bool is_char; /* plain char, of which strings are made */
     bool is_reference, is_union, is_vector, is_complex;
     bool leads_to_value; /* a pointer that is shown by its target, whatever that is: a reference, or Rust's Box */
+    bool is_shown_as_address; /* a pointer whose target is not, unless that is a string */
     bool has_variants;   /* in place of members */
     bool lacks_contents;
     const struct contents *contents; /* ask type_contents() */

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "bpf/shared.h"
 #include "proc/proc.h"
 #include "registry/registry.h"
 
@@ -20,6 +21,7 @@ enum announcement_kind {
     PROCESS_PROGRAM_ENDING,
     PROCESS_NEW_MAIN_THREAD, /* another thread has taken the pid, by an exec */
     PROCESS_LOST_EVENTS,     /* the kernel has closed its perf events */
+    PROCESS_ASKS,            /* a thread waits in BPF until its `request` has been heard */
     PROCESS_GONE,            /* after its last context */
 };
 
@@ -32,6 +34,7 @@ struct announcement {
     struct context *parent;
     struct module *module;
     const struct proc_mapping *mapping; /* a new module's first */
+    const struct request *request;
     bool is_early;                      /* the module was mapped before the run began to observe */
     bool has_ended;                     /* the program has; otherwise it only stops being a target */
 };

@@ -77,8 +77,9 @@ static void make_room(struct rule_cache *cache)
             *slot_for(cache, old[i].key) = old[i];
 }
 
-static struct rule work_out(struct rule_cache *cache, uint64_t pc, bool is_return, bool is_generated)
+static struct rule work_out(struct rule_cache *cache, uint64_t pc, bool is_return, enum code_origin origin)
 {
+    bool is_generated = origin == CODE_GENERATED;
     struct rule rule = {.kind = RULE_NONE};
     if (!is_generated && code_is_signal_return(&cache->code, pc))
         return (struct rule){.kind = RULE_SIGNAL_RETURN};
@@ -93,20 +94,25 @@ static struct rule work_out(struct rule_cache *cache, uint64_t pc, bool is_retur
     if (code_is_process_entry(&cache->code, binary_entry(cache->binary), pc - is_return) ||
         (is_return && code_is_thread_entry(&cache->code, pc)))
         return (struct rule){.kind = RULE_ROOT};
+    if (origin == CODE_WITH_FRAME_POINTERS && is_return)
+        return (struct rule){.kind = RULE_FRAME_POINTER};
     rule = code_rule_in_file(&cache->code, pc, is_return);
+    /* Code that only jumps on, as an interpreter's handlers do, has no frame if a return address is on top. */
+    if (origin == CODE_WITH_FRAME_POINTERS && (rule.kind == RULE_NEVER_RETURNS || rule.kind == RULE_NONE))
+        return (struct rule){RULE_IF_AFTER_CALL, REGISTER_SP, RETURN_ADDRESS_OFFSET, .offset = sizeof(uint64_t)};
     const struct symbol *function =
         rule.kind == RULE_NEVER_RETURNS ? binary_function_at(cache->binary, pc - is_return) : NULL;
     return function ? code_rule_without_exit(&cache->code, pc, is_return, function->address, function->size) : rule;
 }
 
-const struct rule *rule_cache_find(struct rule_cache *cache, uint64_t pc, bool is_return, bool is_generated)
+const struct rule *rule_cache_find(struct rule_cache *cache, uint64_t pc, bool is_return, enum code_origin origin)
 {
     uint64_t key = pc << 2 | is_return << 1 | 1;
     struct slot *slot = slot_for(cache, key);
     if (G_UNLIKELY(!slot->key)) {
         make_room(cache);
         slot = slot_for(cache, key);
-        *slot = (struct slot){key, work_out(cache, pc, is_return, is_generated)};
+        *slot = (struct slot){key, work_out(cache, pc, is_return, origin)};
         cache->used++;
     }
     return &slot->rule;

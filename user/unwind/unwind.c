@@ -58,6 +58,13 @@ static const struct code *find_code(struct walk *walk, uint64_t address)
     return &walk->recent[walk->last_used];
 }
 
+static enum code_origin origin_of(const struct code *code)
+{
+    if (code->is.is_generated)
+        return CODE_GENERATED;
+    return code->is.has_frame_pointers ? CODE_WITH_FRAME_POINTERS : CODE_IN_FILE;
+}
+
 static bool read_word(const struct walk *walk, uint64_t address, uint64_t *word)
 {
     return memory_read(walk->request->stack, address, word, WORD);
@@ -170,7 +177,7 @@ static bool is_root(struct walk *walk, uint64_t return_address)
 {
     const struct code *code = find_code(walk, return_address - 1);
     return code && code->rules && !code->is.is_generated &&
-           rule_cache_find(code->rules, return_address - code->is.bias, true, false)->kind == RULE_ROOT;
+           rule_cache_find(code->rules, return_address - code->is.bias, true, origin_of(code))->kind == RULE_ROOT;
 }
 
 /* The nearest return address may be a stale one, so it is believed only if it is that of a thread's first call. */
@@ -253,7 +260,7 @@ static bool step_into_host(struct walk *walk, uint64_t host_pc, struct unwind_fr
 {
     const struct code *host = find_code(walk, host_pc);
     const struct rule *rule =
-        host && host->rules ? rule_cache_find(host->rules, host_pc - host->is.bias, false, false) : NULL;
+        host && host->rules ? rule_cache_find(host->rules, host_pc - host->is.bias, false, origin_of(host)) : NULL;
     if (!rule || rule->kind != RULE_OFFSETS || !need_register(walk, rule->base))
         return false;
     struct rule from_here = *rule;
@@ -311,19 +318,13 @@ static bool step(struct walk *walk, const struct code *found, struct unwind_fram
     walk->may_switch = code->is.switches_stacks;
     struct rule from_code;
     const struct rule *rule =
-        code->rules ? rule_cache_find(code->rules, frame->pc - code->is.bias, walk->is_return, code->is.is_generated)
+        code->rules ? rule_cache_find(code->rules, frame->pc - code->is.bias, walk->is_return, origin_of(code))
                     : NULL;
     if (!rule || (rule->kind == RULE_NONE && code->is.is_generated)) {
         from_code = code_rule_in_generated(walk->request->text, frame->pc, walk->is_return, code->is.function_start,
                                            code->is.function_size);
         rule = &from_code;
     }
-    bool is_guess = rule->kind == RULE_NEVER_RETURNS || rule->kind == RULE_IF_CODE || rule->kind == RULE_IF_AFTER_CALL;
-    if (code->is.has_frame_pointers && (rule->kind == RULE_NONE || (is_guess && walk->is_return)))
-        return step_by_frame_pointer(walk, frame);
-    if (code->is.has_frame_pointers && rule->kind == RULE_NEVER_RETURNS)
-        return step_by_guess(walk, (struct rule){RULE_IF_AFTER_CALL, REGISTER_SP, RETURN_ADDRESS_OFFSET, .offset = WORD},
-                             frame);
     switch (rule->kind) {
     case RULE_OFFSETS:
         return step_by_offsets(walk, rule, walk->preserved, frame);

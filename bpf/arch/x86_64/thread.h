@@ -10,6 +10,8 @@ enum {
     SIGNAL_FRAME_ALIGNMENT = 16,
     /* What the uretprobe trampoline may have pushed. */
     TRAMPOLINE_STACK_BYTES = 32,
+    FLAG_TRAP = 1 << 8,
+    USER_ADDRESS_BITS = 47,
 };
 
 INLINE struct pt_regs *user_registers(void)
@@ -35,7 +37,72 @@ INLINE __u64 return_address_at(__u64 frame_address)
 /* The first three are also where a function gets them. A system call leaves them all as they were. */
 INLINE __u64 system_call_argument(const struct pt_regs *registers, const int index)
 {
-    return index == 0 ? registers->di : index == 1 ? registers->si : index == 2 ? registers->dx : registers->r10;
+    return index == 0   ? registers->di
+           : index == 1 ? registers->si
+           : index == 2 ? registers->dx
+           : index == 3 ? registers->r10
+           : index == 4 ? registers->r8
+                        : registers->r9;
+}
+
+/* One of the 32-bit table, whose numbers mean other calls. */
+INLINE bool is_foreign_system_call(struct task_struct *task)
+{
+    return task->thread_info.status & TS_COMPAT;
+}
+
+INLINE bool is_single_stepping(const struct pt_regs *registers)
+{
+    return registers->flags & FLAG_TRAP;
+}
+
+/* A bad address is left to the instruction itself, which then faults as it would have. */
+INLINE bool jump_to(struct pt_regs *registers, __u64 address)
+{
+    if (address >> USER_ADDRESS_BITS)
+        return false;
+    registers->ip = address;
+    return true;
+}
+
+/* Only the instruction itself can pop a shadow stack. */
+INLINE void emulate_return(struct pt_regs *registers)
+{
+    struct thread_struct___6_6 *thread = (void *)&bpf_get_current_task_btf()->thread;
+    if (bpf_core_field_exists(thread->features) && BPF_CORE_READ(thread, features))
+        return;
+    __u64 sp = registers->sp, address = peek_user(sp);
+    /* The kernel takes a pc that has not changed for an instruction that is still to be done. */
+    if (address && address != registers->ip && jump_to(registers, address))
+        registers->sp = sp + sizeof(__u64);
+}
+
+/* The verifier wants each store at a constant offset, so the compiler must not merge them. */
+#define SET_REGISTER(number, member)  \
+    case number:                      \
+        registers->member = value;    \
+        __asm__ volatile("/* " #member " */"); \
+        break
+
+INLINE void set_register(struct pt_regs *registers, __u32 number, __u64 value)
+{
+    switch (number) {
+        SET_REGISTER(REGISTER_RAX, ax);
+        SET_REGISTER(REGISTER_RDX, dx);
+        SET_REGISTER(REGISTER_RCX, cx);
+        SET_REGISTER(REGISTER_RBX, bx);
+        SET_REGISTER(REGISTER_RSI, si);
+        SET_REGISTER(REGISTER_RDI, di);
+        SET_REGISTER(REGISTER_RBP, bp);
+        SET_REGISTER(REGISTER_R8, r8);
+        SET_REGISTER(REGISTER_R9, r9);
+        SET_REGISTER(REGISTER_R10, r10);
+        SET_REGISTER(REGISTER_R11, r11);
+        SET_REGISTER(REGISTER_R12, r12);
+        SET_REGISTER(REGISTER_R13, r13);
+        SET_REGISTER(REGISTER_R14, r14);
+        SET_REGISTER(REGISTER_R15, r15);
+    }
 }
 
 INLINE __u64 system_call_result(const struct pt_regs *registers)

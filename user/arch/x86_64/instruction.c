@@ -278,6 +278,46 @@ static void note_operands(struct instruction *out, const ZydisDecodedInstruction
         out->operand.displacement = operands[1].imm.value.s;
 }
 
+static bool is_whole_register(const ZydisDecodedOperand *operand)
+{
+    return operand->type == ZYDIS_OPERAND_TYPE_REGISTER && operand->size >= 32 &&
+           register_number(operand->reg.value) < REGISTER_PC;
+}
+
+/* Only what touches neither the flags nor any memory but a return address. */
+static union emulation emulation_of(const struct instruction *instruction, const ZydisDecodedInstruction *raw,
+                                    const ZydisDecodedOperand *operands)
+{
+    static const union emulation none;
+    if (instruction->is_landing_pad)
+        return (union emulation){.kind = EMULATE_SKIP, .length = raw->length};
+    if (instruction->flow == FLOW_RETURN)
+        return raw->operand_count_visible || raw->operand_width != 64 || has_prefix(raw, PREFIX_OPERAND_SIZE)
+                   ? none
+                   : (union emulation){.kind = EMULATE_RETURN};
+    bool is_jump = raw->mnemonic == ZYDIS_MNEMONIC_JMP && !has_prefix(raw, PREFIX_OPERAND_SIZE);
+    if ((!is_jump && raw->mnemonic != ZYDIS_MNEMONIC_MOV && raw->mnemonic != ZYDIS_MNEMONIC_LEA) ||
+        !is_whole_register(&operands[0]) || (instruction->written_registers & REGISTER_BIT(REGISTER_SP)))
+        return none;
+    struct instruction_operand from = instruction->operand;
+    if (!is_jump && is_whole_register(&operands[1]))
+        from.base = register_number(operands[1].reg.value);
+    else if (!is_jump && raw->mnemonic == ZYDIS_MNEMONIC_MOV && operands[1].type != ZYDIS_OPERAND_TYPE_IMMEDIATE)
+        return none;
+    if (from.is_pc_relative || raw->address_width != 64 || from.displacement != (int8_t)from.displacement)
+        return none;
+    return (union emulation){
+        .kind = EMULATE_ASSIGN,
+        .to = is_jump ? REGISTER_PC : register_number(operands[0].reg.value),
+        .base = from.base,
+        .index = from.index,
+        .shift = from.scale ? __builtin_ctz(from.scale) : 0,
+        .displacement = (int8_t)from.displacement,
+        .is_narrow = operands[0].size == 32,
+        .length = raw->length,
+    };
+}
+
 bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, struct instruction *out)
 {
     ZydisDecoder decoder;
@@ -307,5 +347,7 @@ bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, str
     out->is_emulated = !out->refusal && is_emulated(&raw, bytes);
     if (!out->is_nop)
         note_operands(out, &raw, operands);
+    if (!out->refusal)
+        out->emulation = emulation_of(out, &raw, operands);
     return true;
 }

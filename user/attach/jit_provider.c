@@ -1,11 +1,6 @@
-#include "attach/hardware_provider.h"
-
-#include <linux/hw_breakpoint.h>
-#include <signal.h>
+#include "attach/trap_providers.h"
 
 #include "base/log.h"
-#include "kernel/map.h"
-#include "kernel/perf_group.h"
 #include "probe/pattern.h"
 
 enum {
@@ -17,22 +12,21 @@ struct trap {
     struct installation *installation;
     size_t site;
     struct module *module;     /* the context's */
-    struct perf_group *events; /* NULL while it waits for a slot */
+    struct hardware_trap *armed; /* NULL while it waits for a slot */
 };
 
-struct hardware_provider {
+struct jit_provider {
     struct provider provider;
-    struct hardware_provider_setup setup;
+    struct trap_provider_setup setup;
     GPtrArray *probes;     /* those that are attached, oldest first */
     GHashTable *processes; /* struct context -> struct trapped, which it owns */
 };
 
 /* A process that has had traps. */
 struct trapped {
-    struct hardware_provider *provider;
+    struct jit_provider *provider;
     struct context *context;
     GPtrArray *traps; /* struct trap, oldest first */
-    bool is_seized;
     unsigned unarmed_notices;
 };
 
@@ -41,80 +35,13 @@ static const struct site *site_of(const struct trap *trap)
     return &g_array_index(trap->installation->plan->sites, struct site, trap->site);
 }
 
-static bool stops(const struct trap *trap)
-{
-    return trap->installation->probe->breakpoint.action == BREAKPOINT_STOP;
-}
-
-static int sites_fd(const struct trapped *process)
-{
-    return kernel_map(process->provider->setup.kernel, "hardware_sites");
-}
-
-static struct hardware_key key_of(const struct trapped *process, const struct trap *trap)
-{
-    return (struct hardware_key){site_of(trap)->address, process->context->pid};
-}
-
-static struct perf_group *open_events(struct trapped *process, uint64_t address, GError **error)
-{
-    struct perf_group_setup setup = {
-        .purpose = "a hardware breakpoint",
-        .attributes = {.type = PERF_TYPE_BREAKPOINT,
-                       .bp_type = HW_BREAKPOINT_X,
-                       .bp_addr = address,
-                       .bp_len = sizeof(long),
-                       .sample_period = 1,
-                       .exclude_kernel = true,
-                       .remove_on_exec = true},
-        .never_every_cpu = true,
-        .program_fd = kernel_program(process->provider->setup.kernel, PROGRAM_BREAKPOINT, false, error),
-    };
-    if (setup.program_fd < 0)
-        return NULL;
-    struct perf_group *events = perf_group_create(&setup);
-    if (!perf_group_add_process(events, process->context->pid, error))
-        g_clear_pointer(&events, perf_group_destroy);
-    return events;
-}
-
-static size_t count_armed(const struct trapped *process, bool only_stops)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < process->traps->len; i++) {
-        const struct trap *trap = process->traps->pdata[i];
-        count += trap->events && (!only_stops || stops(trap));
-    }
-    return count;
-}
-
-static void unseize_if_idle(struct trapped *process)
-{
-    if (!process->is_seized || count_armed(process, true))
-        return;
-    tracer_unwatch(process->provider->setup.tracer, process->context->pid);
-    process->is_seized = false;
-}
-
 static bool arm(struct trapped *process, struct trap *trap, GError **error)
 {
-    struct hardware_key key = key_of(process, trap);
-    uint32_t index = trap->installation->first_site + trap->site;
-    if (count_armed(process, false) >= HARDWARE_BREAKPOINT_SLOTS)
-        return fail(error, STATUS_RESOURCE_EXHAUSTED, "all %d hardware breakpoints are in use; narrow the probes",
-                    HARDWARE_BREAKPOINT_SLOTS);
-    if (!map_add(sites_fd(process), &key, &index))
-        return errno == EEXIST ? fail(error, STATUS_ALREADY_EXISTS, "another probe is on it, and it can take only one")
-                               : fail_errno(error, "cannot note its hardware breakpoint");
-    if (stops(trap) && !process->is_seized)
-        process->is_seized = tracer_watch(process->provider->setup.tracer, process->context->pid, error);
-    if (!stops(trap) || process->is_seized)
-        trap->events = open_events(process, key.address, error);
-    if (trap->events)
-        return true;
-    map_delete(sites_fd(process), &key);
-    unseize_if_idle(process);
-    return false;
+    struct trap_request request = {process->context->pid, site_of(trap)->address,
+                                   .stops = trap->installation->probe->breakpoint.action == BREAKPOINT_STOP,
+                                   .site.site = trap->installation->first_site + trap->site};
+    trap->armed = hardware_trap_arm(process->provider->setup.traps, &request, error);
+    return trap->armed;
 }
 
 static void say_unarmed(struct trapped *process, const char *function, const char *reason)
@@ -125,23 +52,10 @@ static void say_unarmed(struct trapped *process, const char *function, const cha
         log_warning("jit:%s is not armed in %d: %s", function, process->context->pid, reason);
 }
 
-/* If snag dies between a hit and its stop, the signal goes to the target, which must take no notice of it. */
-static bool may_stop_by_signal(const struct trapped *process, GError **error)
-{
-    struct proc_status status;
-    if (g_getenv("SNAG_FORCE_SIGURG") || !proc_read_status(context_live_thread(process->context), &status, NULL))
-        return true;
-    bool catches = status.caught_signals >> (SIGURG - 1) & 1, blocks = status.blocked_signals >> (SIGURG - 1) & 1;
-    return (!catches && !blocks) ||
-           fail(error, STATUS_FAILED_PRECONDITION,
-                "JIT code is stopped with SIGURG, which process %d %s; set SNAG_FORCE_SIGURG=1 to do so all the same",
-                process->context->pid, catches ? "catches" : "blocks");
-}
-
 static struct installation *place(struct trapped *process, struct probe *probe, struct module *module, GError **error)
 {
     struct jit_object *object = module->backing;
-    if (probe->breakpoint.action == BREAKPOINT_STOP && !may_stop_by_signal(process, error))
+    if (probe->breakpoint.action == BREAKPOINT_STOP && !hardware_traps_may_stop(process->context, error))
         return NULL;
     struct plan_options options = probe->request.plan;
     options.hardware = true;
@@ -175,13 +89,13 @@ static void add_trap(struct trapped *process, struct trap wanted)
     g_autoptr(GError) error = NULL;
     if (!arm(process, trap, &error) && error->code != STATUS_NOT_FOUND)
         say_unarmed(process, site_of(trap)->function->name, error->message);
-    if (trap->events || process->traps->len < MAX_TRAPS)
+    if (trap->armed || process->traps->len < MAX_TRAPS)
         g_ptr_array_add(process->traps, trap);
     else
         g_free(trap);
 }
 
-static struct trapped *trapped_of(struct hardware_provider *self, struct context *context)
+static struct trapped *trapped_of(struct jit_provider *self, struct context *context)
 {
     struct trapped *process = g_hash_table_lookup(self->processes, context);
     if (!process) {
@@ -192,7 +106,7 @@ static struct trapped *trapped_of(struct hardware_provider *self, struct context
     return process;
 }
 
-static void resolve_in_module(struct hardware_provider *self, struct probe *probe, struct context *context,
+static void resolve_in_module(struct jit_provider *self, struct probe *probe, struct context *context,
                               struct module *module)
 {
     const struct jit_symbol *match = first_match(probe, module->backing);
@@ -220,7 +134,7 @@ static void resolve_in_module(struct hardware_provider *self, struct probe *prob
     probe_note_resolved(probe, process->context, module, installation->plan);
 }
 
-static void resolve_in_context(struct hardware_provider *self, struct probe *probe, struct context *context)
+static void resolve_in_context(struct jit_provider *self, struct probe *probe, struct context *context)
 {
     g_autoptr(GPtrArray) modules = jit_modules_of(context);
     for (size_t i = 0; i < modules->len; i++)
@@ -231,23 +145,18 @@ static void resolve_in_context(struct hardware_provider *self, struct probe *pro
 static void remove_trap(struct trapped *process, size_t index)
 {
     g_autofree struct trap *trap = g_ptr_array_remove_index(process->traps, index);
-    struct hardware_key key = key_of(process, trap);
-    if (trap->events) {
-        perf_group_destroy(trap->events);
-        map_delete(sites_fd(process), &key);
-    }
+    g_clear_pointer(&trap->armed, hardware_trap_disarm);
     if (trap->site == 0)
         installation_retire(process->provider->setup.installations, trap->installation);
 }
 
 static void hand_on_slots(struct trapped *process)
 {
-    for (size_t i = 0; i < process->traps->len && count_armed(process, false) < HARDWARE_BREAKPOINT_SLOTS; i++) {
+    for (size_t i = 0; i < process->traps->len && hardware_traps_free_slots(process->provider->setup.traps, process->context->pid); i++) {
         struct trap *trap = process->traps->pdata[i];
-        if (!trap->events && arm(process, trap, NULL) && process->unarmed_notices++ < MAX_UNARMED_NOTICES)
+        if (!trap->armed && arm(process, trap, NULL) && process->unarmed_notices++ < MAX_UNARMED_NOTICES)
             log_note("jit:%s is now armed in %d", site_of(trap)->function->name, process->context->pid);
     }
-    unseize_if_idle(process);
 }
 
 /* Of that module or that probe. Returns whether there were any. */
@@ -267,14 +176,13 @@ static void trapped_destroy(void *pointer)
     struct trapped *process = pointer;
     while (process->traps->len)
         remove_trap(process, process->traps->len - 1);
-    unseize_if_idle(process);
     g_ptr_array_unref(process->traps);
     g_free(process);
 }
 
 static void on_code(void *user, const struct jit_change *change)
 {
-    struct hardware_provider *self = user;
+    struct jit_provider *self = user;
     if (change->action != JIT_REMOVED) {
         for (size_t i = 0; i < self->probes->len; i++)
             resolve_in_module(self, self->probes->pdata[i], change->context, change->module);
@@ -292,7 +200,7 @@ static bool accepts(const struct probe *probe)
 
 static bool attach(struct provider *provider, struct probe *probe, GError **error)
 {
-    struct hardware_provider *self = (struct hardware_provider *)provider;
+    struct jit_provider *self = (struct jit_provider *)provider;
     if (!runtimes_are_read(self->setup.runtimes))
         return fail(error, STATUS_FAILED_PRECONDITION, "this run does not read JIT code");
     if (!probe->request.plan.span && (probe->request.plan.returns || probe_awaits_end(probe)))
@@ -300,8 +208,7 @@ static bool attach(struct provider *provider, struct probe *probe, GError **erro
                     "'%s': the returns of JIT code cannot be probed; leave out -r, --hist, retval and duration, or "
                     "give --until",
                     probe->spec->text);
-    /* Loading it takes longer than a thread may wait for its new code to be armed. */
-    if (kernel_program(self->setup.kernel, PROGRAM_BREAKPOINT, false, error) < 0)
+    if (!hardware_traps_prepare(self->setup.traps, error))
         return false;
     g_ptr_array_add(self->probes, probe);
     kernel_state(self->setup.kernel)->has_jit_probes = true;
@@ -313,7 +220,7 @@ static bool attach(struct provider *provider, struct probe *probe, GError **erro
 
 static void detach(struct provider *provider, struct probe *probe)
 {
-    struct hardware_provider *self = (struct hardware_provider *)provider;
+    struct jit_provider *self = (struct jit_provider *)provider;
     struct shared_state *shared = kernel_state(self->setup.kernel);
     g_ptr_array_remove(self->probes, probe);
     shared->has_jit_probes = self->probes->len > 0;
@@ -322,8 +229,6 @@ static void detach(struct provider *provider, struct probe *probe)
         remove_traps(link->data, NULL, probe);
         if (shared->active)
             hand_on_slots(link->data);
-        else
-            unseize_if_idle(link->data);
     }
 }
 
@@ -333,7 +238,7 @@ static bool can_still_match(const struct provider *provider G_GNUC_UNUSED, const
 }
 
 /* A child has its parent's code. What its own sources add comes later, through on_code(). */
-static void inherit(struct hardware_provider *self, struct context *child, const struct context *parent)
+static void inherit(struct jit_provider *self, struct context *child, const struct context *parent)
 {
     for (size_t i = 0; i < self->probes->len; i++)
         resolve_in_context(self, self->probes->pdata[i], child);
@@ -344,7 +249,7 @@ static void inherit(struct hardware_provider *self, struct context *child, const
 
 static void hear(struct provider *provider, const struct announcement *news)
 {
-    struct hardware_provider *self = (struct hardware_provider *)provider;
+    struct jit_provider *self = (struct jit_provider *)provider;
     if (news->kind == PROCESS_BEGAN && news->parent)
         inherit(self, news->context, news->parent);
     else if (news->kind == PROCESS_PROGRAM_ENDING)
@@ -353,17 +258,17 @@ static void hear(struct provider *provider, const struct announcement *news)
 
 static void destroy(struct provider *provider)
 {
-    struct hardware_provider *self = (struct hardware_provider *)provider;
+    struct jit_provider *self = (struct jit_provider *)provider;
     runtimes_observe(self->setup.runtimes, NULL, NULL);
     g_hash_table_unref(self->processes);
     g_ptr_array_unref(self->probes);
     g_free(self);
 }
 
-struct provider *hardware_provider_create(const struct hardware_provider_setup *setup)
+struct provider *jit_provider_create(const struct trap_provider_setup *setup)
 {
-    struct hardware_provider *self = g_new(struct hardware_provider, 1);
-    *self = (struct hardware_provider){
+    struct jit_provider *self = g_new(struct jit_provider, 1);
+    *self = (struct jit_provider){
         .provider = {accepts, attach, detach, can_still_match, hear, NULL, destroy},
         .setup = *setup,
         .probes = g_ptr_array_new(),

@@ -1,0 +1,8 @@
+/* The system calls and signals that a probe names. Their numbers are keys of BPF's `event_sites`. */
+#pragma once
+
+#include "probe/plan.h"
+
+/* New arrays of struct event_point, whose parts live in the arena. */
+GArray *events_of_system_calls(const char *pattern, struct arena *arena);
+GArray *events_of_signals(const char *pattern, struct arena *arena);

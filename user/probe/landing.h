@@ -1,0 +1,15 @@
+/* The sites at which the calls that one instruction makes are seen to end: see bpf/landings.h. */
+#pragma once
+
+#include "probe/plan.h"
+
+struct landing_request {
+    uint64_t return_address;
+    bool needs_results; /* and memory, as the callee left them */
+    bool stays;         /* a stack is taken there */
+    bool has_emulation;
+    enum call_sites call_sites;
+};
+
+/* Appends struct site, the landing first. False if no call returns there, or some place takes no probe. */
+bool landing_find(struct binary *binary, const struct landing_request *request, GArray *sites, struct arena *arena);
