@@ -3,6 +3,12 @@
 
 #include "bpf/hit.h"
 
+/* Up to CPython 3.10, the 1,024th call reads all of the bytecode beforehand, to make a cache. */
+enum {
+    OLD_CODE_CACHE_MAP = 152,
+    OLD_CODE_CACHE = 160,
+};
+
 /* The last hit of a watchpoint on a CPU. */
 struct last_access {
     __u64 registers, address; /* their hash, and the piece's */
@@ -42,21 +48,42 @@ INLINE bool note_access(struct vm_arguments *arguments, struct hardware_key key,
     return true;
 }
 
-/* Other code reads the bytecode too, and functions can share it. Gives the frame that runs this code, or 0. */
-GLOBAL __u64 python_frame_of(__u64 code)
+/* `start` is where the code's instructions begin. */
+GLOBAL int is_new_frame(__u64 frame, __u64 code, __u64 start)
+{
+    const struct recipe *known = own_recipe();
+    if (!known || (peek_user(frame + known->python.frame_code) & ~(__u64)PYTHON_TAG_BITS) != code)
+        return false;
+    __u64 instruction = peek_user(frame + known->python.frame_instruction);
+    /* It may still have the one before the first. */
+    if (known->python.minor_version >= 11)
+        return start - instruction <= sizeof(__u16);
+    bool is_making_cache = peek_user(code + OLD_CODE_CACHE_MAP) && !peek_user(code + OLD_CODE_CACHE);
+    return (__u32)(instruction + 1) <= 1 && !is_making_cache;
+}
+
+/*
+ * Other code reads the bytecode too, and functions can share it. Gives the frame that begins to run this code, or 0.
+ * The compiler may have put off making that the thread's current one, which is then only in a register.
+ */
+GLOBAL __u64 python_frame_of(__u64 code, __u64 start)
 {
     __u32 slot = take_trail_slot();
-    struct walker walker;
-    __u64 frame = 0;
-    if (find_walker(&walker, slot)) {
-        begin_python_trail(slot, 0);
-        frame = walker.trail->cursor;
-        if ((peek_user(frame + walker.recipe->python.frame_code) & ~(__u64)PYTHON_TAG_BITS) != code)
-            frame = 0;
+    struct trail *trail = bpf_map_lookup_elem(&trails, &slot);
+    if (!trail)
+        return 0;
+    begin_python_trail(slot, 0);
+    __u64 current = trail->cursor, registers[REGISTER_COUNT];
+    trail->is_taken = false;
+    if (is_new_frame(current, code, start))
+        return current;
+    copy_registers(registers, user_registers());
+#pragma unroll
+    for (int i = 0; i < REGISTER_PC; i++) {
+        if (is_new_frame(registers[i], code, start))
+            return registers[i];
     }
-    if (walker.trail)
-        walker.trail->is_taken = false;
-    return frame;
+    return 0;
 }
 
 /* An event that a thread has inherited carries no cookie, so the site is found by its address. */
@@ -72,7 +99,7 @@ INLINE void at_breakpoint(__u64 address, bool is_in_kernel)
     if (found->kind == HARDWARE_DATA && !note_access(arguments, key, found, is_in_kernel))
         return;
     if (found->kind == HARDWARE_PYTHON) {
-        if (!may_have_trails || !(arguments->slots[PYTHON_FRAME] = python_frame_of(found->object)))
+        if (!may_have_trails || !(arguments->slots[PYTHON_FRAME] = python_frame_of(found->object, address - 1)))
             return;
         arguments->valid = 1 << PYTHON_FRAME;
     }

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "cli/list_events.h"
 #include "cli/target_files.h"
 #include "output/file.h"
 #include "output/json.h"
@@ -199,6 +200,11 @@ static struct probe_spec *parse_pattern(const char *pattern, GError **error)
         error_set(error, STATUS_USAGE, "generated code is in no file: snag jit lists it");
         return NULL;
     }
+    if (spec && spec->kind > PROBE_JIT) {
+        error_set(error, STATUS_USAGE, "'%s' is in no file%s", text,
+                  spec->kind >= PROBE_SYSTEM_CALL ? "; list it without a target" : ", and cannot be listed");
+        return NULL;
+    }
     return g_steal_pointer(&spec);
 }
 
@@ -233,6 +239,9 @@ static int run(int argc, char **argv, GError **error)
     struct operands operands;
     if (!command_parse(&list_command, options, argc, argv, &operands, error))
         return EXIT_FAILURE;
+    auto_ptr(probe_spec) alone = operands.count == 1 ? probe_spec_parse(operands.words[0], NULL) : NULL;
+    if (alone && alone->kind >= PROBE_SYSTEM_CALL)
+        return list_events(alone, listing.as_json, error) ? EXIT_SUCCESS : EXIT_FAILURE;
     g_autoptr(GPtrArray) files = open_files(&target, &operands, error);
     if (!files)
         return EXIT_FAILURE;
@@ -255,12 +264,13 @@ const struct command list_command = {
                "The first word of a line is the cost of a hit:\n"
                "  cheap    the kernel emulates the probed instruction\n"
                "  count    the same, but only where the arguments are not read\n"
-               "  slow     the kernel single-steps it, which can cost ten times as much\n"
+               "  slow     the kernel single-steps it, which before Linux 6.18 can cost ten times as much\n"
                "  refused  it cannot be probed, for the reason given\n"
                "\n"
                "examples:\n"
                "  snag list /usr/bin/bash 'execute_*'\n"
                "  snag list -p 1234 'libc:mem*'\n"
-               "  snag list 'usdt:*' -- python3\n",
+               "  snag list 'usdt:*' -- python3\n"
+               "  snag list 'tracepoint:sched_*'\n",
     .run = run,
 };

@@ -3,17 +3,51 @@
 #include "base/log.h"
 #include "cli/target.h"
 #include "output/thread_stacks.h"
-#include "stacks/thread_snapshot.h"
+#include "stacks/goroutine_snapshot.h"
 
 extern const struct command stack_command;
 
 struct stack_run {
     struct snapshotter *snapshotter;
     struct output_file *file;
-    bool json, all_frames;
+    struct stacks *stacks;
+    bool json, all_frames, goroutines;
     unsigned shown, incomplete, missed;
     pid_t first_missed;
 };
+
+static bool show(struct stack_run *run, const struct thread_stack *threads, size_t count, GError **error)
+{
+    if (run->json)
+        thread_stacks_append_json(run->file, threads, count);
+    else
+        thread_stacks_append_text(run->file, threads, count, run->shown == 0, !run->all_frames);
+    run->shown += count;
+    return output_file_flush(run->file, error);
+}
+
+/* Among several targets, those that are no Go programs are passed over. */
+static bool show_goroutines(struct stack_run *run, struct context *context, bool is_alone, GError **error)
+{
+    g_autoptr(GError) why = NULL;
+    g_autoptr(GArray) snapshots = goroutine_snapshots_take(run->snapshotter, run->stacks, context, &why);
+    if (!snapshots && is_alone)
+        return fail(error, why->code, "%s", why->message);
+    if (!snapshots && why->code != STATUS_NOT_FOUND)
+        log_warning("%s", why->message);
+    if (!snapshots)
+        return true;
+    g_autofree struct thread_stack *all = g_new(struct thread_stack, snapshots->len);
+    for (guint i = 0; i < snapshots->len; i++) {
+        const struct goroutine_snapshot *one = &g_array_index(snapshots, struct goroutine_snapshot, i);
+        all[i] = (struct thread_stack){.thread.pid = context->pid,
+                                       .user = one->stack,
+                                       .goroutine = one->goroutine.id,
+                                       .goroutine_state = one->goroutine.state};
+        run->incomplete += stack_is_incomplete(one->stack);
+    }
+    return show(run, all, snapshots->len, error);
+}
 
 static bool show_process(struct stack_run *run, struct context *context, GError **error)
 {
@@ -27,25 +61,21 @@ static bool show_process(struct stack_run *run, struct context *context, GError 
         struct event_thread thread = {context->pid, snapshot->invocation->tid, .comm = snapshot->invocation->comm};
         if (snapshot->is_taken) {
             threads[count++] =
-                (struct thread_stack){thread, snapshot->state, snapshot->system_call, snapshot->user, snapshot->kernel};
+                (struct thread_stack){thread, snapshot->state, snapshot->system_call, snapshot->user, .kernel = snapshot->kernel};
             run->incomplete += !snapshot->is_whole;
         } else if (run->missed++ == 0) {
             run->first_missed = thread.tid;
         }
     }
-    if (run->json)
-        thread_stacks_append_json(run->file, threads, count);
-    else
-        thread_stacks_append_text(run->file, threads, count, run->shown == 0, !run->all_frames);
-    run->shown += count;
-    return output_file_flush(run->file, error);
+    return show(run, threads, count, error);
 }
 
 static bool show_all(struct stack_run *run, struct registry *registry, GError **error)
 {
     g_autoptr(GPtrArray) contexts = registry_contexts(registry);
     for (guint i = 0; i < contexts->len; i++) {
-        if (!show_process(run, contexts->pdata[i], error))
+        if (!(run->goroutines ? show_goroutines(run, contexts->pdata[i], contexts->len == 1, error)
+                              : show_process(run, contexts->pdata[i], error)))
             return false;
     }
     return true;
@@ -59,17 +89,18 @@ static bool conclude(const struct stack_run *run, GError **error)
         return fail(error, STATUS_DEADLINE_EXCEEDED,
                     "thread %d and %u more were never still for long enough; try again", run->first_missed,
                     run->missed - 1);
-    return run->shown > 0 || fail(error, STATUS_NOT_FOUND, "the target has no threads left");
+    return run->shown > 0 || fail(error, STATUS_NOT_FOUND, "the target has no %s", run->goroutines ? "goroutines" : "threads left");
 }
 
 static int run_stack(int argc, char **argv, GError **error)
 {
     auto_target target = {0};
-    bool json = false, no_lines = false, all_frames = false;
+    bool json = false, no_lines = false, all_frames = false, goroutines = false;
     const struct option_spec options[] = {
         TARGET_OPTIONS(target),
         {"json", 0, NULL, option_flag, &json, "one JSON object for each thread"},
         {"no-lines", 0, NULL, option_flag, &no_lines, "read no DWARF: no files, lines or inlined frames"},
+        {"goroutines", 0, NULL, option_flag, &goroutines, "those of a Go program, in place of its threads"},
         ALL_FRAMES_OPTION(all_frames),
         {0},
     };
@@ -91,7 +122,7 @@ static int run_stack(int argc, char **argv, GError **error)
     if (!engine || !snapshotter_start(snapshotter, engine_stacks(engine), engine_targets(engine), error) ||
         !engine_start(engine, error))
         return EXIT_FAILURE;
-    struct stack_run run = {.snapshotter = snapshotter, .file = file, .json = json, .all_frames = all_frames};
+    struct stack_run run = {.snapshotter = snapshotter, .file = file, .stacks = engine_stacks(engine), .json = json, .all_frames = all_frames, .goroutines = goroutines};
     bool succeeded = show_all(&run, engine_registry(engine), error) && conclude(&run, error);
     return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -111,7 +111,7 @@ static const struct type *type_with_id(struct tracepoints *tracepoints, uint32_t
         read_enumerators(tracepoints, raw, type);
     } else if (btf_is_composite(raw)) {
         read_members(tracepoints, raw, type);
-    } else if (btf_is_array(raw)) {
+    } else if (btf_is_array(raw) && btf__resolve_size(tracepoints->btf, btf_array(raw)->type) > 0) {
         *type = *type_array_of(type_with_id(tracepoints, btf_array(raw)->type), type->size, &tracepoints->arena);
     } else if (btf_is_ptr(raw)) {
         /* A struct of the kernel's can be a screen long, and its chains of pointers deeper than snag's stack. */

@@ -6,6 +6,10 @@
 #include "output/text.h"
 #include "arch/system_calls.h"
 
+enum {
+    LISTED_RANGES = 12
+};
+
 static const char *state_name(char state)
 {
     switch (state) {
@@ -28,10 +32,25 @@ static char *describe_system_call(int64_t number)
     return number < 0 ? NULL : system_call_label(number);
 }
 
+static void append_goroutine_json(GString *out, const struct thread_stack *goroutine)
+{
+    json_begin_event(out, "goroutine");
+    append_signed(json_key(out, "pid"), goroutine->thread.pid);
+    append_unsigned(json_key(out, "id"), goroutine->goroutine);
+    json_append_string(json_key(out, "state"), goroutine->goroutine_state);
+    json_append_stack(json_key(out, "stack"), goroutine->user);
+    json_end_event(out);
+}
+
 void thread_stacks_append_json(struct output_file *file, const struct thread_stack *threads, size_t count)
 {
     GString *out = file->buffer;
     for (const struct thread_stack *thread = threads; thread < threads + count; thread++) {
+        output_file_spill(file);
+        if (thread->goroutine_state) {
+            append_goroutine_json(out, thread);
+            continue;
+        }
         g_autofree char *system_call = describe_system_call(thread->system_call);
         json_begin_event(out, "stack");
         json_append_thread(out, &thread->thread);
@@ -41,7 +60,6 @@ void thread_stacks_append_json(struct output_file *file, const struct thread_sta
         json_append_stack(json_key(out, "kernel_stack"), thread->kernel);
         append_unsigned(json_key(out, "frozen_ns"), 0);
         json_end_event(out);
-        output_file_spill(file);
     }
 }
 
@@ -54,7 +72,7 @@ static guint hash_place(const void *key)
 static gboolean are_at_one_place(const void *first, const void *second)
 {
     const struct thread_stack *a = first, *b = second;
-    return a->user == b->user && a->kernel == b->kernel && a->state == b->state && a->system_call == b->system_call;
+    return a->user == b->user && a->kernel == b->kernel && a->state == b->state && a->system_call == b->system_call && !g_strcmp0(a->goroutine_state, b->goroutine_state);
 }
 
 /* A new array of arrays of the threads that are at one place, in the order of their first. */
@@ -100,9 +118,39 @@ static void append_members(GString *out, const GPtrArray *members)
     }
 }
 
+static uint64_t goroutine_at(const GPtrArray *members, size_t index)
+{
+    return ((const struct thread_stack *)members->pdata[index])->goroutine;
+}
+
+static void append_goroutines(GString *out, const GPtrArray *members, bool colour)
+{
+    const struct thread_stack *first = members->pdata[0];
+    text_set_style(out, STYLE_BOLD, colour);
+    g_string_append_printf(out, "%u goroutine%s of process %d:", members->len, members->len == 1 ? "" : "s",
+                           first->thread.pid);
+    size_t i = 0;
+    for (size_t ranges = 0; i < members->len && ranges < LISTED_RANGES; i++, ranges++) {
+        size_t start = i;
+        while (i + 1 < members->len && goroutine_at(members, i + 1) == goroutine_at(members, i) + 1)
+            i++;
+        g_string_append_printf(out, " %" PRIu64, goroutine_at(members, start));
+        if (i > start)
+            g_string_append_printf(out, "-%" PRIu64, goroutine_at(members, i));
+    }
+    append(out, i < members->len ? " ..." : "");
+    text_set_style(out, STYLE_PLAIN, colour);
+    append(out, "\n  ");
+    text_append_printable(out, first->goroutine_state, -1);
+    append(out, "\n");
+    text_append_stack(out, first->user, 2, false, colour);
+}
+
 static void append_group(GString *out, const GPtrArray *members, bool folds, bool colour)
 {
     const struct thread_stack *first = members->pdata[0];
+    if (first->goroutine_state)
+        return append_goroutines(out, members, colour);
     text_set_style(out, STYLE_BOLD, colour);
     if (members->len == 1) {
         g_string_append_printf(out, "thread %d of process %d: ", first->thread.tid, first->thread.pid);

@@ -10,6 +10,9 @@ struct thread_stack {
     char state;          /* as in /proc */
     int64_t system_call; /* negative if it is in none */
     const struct stack *user, *kernel;
+    /* A goroutine has these, and of all the above only a pid and a `user`. */
+    uint64_t goroutine;
+    const char *goroutine_state;
 };
 
 /* For the threads of one process, by rising tid. In text, those that are alike in all but their names share an entry.

@@ -226,6 +226,7 @@ static void name_stacks(struct stacks *stacks, struct quarry *quarry)
     const struct record *sample = quarry->sample;
     if (sample) {
         snapshot->state = 'R';
+        snapshot->own_sp = sample->switches.goroutine_sp ?: sample->thread.registers[REGISTER_SP];
         snapshot->system_call = sample->kernel_depth ? (int64_t)sample->amount : -1;
         snapshot->user =
             stacks_user_part(stacks, snapshot->invocation->context, sample, (struct stack_origin){0}).stack;
@@ -234,6 +235,7 @@ static void name_stacks(struct stacks *stacks, struct quarry *quarry)
     } else {
         const struct thread_look *look = quarry->look;
         snapshot->state = look->state;
+        snapshot->own_sp = quarry->frame_count > 1 ? quarry->frames[quarry->frame_count - 2].frame_address - 1 : 0;
         snapshot->system_call = look->has_user_stack ? look->system_call : -1;
         if (look->has_user_stack)
             snapshot->user = stacks_name(stacks, snapshot->invocation->context, quarry->frames, quarry->frame_count,

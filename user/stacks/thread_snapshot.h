@@ -13,6 +13,7 @@ struct thread_snapshot {
     char state;          /* as in /proc */
     int64_t system_call; /* that it is in; negative if none */
     bool is_whole;
+    uint64_t own_sp; /* its stack pointer; in Go that of its goroutine, if it has left that for the thread's stack */
     /* Named, and valid until the main context runs again. Either can be empty. */
     const struct stack *user, *kernel;
 };
