@@ -91,7 +91,8 @@ GLOBAL __u32 bucket_of(__u64 value)
 GLOBAL int add_to_histogram(__u32 group, __u32 bucket)
 {
     struct shared_state *shared = get_state();
-    struct histogram_key key = {group, bucket, group < 2 * SHARDED_GROUPS ? bpf_get_smp_processor_id() % BUSY_SLOTS : 0};
+    struct histogram_key key = {group, bucket,
+                                group < 2 * SHARDED_GROUPS ? bpf_get_smp_processor_id() % BUSY_SLOTS : 0};
     __u64 zero = 0, *cell = bpf_map_lookup_elem(&histograms, &key);
     if (!cell && shared) {
         if (!bpf_map_update_elem(&histograms, &key, &zero, BPF_NOEXIST) && !key.shard)

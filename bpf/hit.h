@@ -119,7 +119,8 @@ INLINE void tally(struct scratch *scratch, const struct hit *hit, bool has_faile
     struct group_key key = {.site = hit->index, .known = known & ((1 << MAX_KEY_PARTS) - 1)};
     for (int i = 0; i < MAX_KEY_PARTS; i++)
         key.parts[i] = vm->kept.slots[i] & -(known >> i & 1);
-    add_to_group(&key, vm->kept.slots[VALUE_SLOT], amount_flags_of(hit->site, hit->probe) | (has_failed ? AMOUNT_IS_OF_ERROR : 0));
+    add_to_group(&key, vm->kept.slots[VALUE_SLOT],
+                 amount_flags_of(hit->site, hit->probe) | (has_failed ? AMOUNT_IS_OF_ERROR : 0));
 }
 
 INLINE void report(struct scratch *scratch, const struct hit *hit)
@@ -191,7 +192,8 @@ INLINE void at_entry(struct scratch *scratch, const struct hit *hit, bool sleepa
         track_call(scratch, hit, &key);
     if (action == ACTION_REPORT && !defers)
         report(scratch, hit);
-    else if (action == ACTION_STOP && !(sleepable ? hold(scratch) : !scratch->cannot_stop && stop_by_signal(hit->shared, scratch)))
+    else if (action == ACTION_STOP &&
+             !(sleepable ? hold(scratch) : !scratch->cannot_stop && stop_by_signal(hit->shared, scratch)))
         count_trouble(COUNTER_HOLDS_MISSED);
 }
 
@@ -279,7 +281,8 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
             return;
     }
     record->kind = jumps ? RECORD_TAIL_CALL : RECORD_RETURN;
-    bool has_failed = (site->flags & SITE_MAY_FAIL) && -record->thread.registers[REGISTER_RESULT] - 1 < MAX_ERROR_NUMBER;
+    bool has_failed =
+        (site->flags & SITE_MAY_FAIL) && -record->thread.registers[REGISTER_RESULT] - 1 < MAX_ERROR_NUMBER;
     end_call(scratch, hit->shared, &key, call, has_failed, sleepable);
 }
 

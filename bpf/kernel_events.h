@@ -122,7 +122,8 @@ INLINE void describe_signal(struct vm_arguments *arguments, __u32 signal, const 
     arguments->slots[SIGNAL_CODE] = code;
     arguments->slots[SIGNAL_ADDRESS] = (__u64)BPF_CORE_READ(about, _sifields._sigfault._addr);
     arguments->slots[SIGNAL_SENDER] = BPF_CORE_READ(about, _sifields._kill._pid);
-    arguments->valid |= 1 << SIGNAL_CODE | is_fault << SIGNAL_ADDRESS | signal_has_sender(signal, code) << SIGNAL_SENDER;
+    arguments->valid |=
+        1 << SIGNAL_CODE | is_fault << SIGNAL_ADDRESS | signal_has_sender(signal, code) << SIGNAL_SENDER;
 }
 
 INLINE void at_signal(__u32 signal, const struct kernel_siginfo *about, const struct k_sigaction *action)
@@ -141,7 +142,8 @@ INLINE void at_signal(__u32 signal, const struct kernel_siginfo *about, const st
         is_fatal = true;
     }
     __u64 process = task->group_leader->start_time + ids.pid;
-    if (!signal || (is_fatal && bpf_map_update_elem(&dying_processes, &process, &ids.pid, BPF_NOEXIST) == -ERROR_EXISTS))
+    if (!signal ||
+        (is_fatal && bpf_map_update_elem(&dying_processes, &process, &ids.pid, BPF_NOEXIST) == -ERROR_EXISTS))
         return;
     struct scratch *scratch = scratch_of_event(HOME_TASK);
     if (!scratch)

@@ -31,7 +31,8 @@ INLINE struct call_key key_of_landing(struct call_key key, const struct site_ent
     return key;
 }
 
-/* Adds a call to those that the next landing in its frame ends. Slot 0 is the return address; `valid` counts the rest. */
+/* Adds a call to those that the next landing in its frame ends. Slot 0 is the return address; `valid` counts the rest.
+ */
 INLINE bool await_landing(struct scratch *scratch, const struct site_entry *site, const struct call_key *call)
 {
     const struct vm_thread *thread = &scratch->event.record.thread;

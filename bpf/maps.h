@@ -6,7 +6,7 @@
 
 const volatile __u32 pid_namespace_inode;
 const volatile __u32 own_pid;
-const volatile __u32 wake_level; /* bytes in the event ring at which the engine is woken */
+const volatile __u32 wake_level;       /* bytes in the event ring at which the engine is woken */
 const volatile __u32 tracepoint_event; /* of a program that serves one tracepoint; 0 where a cookie can tell */
 const volatile bool may_have_cgroups, may_have_trails, may_have_heap, may_emulate;
 

@@ -68,10 +68,10 @@ enum site_flags {
     SITE_HAS_GROUPS = 1 << 7,   /* its calls are added up by key: at their end if it tracks them */
     SITE_HAS_AMOUNT = 1 << 8,   /* and so is a value */
     SITE_SIGNED_AMOUNT = 1 << 9,
-    SITE_BEGINS_SPAN = 1 << 10, /* an entry that tracks its calls until a SITE_ENDS_SPAN, and not until they return */
-    SITE_ENDS_SPAN = 1 << 11,   /* an entry that acts as an exit */
-    SITE_BY_THREAD = 1 << 12,   /* a system call's: its thread tells it apart, and not its frame */
-    SITE_MAY_FAIL = 1 << 13,    /* such a one's exit, whose result may be an error number */
+    SITE_BEGINS_SPAN = 1 << 10,  /* an entry that tracks its calls until a SITE_ENDS_SPAN, and not until they return */
+    SITE_ENDS_SPAN = 1 << 11,    /* an entry that acts as an exit */
+    SITE_BY_THREAD = 1 << 12,    /* a system call's: its thread tells it apart, and not its frame */
+    SITE_MAY_FAIL = 1 << 13,     /* such a one's exit, whose result may be an error number */
     SITE_COUNTS_WASTE = 1 << 14, /* its `hits` are those that ended no call */
     SITE_HAS_NO_LANDING = 1 << 15, /* a jump after which the same function begins anew */
 };
@@ -100,7 +100,7 @@ struct site_entry {
     __u64 hits;
     __u32 function; /* the same for an entry and its exits */
     __u32 role : 8, flags : 24;
-    __s32 frame_distance; /* from the stack pointer here to the function's canonical frame address */
+    __s32 frame_distance;  /* from the stack pointer here to the function's canonical frame address */
     __s32 return_distance; /* at a landing or a SITE_CANCEL: from here to the return address that it is for */
     struct code_range guard, condition, weight, fetch, match, tally;
     struct code_range saves, exit_condition, exit_fetch; /* an entry's, for the end of its calls */

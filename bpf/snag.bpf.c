@@ -194,7 +194,8 @@ int task_switch(struct bpf_raw_tracepoint_args *context)
     if (!shared || !scratch)
         return 0;
     struct ids ids = current_ids();
-    bool waits = (shared->takes_preemptions || (!context->args[0] && leaving->__state)) && !(leaving->flags & PF_EXITING);
+    bool waits =
+        (shared->takes_preemptions || (!context->args[0] && leaving->__state)) && !(leaving->flags & PF_EXITING);
     if (waits && is_target(shared, ids)) {
         if (bpf_map_update_elem(&sleepers, &ids.tid, &ids.pid, BPF_ANY))
             count_trouble(COUNTER_NO_MEMORY);

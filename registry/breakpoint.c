@@ -35,3 +35,10 @@ bool breakpoint_take_hit(struct breakpoint *breakpoint)
     breakpoint->is_spent = breakpoint->one_shot;
     return true;
 }
+
+void breakpoint_carry_over(struct breakpoint *to, const struct breakpoint *from)
+{
+    to->hit_count = from->hit_count;
+    to->ignore_count = from->ignore_count;
+    to->one_shot = from->one_shot;
+}

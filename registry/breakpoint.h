@@ -34,3 +34,6 @@ void breakpoint_unresolve(struct breakpoint *breakpoint, struct context *context
 
 /* Counts a hit whose condition held, and says whether it stops the thread. A one-shot stops once only. */
 bool breakpoint_take_hit(struct breakpoint *breakpoint);
+
+/* Gives a breakpoint the counts of one that it replaces. */
+void breakpoint_carry_over(struct breakpoint *to, const struct breakpoint *from);

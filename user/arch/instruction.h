@@ -10,6 +10,7 @@
 
 enum {
     INSTRUCTION_MAX_LENGTH = 15,
+    INSTRUCTION_TEXT_SIZE = 128,
     INSTRUCTION_LOCK_PREFIX = 0xf0,
     CALL_FRAME_DISTANCE = 8, /* from the stack pointer to the frame address, at an entry and at a return */
     NO_REGISTER = REGISTER_COUNT,
@@ -58,8 +59,8 @@ struct instruction {
     bool is_table_jump; /* marked by the compiler as a jump within the function */
     bool pushes_flags;
 
-    const char *refusal; /* NULL if the gate allows a uprobe here; else what it is: "a system call" */
-    bool is_emulated;    /* every supported kernel runs it without a single step */
+    const char *refusal;       /* NULL if the gate allows a uprobe here; else what it is: "a system call" */
+    bool is_emulated;          /* every supported kernel runs it without a single step */
     union emulation emulation; /* how BPF can do so on a newer one */
 
     register_set written_registers; /* a bit for each enum cpu_register, but for the program counter */
@@ -91,3 +92,6 @@ static inline bool instruction_is_cheap(const struct instruction *instruction, b
 /* Both fail if the bytes do not begin with a whole, valid instruction. */
 bool instruction_outline(const uint8_t *bytes, size_t size, uint64_t address, struct instruction_outline *out);
 bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, struct instruction *out);
+
+/* In AT&T's syntax. */
+bool instruction_format(const uint8_t *bytes, size_t size, uint64_t address, char text[INSTRUCTION_TEXT_SIZE]);

@@ -35,7 +35,8 @@ static GArray *list_tracepoints(struct listing *listing, struct arena *arena)
     g_autoptr(GPtrArray) names = tracepoints_match(self->catalogue, pattern);
     for (size_t i = 0; i < names->len; i++) {
         size_t slot = 0;
-        while (slot < MAX_TRACEPOINTS && self->tracepoints[slot].name && self->tracepoints[slot].name != names->pdata[i])
+        while (slot < MAX_TRACEPOINTS && self->tracepoints[slot].name &&
+               self->tracepoints[slot].name != names->pdata[i])
             slot++;
         listing->is_too_long = slot == MAX_TRACEPOINTS;
         if (listing->is_too_long)
@@ -64,7 +65,8 @@ static bool stops(const struct installation *installation)
 
 static bool may_read_memory(const struct site *site)
 {
-    const struct program programs[] = {site->condition, site->weight, site->fetch, site->match, site->tally, site->saves};
+    const struct program programs[] = {site->condition, site->weight, site->fetch,
+                                       site->match,     site->tally,  site->saves};
     for (size_t i = 0; i < G_N_ELEMENTS(programs); i++) {
         if (program_inputs(programs[i]).reads_memory)
             return true;
@@ -96,7 +98,8 @@ static bool add_sites(const struct installation *installation, struct event_site
             return fail(error, STATUS_RESOURCE_EXHAUSTED, "more than %d probes are on %s", MAX_SITES_OF_EVENT,
                         site->function->name);
         listed->sites[listed->count++].entry = installation->first_site + i;
-        listed->wants_stack |= installation->probe->request.stack || installation->probe->request.action == BREAKPOINT_SAMPLE;
+        listed->wants_stack |=
+            installation->probe->request.stack || installation->probe->request.action == BREAKPOINT_SAMPLE;
         if (site->origin < MAX_SYSTEM_CALLS)
             describe_system_call(site, listed);
     }
@@ -158,7 +161,8 @@ static void resolve(struct event_provider *self, struct installation *installati
         return;
     for (size_t i = 0; stops(installation) && i < sites->len; i++) {
         GError *error = NULL;
-        struct signal_catch wanted = {context->pid, (int)g_array_index(sites, struct site, i).origin - FIRST_SIGNAL_EVENT,
+        struct signal_catch wanted = {context->pid,
+                                      (int)g_array_index(sites, struct site, i).origin - FIRST_SIGNAL_EVENT,
                                       installation->first_site + i};
         if (!tracer_catch_signal(self->setup.tracer, wanted, &error)) {
             probe_note_refusal(probe, error);
@@ -182,9 +186,11 @@ static bool accepts(const struct probe *probe)
 static bool refuse_name(const struct probe_spec *spec, GError **error)
 {
     if (spec->kind == PROBE_SIGNAL)
-        return fail(error, STATUS_NOT_FOUND, "there is no signal '%s'; write signal:SIGPIPE or signal:fatal", spec->name);
+        return fail(error, STATUS_NOT_FOUND, "there is no signal '%s'; write signal:SIGPIPE or signal:fatal",
+                    spec->name);
     if (spec->kind == PROBE_SYSTEM_CALL)
-        return fail(error, STATUS_NOT_FOUND, "there is no system call '%s'; snag list 'syscall:*' shows them", spec->name);
+        return fail(error, STATUS_NOT_FOUND, "there is no system call '%s'; snag list 'syscall:*' shows them",
+                    spec->name);
     return fail(error, STATUS_NOT_FOUND, "the kernel has no tracepoint '%s'; %s", spec->name,
                 strstr(spec->name, "sys_e") ? "write syscall:NAME" : "snag list 'tracepoint:*' shows them");
 }
@@ -195,6 +201,12 @@ static bool attach(struct provider *provider, struct probe *probe, GError **erro
     const struct probe_spec *spec = probe->spec;
     if (probe->request.action == BREAKPOINT_STOP && spec->kind != PROBE_SIGNAL)
         return fail(error, STATUS_INVALID_ARGUMENT, "a thread cannot be stopped at '%s'; break on a function instead",
+                    spec->text);
+    const struct shared_state *shared = kernel_state(self->setup.kernel);
+    if (probe->request.action == BREAKPOINT_STOP && (shared->all_processes || shared->cgroups[0]))
+        return fail(error, STATUS_FAILED_PRECONDITION,
+                    "a stop at '%s' keeps every thread under ptrace, so it needs -p or a command; snag trace --stack "
+                    "shows signals anywhere",
                     spec->text);
     if (spec->kind == PROBE_TRACEPOINT && !self->catalogue && !(self->catalogue = tracepoints_open(error)))
         return false;
@@ -209,7 +221,9 @@ static bool attach(struct provider *provider, struct probe *probe, GError **erro
         return plan && refuse_name(spec, error);
     for (size_t i = 0; i < plan->notices->len; i++)
         log_note("%s", (const char *)plan->notices->pdata[i]);
-    const char *module = spec->kind == PROBE_SYSTEM_CALL ? "syscall" : spec->kind == PROBE_SIGNAL ? "signal" : "tracepoint";
+    const char *module = spec->kind == PROBE_SYSTEM_CALL ? "syscall"
+                         : spec->kind == PROBE_SIGNAL    ? "signal"
+                                                         : "tracepoint";
     struct installation *installation =
         installation_create(self->setup.installations, probe, g_steal_pointer(&plan), module, error);
     if (!installation)
@@ -257,8 +271,8 @@ static void destroy(struct provider *provider)
 struct provider *event_provider_create(const struct event_provider_setup *setup)
 {
     struct event_provider *self = g_new(struct event_provider, 1);
-    *self = (struct event_provider){{accepts, attach, detach, can_still_match, hear, NULL, destroy}, *setup,
-                                    .installed = g_ptr_array_new()};
+    *self = (struct event_provider){
+        {accepts, attach, detach, can_still_match, hear, NULL, destroy}, *setup, .installed = g_ptr_array_new()};
     for (size_t i = 0; i < MAX_TRACEPOINTS; i++)
         self->tracepoints[i].link = -1;
     return &self->provider;

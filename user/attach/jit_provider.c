@@ -11,7 +11,7 @@ enum {
 struct trap {
     struct installation *installation;
     size_t site;
-    struct module *module;     /* the context's */
+    struct module *module;       /* the context's */
     struct hardware_trap *armed; /* NULL while it waits for a slot */
 };
 
@@ -152,7 +152,9 @@ static void remove_trap(struct trapped *process, size_t index)
 
 static void hand_on_slots(struct trapped *process)
 {
-    for (size_t i = 0; i < process->traps->len && hardware_traps_free_slots(process->provider->setup.traps, process->context->pid); i++) {
+    for (size_t i = 0;
+         i < process->traps->len && hardware_traps_free_slots(process->provider->setup.traps, process->context->pid);
+         i++) {
         struct trap *trap = process->traps->pdata[i];
         if (!trap->armed && arm(process, trap, NULL) && process->unarmed_notices++ < MAX_UNARMED_NOTICES)
             log_note("jit:%s is now armed in %d", site_of(trap)->function->name, process->context->pid);

@@ -43,7 +43,8 @@ static struct installation *install(const struct landings_setup *setup, struct p
         .needs_results = probe->spec->condition || !question_is_only_duration(wanted->plan.question),
         .stays = wanted->stack || wanted->action == BREAKPOINT_SAMPLE,
         .has_emulation = kernel_has_emulation(setup->kernel),
-        .call_sites = shadow_stacks_judge(module->backing, tracked_of(context)->has_shadow_stack, setup->is_for_everyone),
+        .call_sites =
+            shadow_stacks_judge(module->backing, tracked_of(context)->has_shadow_stack, setup->is_for_everyone),
     };
     struct plan *plan = plan_landing(module->backing, &request);
     return plan ? probed_files_install(setup->files, probe, plan, module->name, false, NULL) : NULL;
@@ -56,7 +57,8 @@ void landings_serve(const struct landings_setup *setup, struct probe *probe, str
     const struct module *module = module_at(context, key.address - 1);
     bool takes_uprobes = module && module->kind == MODULE_FILE && module->backing &&
                          (key.address < module->copy_start || key.address >= module->copy_end);
-    struct installation *landing = takes_uprobes ? install(setup, probe, context, module, key.address - module->bias) : NULL;
+    struct installation *landing =
+        takes_uprobes ? install(setup, probe, context, module, key.address - module->bias) : NULL;
     uint32_t distance = LANDING_REFUSED;
     bool is_new;
     if (landing)

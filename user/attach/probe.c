@@ -56,7 +56,8 @@ bool probe_explain_absence(const struct probe *probe, GError **error)
     if (spec->kind == PROBE_JIT)
         return fail(error, STATUS_NOT_FOUND, "no JIT function '%s' was registered; snag jit lists them", spec->name);
     if (spec->kind == PROBE_PYTHON)
-        return fail(error, STATUS_NOT_FOUND, "no CPython of the target defined %s; write py:MODULE.FUNCTION", spec->name);
+        return fail(error, STATUS_NOT_FOUND, "no CPython of the target defined %s; write py:MODULE.FUNCTION",
+                    spec->name);
     if (spec->kind > PROBE_PYTHON)
         return fail(error, STATUS_NOT_FOUND, "no process of the target had '%s'", spec->name);
     if (probe->request.plan.heap)

@@ -20,7 +20,9 @@ struct probe_request {
         plan; /* `values`, `stops` and `call_sites` follow from the rest; its expressions are borrowed */
     bool stack;
     unsigned every;
-    bool may_wait; /* no error if nothing in a running target matches yet */
+    bool may_wait;      /* no error if nothing in a running target matches yet */
+    uint64_t id;        /* of a probe that this one replaces; or 0 */
+    bool is_unnumbered; /* nobody will type its id, so it takes none of the small ones */
     pid_t only_tid;
     bool only_pursued; /* for the threads that a suspend is after */
     /* For BREAKPOINT_STOP. The thread stays stopped until tracer_release(). */

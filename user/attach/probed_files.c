@@ -140,9 +140,9 @@ bool probed_files_attach(struct probed_files *files, const struct installation *
     *is_new = !g_hash_table_contains(file->attached, GINT_TO_POINTER(pid));
     if (!*is_new)
         return true;
-    g_autoptr(GPtrArray) dispensable = installation->is_wasteful
-                                           ? g_ptr_array_new()
-                                           : site_uprobes_attach(files->uprobes, files->guard, installation, true, pid, error);
+    g_autoptr(GPtrArray) dispensable =
+        installation->is_wasteful ? g_ptr_array_new()
+                                  : site_uprobes_attach(files->uprobes, files->guard, installation, true, pid, error);
     GPtrArray *uprobes =
         dispensable ? site_uprobes_attach(files->uprobes, files->guard, installation, false, pid, error) : NULL;
     if (!uprobes)

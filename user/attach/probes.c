@@ -176,7 +176,8 @@ static bool settle(const struct probes *probes, struct probe *probe, GError **er
 
 struct breakpoint *probes_add(struct probes *probes, const struct probe_request *request, GError **error)
 {
-    struct probe *probe = enlist(probes, ++probes->last_number, request, error);
+    uint64_t id = request->id ?: request->is_unnumbered ? --probes->last_unnumbered : ++probes->last_number;
+    struct probe *probe = enlist(probes, id, request, error);
     if (!probe)
         return NULL;
     probe->spec = probe_spec_parse(request->text, error);

@@ -17,8 +17,8 @@ struct interpreter {
     struct context *context;
     struct module *module; /* with a reference */
     struct python_heap heap;
-    struct uprobes *gate;  /* while a function that is not defined yet is waited for; or NULL */
-    GHashTable *settled;   /* struct probe -> its struct function; or NULL, for one that has been refused */
+    struct uprobes *gate; /* while a function that is not defined yet is waited for; or NULL */
+    GHashTable *settled;  /* struct probe -> its struct function; or NULL, for one that has been refused */
 };
 
 /* Another object can take a freed one's address. */
@@ -57,9 +57,9 @@ static struct interpreter *interpreter_of(struct python_provider *self, struct c
     const struct {
         const char *name;
         uint64_t *address;
-    } objects[] = {{"PyType_Type", &heap->type_type},   {"PyModule_Type", &heap->module_type},
-                   {"PyDict_Type", &heap->dict_type},   {"PyLong_Type", &heap->long_type},
-                   {"PyBool_Type", &heap->bool_type},   {"PyFloat_Type", &heap->float_type},
+    } objects[] = {{"PyType_Type", &heap->type_type},      {"PyModule_Type", &heap->module_type},
+                   {"PyDict_Type", &heap->dict_type},      {"PyLong_Type", &heap->long_type},
+                   {"PyBool_Type", &heap->bool_type},      {"PyFloat_Type", &heap->float_type},
                    {"PyUnicode_Type", &heap->string_type}, {"_Py_NoneStruct", &heap->none}};
     for (size_t i = 0; i < G_N_ELEMENTS(objects); i++)
         *objects[i].address = python_address_of(context, found.module, objects[i].name);
@@ -87,17 +87,22 @@ static bool arm_code(struct python_provider *self, struct interpreter *interpret
                      GError **error)
 {
     struct trap_request request = {.size = 1, .takes_reads = true, .site = {.kind = HARDWARE_PYTHON, .object = code}};
-    bool is_exact = may_compile(interpreter)
-                        ? fail(error, STATUS_FAILED_PRECONDITION, "PYTHON_JIT is set, and compiled code passes no probe")
-                        : python_find_first_operand(&interpreter->heap, code, &request.address, error);
+    bool is_exact =
+        may_compile(interpreter)
+            ? fail(error, STATUS_FAILED_PRECONDITION, "PYTHON_JIT is set, and compiled code passes no probe")
+            : python_find_first_operand(&interpreter->heap, code, &request.address, error);
     if (!is_exact) {
         g_prefix_error(error, "cannot count the calls of '%s' exactly: ", probe->spec->text);
         return false;
     }
-    struct trapped_place place = {probe,    interpreter->context,
-                                  interpreter->module,   {.name = probe->spec->name},
-                                  &request, 1,
-                                  make_parameters, &(struct parameters_of){&interpreter->heap, code}};
+    struct trapped_place place = {probe,
+                                  interpreter->context,
+                                  interpreter->module,
+                                  {.name = probe->spec->name},
+                                  &request,
+                                  1,
+                                  make_parameters,
+                                  &(struct parameters_of){&interpreter->heap, code}};
     return trapped_places_add(self->places, &place, error);
 }
 
@@ -140,8 +145,9 @@ static void attach_gate(struct python_provider *self, struct interpreter *interp
 {
     struct binary *binary = interpreter->module->backing;
     struct symbol runner;
-    auto_ptr(plan) plan =
-        binary_find_symbol(binary, MODULE_RUNNER, &runner) ? plan_address(binary, runner.address, MODULE_RUNNER, NULL) : NULL;
+    auto_ptr(plan) plan = binary_find_symbol(binary, MODULE_RUNNER, &runner)
+                              ? plan_address(binary, runner.address, MODULE_RUNNER, NULL)
+                              : NULL;
     if (!plan)
         return;
     struct uprobe_point point = {g_array_index(plan->sites, struct site, 0).offset, .cookie = GATE_IN_PYTHON};
@@ -194,8 +200,7 @@ static void check_settled(struct python_provider *self, struct interpreter *inte
 }
 
 /* `script` is the request of a thread at the gate, or NULL. */
-static void resolve(struct python_provider *self, struct context *context, bool is_first,
-                    const struct request *script)
+static void resolve(struct python_provider *self, struct context *context, bool is_first, const struct request *script)
 {
     struct interpreter *interpreter = self->probes->len ? interpreter_of(self, context) : NULL;
     if (!interpreter)
@@ -210,7 +215,8 @@ static void resolve(struct python_provider *self, struct context *context, bool 
         if (g_hash_table_contains(interpreter->settled, probe))
             continue;
         if (script)
-            python_find_in_script(&interpreter->heap, probe->spec->name, script->range.start, script->range.size, codes);
+            python_find_in_script(&interpreter->heap, probe->spec->name, script->range.start, script->range.size,
+                                  codes);
         else
             find_defined(self, interpreter, probe, is_first);
         if (codes->len && codes->len <= HARDWARE_BREAKPOINT_SLOTS)

@@ -35,8 +35,7 @@ static struct module *module_with(const struct context *context, const struct bi
     const GPtrArray *mapped = tracked_of(context)->mapped;
     for (size_t i = 0; i < mapped->len; i++) {
         struct module *module = mapped->pdata[i];
-        if (module->kind == MODULE_FILE && module->backing &&
-            (binary ? module->backing == binary : binary_is_program(module->backing)))
+        if (module->kind == MODULE_FILE && binary && module->backing == binary)
             return module;
     }
     return NULL;
@@ -53,7 +52,7 @@ static struct type lasting_type(const struct type *type)
     if (type->kind == TYPE_POINTER || type->kind == TYPE_ARRAY) {
         plain.kind = type->kind;
         plain.count = type->count;
-        plain.target = type->target->is_char       ? &type_char
+        plain.target = type->target->is_char        ? &type_char
                        : type->kind == TYPE_POINTER ? &type_void
                                                     : type_integer(type->target->size, type->target->is_signed);
     }
@@ -63,7 +62,7 @@ static struct type lasting_type(const struct type *type)
 /* The expression is worked out once, with the pointers in it as they are now. */
 static bool find_watched(struct probe *probe, struct context *context, struct watched *watched, GError **error)
 {
-    struct module *program = module_with(context, NULL);
+    struct module *program = module_of_program(context);
     auto_ptr(expr) expr = expr_parse(probe->spec->name, error);
     if (!expr || !program)
         return expr && fail(error, STATUS_NOT_FOUND, "process %d has no program", context->pid);
@@ -74,7 +73,8 @@ static bool find_watched(struct probe *probe, struct context *context, struct wa
     struct registers registers = {.known = REGISTER_BIT(REGISTER_PC)};
     registers.value[REGISTER_PC] = program->bias;
     struct bound_source bound = {
-        {&registers, &live.memory, .bias = program->bias, .bindings = &(struct vm_bindings){.valid = 0}, .bind = bind}, context};
+        {&registers, &live.memory, .bias = program->bias, .bindings = &(struct vm_bindings){.valid = 0}, .bind = bind},
+        context};
     const struct type *type;
     if (!values_find_address(expr, &(struct expr_scope){program->backing, .binder = binder}, &bound.source, &arena,
                              &watched->address, &type, error)) {
@@ -96,7 +96,11 @@ static struct variables old_and_new(void *user, struct arena *arena)
     struct type *type = arena_copy(arena, &((struct watched *)user)->type, sizeof *type);
     /* What the old one pointed to may be gone. */
     if (type->kind == TYPE_POINTER)
-        *type = (struct type){TYPE_POINTER, type->name, type->size, type->alignment, .is_shown_as_address = true,
+        *type = (struct type){TYPE_POINTER,
+                              type->name,
+                              type->size,
+                              type->alignment,
+                              .is_shown_as_address = true,
                               .target = type_target(type)->is_char ? &type_void : type_target(type)};
     const struct variable both[] = {{"old", type, .location = location_of_argument(WATCH_OLD, arena)},
                                     {"new", type, .location = location_of_argument(WATCH_NEW, arena)}};
@@ -120,8 +124,8 @@ static bool arm(struct watch_provider *self, struct probe *probe, struct context
         pieces[count] = (struct trap_request){
             .address = at, .size = size, .takes_reads = probe->spec->kind == PROBE_ACCESS_WATCH, .site = whole};
     }
-    struct trapped_place place = {
-        probe, context, watched.module, {probe->spec->name, .is_past = true}, pieces, count, old_and_new, &watched};
+    struct trapped_place place = {probe,  context, watched.module, {probe->spec->name, .is_past = true},
+                                  pieces, count,   old_and_new,    &watched};
     return trapped_places_add(self->places, &place, error);
 }
 

@@ -86,6 +86,8 @@ static bool converse(struct debugger *debugger, const struct debug_options *opti
                      GError **error)
 {
     auto_arena arena = {0};
+    if (options->target.command)
+        debugger_catch_crashes(debugger);
     for (unsigned i = 0; options->probes && i < options->probes->len; i++) {
         if (!debug_break(debugger, options->probes->pdata[i], &arena, error))
             return false;

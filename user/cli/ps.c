@@ -9,13 +9,15 @@
 #include "proc/proc.h"
 
 enum {
-    INDENT = 2
+    INDENT = 2,
+    MAX_DEPTH = 64, /* further generations are indented no more */
 };
 
 struct listing {
     struct registry *registry;
     struct cgroups *cgroups; /* NULL without cgroup v2; the processes then stand at the top */
     GHashTable *parents;     /* pid -> its parent's */
+    GHashTable *children;    /* struct context -> GPtrArray of those that it has started in its own job */
     GHashTable *printed_jobs;
     bool json;
 };
@@ -25,6 +27,7 @@ static void listing_deinit(struct listing *listing)
     registry_destroy(listing->registry);
     cgroups_destroy(listing->cgroups);
     g_hash_table_unref(listing->parents);
+    g_hash_table_unref(listing->children);
     g_hash_table_unref(listing->printed_jobs);
 }
 
@@ -142,8 +145,14 @@ static void append_job(const struct listing *listing, GString *out, const struct
 
 static void append_process(const struct listing *listing, GString *out, const struct context *context, size_t depth)
 {
+    g_autoptr(GPtrArray) threads = context_invocations(context);
+    bool is_cut;
+    g_auto(GStrv) words =
+        proc_command_line(threads->len ? ((struct invocation *)threads->pdata[0])->tid : context->pid, &is_cut);
     if (!listing->json) {
-        append_line(out, depth, "process", context->pid, context->comm);
+        g_autofree char *command = g_strjoinv(" ", words);
+        g_autofree char *name = g_strconcat(context->comm, *command ? ": " : "", command, is_cut ? "..." : "", NULL);
+        append_line(out, depth, "process", context->pid, name);
         return;
     }
     g_autofree char *path = context->job ? job_path(context->job) : NULL;
@@ -152,6 +161,12 @@ static void append_process(const struct listing *listing, GString *out, const st
     g_string_append_printf(json_key(out, "parent"), "%d",
                            GPOINTER_TO_INT(g_hash_table_lookup(listing->parents, GINT_TO_POINTER(context->pid))));
     json_append_string(json_key(out, "comm"), context->comm);
+    append(json_key(out, "command"), "[");
+    for (char **word = words; *word; word++) {
+        append(out, word == words ? "" : ",");
+        json_append_string(out, *word);
+    }
+    append(out, is_cut ? "],\"cut\":[\"command\"]" : "]");
     json_append_string(json_key(out, "job"), path);
     json_end_event(out);
 }
@@ -172,17 +187,47 @@ static void append_threads(const struct listing *listing, GString *out, const st
     }
 }
 
+/* NULL unless it is listed in the same job. */
+static struct context *parent_of(const struct listing *listing, const struct context *context)
+{
+    pid_t pid = GPOINTER_TO_INT(g_hash_table_lookup(listing->parents, GINT_TO_POINTER(context->pid)));
+    struct context *parent = registry_find_process(listing->registry, pid);
+    return parent && parent->job == context->job ? parent : NULL;
+}
+
+static void link_children(struct listing *listing)
+{
+    g_autoptr(GPtrArray) contexts = registry_contexts(listing->registry);
+    for (unsigned i = 0; i < contexts->len; i++)
+        g_hash_table_insert(listing->children, contexts->pdata[i], g_ptr_array_new());
+    for (unsigned i = 0; i < contexts->len; i++) {
+        struct context *parent = parent_of(listing, contexts->pdata[i]);
+        if (parent)
+            g_ptr_array_add(g_hash_table_lookup(listing->children, parent), contexts->pdata[i]);
+    }
+}
+
+static void append_family(const struct listing *listing, GString *out, const struct context *context, size_t depth)
+{
+    append_process(listing, out, context, depth);
+    append_threads(listing, out, context, depth + 1);
+    const GPtrArray *children = g_hash_table_lookup(listing->children, context);
+    for (unsigned i = 0; i < children->len; i++)
+        append_family(listing, out, children->pdata[i], MIN(depth + 1, MAX_DEPTH));
+}
+
 static bool print_process(void *user, struct context *context, struct ancestry path, GError **error)
 {
     struct listing *listing = user;
+    if (parent_of(listing, context))
+        return true;
     g_autoptr(GString) out = g_string_new(NULL);
     for (size_t depth = 0; depth < path.depth; depth++) {
         struct job *job = registry_find_job(listing->registry, path.ids[depth]);
         if (g_hash_table_add(listing->printed_jobs, job))
             append_job(listing, out, job, depth);
     }
-    append_process(listing, out, context, path.depth);
-    append_threads(listing, out, context, path.depth + 1);
+    append_family(listing, out, context, path.depth);
     return fputs(out->str, stdout) >= 0 || fail_errno(error, "cannot write to stdout");
 }
 
@@ -208,12 +253,14 @@ static int run_ps(int argc, char **argv, GError **error)
         .registry = registry_create(),
         .cgroups = cgroups_open(target.cgroups ? error : NULL),
         .parents = g_hash_table_new(NULL, NULL),
+        .children = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref),
         .printed_jobs = g_hash_table_new(NULL, NULL),
         .json = json,
     };
-    bool ok = (listing.cgroups || !target.cgroups) && proc_check_mount(error) && add_target(&listing, &target, error) &&
-              registry_walk(listing.registry, print_process, &listing, error);
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+    if ((!listing.cgroups && target.cgroups) || !proc_check_mount(error) || !add_target(&listing, &target, error))
+        return EXIT_FAILURE;
+    link_children(&listing);
+    return registry_walk(listing.registry, print_process, &listing, error) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const struct command ps_command = {

@@ -58,7 +58,8 @@ static struct start_event describe_profile(const struct record_options *options,
     if (options->off_cpu || options->heap_period)
         return (struct start_event){.profile = options->off_cpu ? PROFILE_OFF_CPU : PROFILE_HEAP};
     unsigned usual = target->all || target->cgroups ? DEFAULT_WIDE_HERTZ : DEFAULT_TIMER_HERTZ;
-    return (struct start_event){.profile = options->wall ? PROFILE_WALL : PROFILE_CPU, .period_ns = NS_PER_SECOND / (options->hertz ?: usual)};
+    return (struct start_event){.profile = options->wall ? PROFILE_WALL : PROFILE_CPU,
+                                .period_ns = NS_PER_SECOND / (options->hertz ?: usual)};
 }
 
 static int record(struct record_options *options, const struct target *target, GError **error)
@@ -75,7 +76,9 @@ static int record(struct record_options *options, const struct target *target, G
 
     struct start_event start = describe_profile(options, target);
     struct engine_options engine_options = {
-        .features = ENGINE_JIT | (start.period_ns ? ENGINE_TIMER : 0) | (profile_weighs_time(start.profile) ? ENGINE_OFF_CPU : 0) | (options->heap_period ? ENGINE_HEAP : 0),
+        .features = ENGINE_JIT | (start.period_ns ? ENGINE_TIMER : 0) |
+                    (profile_weighs_time(start.profile) ? ENGINE_OFF_CPU : 0) |
+                    (options->heap_period ? ENGINE_HEAP : 0),
         .follow = target->command && !options->entries && !options->heap_period,
         .heap_period = options->heap_period,
     };

@@ -60,8 +60,8 @@ static bool show_process(struct stack_run *run, struct context *context, GError 
         const struct thread_snapshot *snapshot = &g_array_index(snapshots, struct thread_snapshot, i);
         struct event_thread thread = {context->pid, snapshot->invocation->tid, .comm = snapshot->invocation->comm};
         if (snapshot->is_taken) {
-            threads[count++] =
-                (struct thread_stack){thread, snapshot->state, snapshot->system_call, snapshot->user, .kernel = snapshot->kernel};
+            threads[count++] = (struct thread_stack){thread, snapshot->state, snapshot->system_call, snapshot->user,
+                                                     .kernel = snapshot->kernel};
             run->incomplete += !snapshot->is_whole;
         } else if (run->missed++ == 0) {
             run->first_missed = thread.tid;
@@ -89,7 +89,8 @@ static bool conclude(const struct stack_run *run, GError **error)
         return fail(error, STATUS_DEADLINE_EXCEEDED,
                     "thread %d and %u more were never still for long enough; try again", run->first_missed,
                     run->missed - 1);
-    return run->shown > 0 || fail(error, STATUS_NOT_FOUND, "the target has no %s", run->goroutines ? "goroutines" : "threads left");
+    return run->shown > 0 ||
+           fail(error, STATUS_NOT_FOUND, "the target has no %s", run->goroutines ? "goroutines" : "threads left");
 }
 
 static int run_stack(int argc, char **argv, GError **error)
@@ -122,7 +123,12 @@ static int run_stack(int argc, char **argv, GError **error)
     if (!engine || !snapshotter_start(snapshotter, engine_stacks(engine), engine_targets(engine), error) ||
         !engine_start(engine, error))
         return EXIT_FAILURE;
-    struct stack_run run = {.snapshotter = snapshotter, .file = file, .stacks = engine_stacks(engine), .json = json, .all_frames = all_frames, .goroutines = goroutines};
+    struct stack_run run = {.snapshotter = snapshotter,
+                            .file = file,
+                            .stacks = engine_stacks(engine),
+                            .json = json,
+                            .all_frames = all_frames,
+                            .goroutines = goroutines};
     bool succeeded = show_all(&run, engine_registry(engine), error) && conclude(&run, error);
     return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -91,7 +91,8 @@ static bool report(void *user, const void *key_bytes, const void *block_bytes)
     const struct origin *origin = g_hash_table_lookup(harvest->blocks->origins, key);
     struct origin unknown = {.recorded = {stacks_name(setup->stacks, NULL, NULL, 0, UNWIND_NO_RULE, NULL),
                                           "lost, since allocations came too quickly"},
-                             context->pid, context->comm};
+                             context->pid,
+                             context->comm};
     if (!origin || origin->time_ns != block->time_ns)
         origin = &unknown;
     struct event sample = {
@@ -169,8 +170,8 @@ struct collector *blocks_create(const struct collector_setup *setup)
 {
     struct blocks *blocks = g_new(struct blocks, 1);
     *blocks = (struct blocks){
-        .collector = {1U << RECORD_BLOCK, .take = take, .hear = hear, .tick = tick, .flush = flush, .carry_over = carry_over,
-                      .destroy = destroy},
+        .collector = {1U << RECORD_BLOCK, .take = take, .hear = hear, .tick = tick, .flush = flush,
+                      .carry_over = carry_over, .destroy = destroy},
         .setup = setup,
         .origins = g_hash_table_new_full(hash_key, keys_equal, g_free, NULL),
         .names = g_string_chunk_new(256),

@@ -174,7 +174,8 @@ static void release(struct samples *samples, struct sampled *process, bool all)
     runtimes_find_naming(samples->setup->runtimes, context, &process->naming);
     uint64_t now_ns = clock_now_ns();
     for (struct waiting_sample *waiting; (waiting = g_queue_peek_head(&process->waiting));) {
-        bool lacks_names = must_wait(&process->naming, &(struct event){.time_ns = waiting->time_ns, .stack = waiting->stack});
+        bool lacks_names =
+            must_wait(&process->naming, &(struct event){.time_ns = waiting->time_ns, .stack = waiting->stack});
         if (!all && (is_young(process, now_ns) || (lacks_names && now_ns - waiting->time_ns < MAX_WAIT_NS)))
             return;
         struct event sample = {

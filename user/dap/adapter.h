@@ -27,11 +27,13 @@ struct adapter {
     struct relay relays[2];
     json_t *source_map; /* a folder in the debug information -> the same in the editor; or NULL */
     uint64_t entry_breakpoint;
+    bool always_catches;       /* the editor's filter for fatal signals is on */
+    uint64_t fatal_breakpoint; /* or 0 */
     bool is_configured, leaving;
     bool continues_one_thread; /* the editor means one thread where it does not say so */
     struct endings *endings;
 
-    GHashTable *breakpoints; /* a source's path, or "" for functions -> GPtrArray of struct dap_breakpoint */
+    GHashTable *breakpoints; /* a source's path, or a key for functions or data -> GPtrArray of struct dap_breakpoint */
     GHashTable *stopped;     /* invocation id -> struct stopped_thread */
     GHashTable *handles;     /* the id of a frame, or a variablesReference -> struct handle */
     int last_handle;
@@ -40,7 +42,8 @@ struct adapter {
 
 /* A thread whose stop the editor knows of. Its handles go when it runs again. */
 struct stopped_thread {
-    uint64_t invocation_id;
+    uint64_t invocation_id, context_id;
+    const char *signal, *cause; /* what stopped it, as text; or NULL */
     struct arena arena;
 };
 
@@ -62,6 +65,9 @@ void dap_send_event(struct adapter *adapter, const char *name, json_t *body);
 
 /* A JSON string from any bytes; NULL for NULL. */
 json_t *dap_text(const char *bytes);
+
+/* A line that the user should notice. */
+void dap_alert(struct adapter *adapter, const char *message);
 
 /* NULL if it is absent, empty or no string. */
 const char *dap_string(const json_t *object, const char *key);
@@ -87,11 +93,20 @@ void dap_close_target(struct adapter *adapter);
 
 /* breakpoints.c */
 
-dap_handler dap_set_breakpoints, dap_set_function_breakpoints;
+dap_handler dap_set_breakpoints, dap_set_function_breakpoints, dap_set_data_breakpoints;
+void dap_on_logged(struct adapter *adapter, const struct rpc_breakpoint_logged *event);
 void dap_on_resolved(struct adapter *adapter, const struct rpc_breakpoint_resolved *event);
 
 /* The `reason` of a stop at this breakpoint. */
 const char *dap_breakpoint_reason(struct adapter *adapter, uint64_t id);
+
+/* exceptions.c: signals, which the protocol calls exceptions */
+
+dap_handler dap_set_exception_breakpoints, dap_exception_info;
+json_t *dap_exception_filters(void);
+
+/* Sets the breakpoint on fatal signals, if the filter, a launch or the lack of other breakpoints calls for it. */
+void dap_review_catch(struct adapter *adapter);
 
 /* threads.c */
 
@@ -100,6 +115,6 @@ void dap_on_packet(struct adapter *adapter, const struct rpc_packet *packet);
 
 /* variables.c */
 
-dap_handler dap_stack_trace, dap_scopes, dap_variables, dap_set_variable, dap_evaluate;
-struct stopped_thread *dap_mark_stopped(struct adapter *adapter, uint64_t invocation_id);
+dap_handler dap_stack_trace, dap_scopes, dap_variables, dap_set_variable, dap_evaluate, dap_data_breakpoint_info;
+struct stopped_thread *dap_mark_stopped(struct adapter *adapter, const struct rpc_invocation *invocation);
 void dap_mark_running(struct adapter *adapter, uint64_t invocation_id);

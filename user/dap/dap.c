@@ -24,6 +24,9 @@ static bool initialize(struct adapter *adapter, struct dap_request *request, GEr
         "supportsFunctionBreakpoints",
         "supportsConditionalBreakpoints",
         "supportsHitConditionalBreakpoints",
+        "supportsLogPoints",
+        "supportsDataBreakpoints",
+        "supportsExceptionInfoRequest",
         "supportsSetVariable",
         "supportsEvaluateForHovers",
         "supportsSteppingGranularity",
@@ -37,15 +40,8 @@ static bool initialize(struct adapter *adapter, struct dap_request *request, GEr
     adapter->first_column = !json_is_false(json_object_get(request->arguments, "columnsStartAt1"));
     for (size_t i = 0; i < G_N_ELEMENTS(capabilities); i++)
         json_object_set_new(request->body, capabilities[i], json_true());
+    json_object_set_new(request->body, "exceptionBreakpointFilters", dap_exception_filters());
     return true;
-}
-
-/* snag offers no filters, so there is nothing to set; but editors send the request anyway. */
-static bool set_exception_breakpoints(struct adapter *adapter G_GNUC_UNUSED, struct dap_request *request,
-                                      GError **error)
-{
-    return !json_array_size(json_object_get(request->arguments, "filters")) ||
-           fail(error, STATUS_INVALID_ARGUMENT, "snag has no exception filters; break on the function __cxa_throw");
 }
 
 static bool disconnect(struct adapter *adapter, struct dap_request *request G_GNUC_UNUSED, GError **error G_GNUC_UNUSED)
@@ -64,7 +60,10 @@ static const struct handler {
     {"launch", dap_launch, false},
     {"attach", dap_attach, false},
     {"disconnect", disconnect, false},
-    {"setExceptionBreakpoints", set_exception_breakpoints, false},
+    {"setExceptionBreakpoints", dap_set_exception_breakpoints, false},
+    {"exceptionInfo", dap_exception_info, true},
+    {"dataBreakpointInfo", dap_data_breakpoint_info, true},
+    {"setDataBreakpoints", dap_set_data_breakpoints, true},
     {"setBreakpoints", dap_set_breakpoints, true},
     {"setFunctionBreakpoints", dap_set_function_breakpoints, true},
     {"configurationDone", dap_configuration_done, true},

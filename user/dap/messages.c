@@ -54,3 +54,9 @@ char *dap_map_path(const struct adapter *adapter, const char *path, bool to_edit
     }
     return best ? g_build_filename(best, path + best_length, NULL) : g_strdup(path);
 }
+
+void dap_alert(struct adapter *adapter, const char *message)
+{
+    g_autofree char *line = g_strdup_printf("snag: %s\n", message);
+    dap_send_event(adapter, "output", json_pack("{s:s, s:o}", "category", "important", "output", dap_text(line)));
+}

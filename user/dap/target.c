@@ -107,6 +107,7 @@ void dap_close_target(struct adapter *adapter)
     for (size_t i = 0; i < G_N_ELEMENTS(adapter->relays); i++)
         relay_close(&adapter->relays[i]);
     g_hash_table_remove_all(adapter->breakpoints);
+    adapter->fatal_breakpoint = 0;
     g_autoptr(GList) stopped = g_hash_table_get_keys(adapter->stopped);
     for (GList *link = stopped; link; link = link->next)
         dap_mark_running(adapter, GPOINTER_TO_SIZE(link->data));

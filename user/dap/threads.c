@@ -1,9 +1,13 @@
 /* Running, stopping and stepping threads, and what the service says of them. */
+#include "capture/wire_value.h"
 #include "dap/adapter.h"
+#include "output/text.h"
+#include "service/inquiries.h"
 
 bool dap_configuration_done(struct adapter *adapter, struct dap_request *request G_GNUC_UNUSED, GError **error)
 {
     adapter->is_configured = true;
+    dap_review_catch(adapter);
     return client_run(adapter->client, (struct rpc_call){.kind = RPC_CALL_MAKE_READY}, error);
 }
 
@@ -25,6 +29,7 @@ bool dap_continue(struct adapter *adapter, struct dap_request *request, GError *
 {
     const json_t *is_single = json_object_get(request->arguments, "singleThread");
     bool only_one = is_single ? json_is_true(is_single) : adapter->continues_one_thread;
+    dap_review_catch(adapter);
     json_object_set_new(request->body, "allThreadsContinued", json_boolean(!only_one));
     if (only_one) {
         const struct rpc_invocation *thread = dap_find_thread(adapter, request, error);
@@ -82,36 +87,54 @@ bool dap_step_out(struct adapter *adapter, struct dap_request *request, GError *
     return step(adapter, request, RPC_STEP_MODE_OUT, error);
 }
 
-static void tell_of_stop(struct adapter *adapter, const struct rpc_invocation *thread, const char *reason,
-                         uint64_t breakpoint_id)
+static void keep_cause(struct stopped_thread *stopped, const struct wire_value *cause, size_t count)
 {
-    /* Another session may have moved it since the last stop. */
-    dap_mark_running(adapter, thread->invocation_id);
-    dap_mark_stopped(adapter, thread->invocation_id);
-    dap_drain_output(adapter);
-    dap_send_event(adapter, "stopped",
-                   json_pack("{s:s, s:i, s:b, s:o*}", "reason",
-                             breakpoint_id ? dap_breakpoint_reason(adapter, breakpoint_id) : reason, "threadId",
-                             thread->tid, "allThreadsStopped", false, "hitBreakpointIds",
-                             breakpoint_id ? json_pack("[I]", (json_int_t)breakpoint_id) : NULL));
+    g_autoptr(GString) text = g_string_new(NULL);
+    const struct value *values = values_from_wire(cause, count, &stopped->arena);
+    bool is_signal = cause_signal(cause, count);
+    if (is_signal) {
+        text_append_value(text, values);
+        stopped->signal = arena_strdup(&stopped->arena, text->str);
+    }
+    for (size_t i = is_signal; i < count; i++) {
+        if (is_signal && values[i].kind == VALUE_UNAVAILABLE)
+            continue;
+        g_string_append_printf(text, "%s%s = ", text->len ? ", " : "", values[i].name ?: "?");
+        text_append_value(text, &values[i]);
+    }
+    stopped->cause = count ? arena_strdup(&stopped->arena, text->str) : NULL;
 }
 
-static void alert(struct adapter *adapter, const char *message)
+static void tell_of_stop(struct adapter *adapter, const char *reason, struct rpc_breakpoint_hit hit)
 {
-    g_autofree char *line = g_strdup_printf("snag: %s\n", message);
-    dap_send_event(adapter, "output", json_pack("{s:s, s:o}", "category", "important", "output", dap_text(line)));
+    const struct rpc_invocation *thread = hit.invocation;
+    /* Another session may have moved it since the last stop. */
+    dap_mark_running(adapter, thread->invocation_id);
+    struct stopped_thread *stopped = dap_mark_stopped(adapter, thread);
+    keep_cause(stopped, hit.cause, hit.cause_count);
+    dap_drain_output(adapter);
+    bool is_numbered = hit.breakpoint_id && hit.breakpoint_id <= G_MAXINT;
+    if (stopped->signal)
+        reason = "exception";
+    else if (is_numbered)
+        reason = dap_breakpoint_reason(adapter, hit.breakpoint_id);
+    dap_send_event(adapter, "stopped",
+                   json_pack("{s:s, s:i, s:b, s:o*, s:o*, s:o*}", "reason", reason, "threadId", thread->tid,
+                             "allThreadsStopped", false, "description", dap_text(stopped->cause), "text",
+                             dap_text(stopped->signal), "hitBreakpointIds",
+                             is_numbered ? json_pack("[I]", (json_int_t)hit.breakpoint_id) : NULL));
 }
 
 static void tell_of_failure(struct adapter *adapter, const struct rpc_status *status)
 {
     if (status && status->code != RPC_CODE_CANCELLED && status->code != RPC_CODE_ABORTED)
-        alert(adapter, status->message ?: "failed");
+        dap_alert(adapter, status->message ?: "failed");
 }
 
 static void tell_of_missed_stops(struct adapter *adapter, const struct rpc_stops_missed *missed)
 {
     g_autofree char *message = client_describe_missed_stops(missed);
-    alert(adapter, message);
+    dap_alert(adapter, message);
 }
 
 static void tell_of_thread(struct adapter *adapter, const char *reason, const struct rpc_invocation *thread)
@@ -136,7 +159,7 @@ static void on_pause_response(struct adapter *adapter, const struct rpc_response
         return;
     const struct rpc_suspend_invocations_reply *reply = response->reply.suspend_invocations_reply;
     for (size_t i = 0; i < reply->invocations_count; i++)
-        tell_of_stop(adapter, &reply->invocations[i], "pause", 0);
+        tell_of_stop(adapter, "pause", (struct rpc_breakpoint_hit){.invocation = &reply->invocations[i]});
 }
 
 static void on_step_completed(struct adapter *adapter, const struct rpc_step_completed *step)
@@ -146,7 +169,9 @@ static void on_step_completed(struct adapter *adapter, const struct rpc_step_com
     tell_of_failure(adapter, step->status);
     /* A step is cancelled by a pause, which tells of the stop itself. */
     if (step->invocation->frames_count && !(step->status && step->status->code == RPC_CODE_CANCELLED))
-        tell_of_stop(adapter, step->invocation, "step", step->breakpoint_id);
+        tell_of_stop(adapter, "step",
+                     (struct rpc_breakpoint_hit){step->breakpoint_id, step->invocation, .cause = step->cause,
+                                                 .cause_count = step->cause_count});
 }
 
 static void on_end(struct adapter *adapter, const struct rpc_targets_ended *end)
@@ -165,7 +190,10 @@ void dap_on_packet(struct adapter *adapter, const struct rpc_packet *packet)
         on_pause_response(adapter, packet->response);
     switch (event->kind) {
     case RPC_EVENT_BREAKPOINT_HIT:
-        tell_of_stop(adapter, event->breakpoint_hit->invocation, "breakpoint", event->breakpoint_hit->breakpoint_id);
+        tell_of_stop(adapter, "breakpoint", *event->breakpoint_hit);
+        break;
+    case RPC_EVENT_BREAKPOINT_LOGGED:
+        dap_on_logged(adapter, event->breakpoint_logged);
         break;
     case RPC_EVENT_STEP_COMPLETED:
         on_step_completed(adapter, event->step_completed);
@@ -190,7 +218,7 @@ void dap_on_packet(struct adapter *adapter, const struct rpc_packet *packet)
         tell_of_missed_stops(adapter, event->stops_missed);
         break;
     case RPC_EVENT_WARNING:
-        alert(adapter, event->warning->text ?: "");
+        dap_alert(adapter, event->warning->text ?: "");
         break;
     case RPC_EVENT_TARGETS_ENDED:
         on_end(adapter, event->targets_ended);

@@ -5,6 +5,7 @@
 #include "capture/wire_value.h"
 #include "dap/adapter.h"
 #include "output/text.h"
+#include "service/inquiries.h"
 
 enum handle_kind {
     HANDLE_FRAME,
@@ -31,12 +32,14 @@ struct child {
     const struct wire_value *value;
 };
 
-struct stopped_thread *dap_mark_stopped(struct adapter *adapter, uint64_t invocation_id)
+struct stopped_thread *dap_mark_stopped(struct adapter *adapter, const struct rpc_invocation *invocation)
 {
+    uint64_t invocation_id = invocation->invocation_id;
     struct stopped_thread *thread = g_hash_table_lookup(adapter->stopped, GSIZE_TO_POINTER(invocation_id));
     if (!thread) {
         thread = g_new0(struct stopped_thread, 1);
         thread->invocation_id = invocation_id;
+        thread->context_id = invocation->context_id;
         g_hash_table_insert(adapter->stopped, GSIZE_TO_POINTER(invocation_id), thread);
     }
     return thread;
@@ -109,7 +112,7 @@ bool dap_stack_trace(struct adapter *adapter, struct dap_request *request, GErro
         return false;
     if (!thread->frames_count)
         return fail(error, STATUS_FAILED_PRECONDITION, "thread %d is running; pause it first", thread->tid);
-    struct handle handle = {HANDLE_FRAME, .thread = dap_mark_stopped(adapter, thread->invocation_id)};
+    struct handle handle = {HANDLE_FRAME, .thread = dap_mark_stopped(adapter, thread)};
     size_t start = dap_number(request->arguments, "startFrame");
     size_t end = MIN(start + (dap_number(request->arguments, "levels") ?: G_MAXINT), thread->frames_count);
     json_t *frames = json_array();
@@ -148,12 +151,15 @@ static const struct rpc_reply *call(struct adapter *adapter, const struct handle
     return client_call(adapter->client, (struct rpc_call){kind, {member}}, &handle->thread->arena, error);
 }
 
+static struct rpc_evaluate scope_of(const struct handle *handle)
+{
+    return (struct rpc_evaluate){handle->thread->invocation_id, handle->frame, NULL, handle->thread->context_id};
+}
+
 static const struct wire_value *evaluate(struct adapter *adapter, const struct handle *handle, const char *expression,
                                          GError **error)
 {
-    struct rpc_evaluate evaluate = {handle->thread->invocation_id, handle->frame, expression};
-    const struct rpc_reply *reply = call(adapter, handle, RPC_CALL_EVALUATE, &evaluate, error);
-    return reply ? reply->evaluate_reply->value : NULL;
+    return client_evaluate(adapter->client, scope_of(handle), expression, &handle->thread->arena, error);
 }
 
 static G_GNUC_PRINTF(2, 3) const char *keep(const struct handle *handle, const char *format, ...)
@@ -320,8 +326,71 @@ bool dap_set_variable(struct adapter *adapter, struct dap_request *request, GErr
     return fail(error, STATUS_NOT_FOUND, "'%s' is nothing that can be set here", name);
 }
 
+/* Its parts get no reference, since nothing would say when those end. */
+static bool evaluate_global(struct adapter *adapter, struct dap_request *request, GError **error)
+{
+    const struct wire_value *value =
+        client_evaluate(adapter->client, (struct rpc_evaluate){0}, dap_string(request->arguments, "expression"),
+                        &request->arena, error);
+    if (!value)
+        return false;
+    g_autoptr(GString) text = g_string_new(NULL);
+    text_append_value(text, values_from_wire(value, 1, &request->arena));
+    json_object_update_new(request->body, json_pack("{s:o, s:o*, s:i}", "result", dap_text(text->str), "type",
+                                                    dap_text(value->type_name), "variablesReference", 0));
+    return true;
+}
+
+static const char *expression_of_child(struct adapter *adapter, const struct handle *handle, const char *name,
+                                       GError **error)
+{
+    g_autoptr(GArray) children = list_children(adapter, handle, error);
+    for (unsigned i = 0; children && i < children->len; i++) {
+        const struct child *child = &g_array_index(children, struct child, i);
+        if (!strcmp(child->name, name) && child->expression && !is_anonymous(name))
+            return child->expression;
+    }
+    if (children)
+        error_set(error, STATUS_NOT_FOUND, "'%s' has no place in memory here to watch", name);
+    return NULL;
+}
+
+/* Without a reference the name is an expression, and without a frame either it is one of globals. */
+static const char *find_watchable(struct adapter *adapter, struct dap_request *request, const char *name,
+                                  GError **error)
+{
+    bool is_child = dap_number(request->arguments, "variablesReference");
+    const struct handle *handle = NULL;
+    if ((is_child || dap_number(request->arguments, "frameId")) &&
+        !(handle = find_handle(adapter, request, !is_child, error)))
+        return NULL;
+    const char *expression = is_child ? expression_of_child(adapter, handle, name, error) : name;
+    struct rpc_evaluate scope = handle ? scope_of(handle) : (struct rpc_evaluate){0};
+    const struct rpc_describe_type_reply *type =
+        expression ? client_describe_type(adapter->client, scope, expression, &request->arena, error) : NULL;
+    if (type && type->size - 1 >= sizeof(uint64_t)) {
+        error_set(error, STATUS_INVALID_ARGUMENT, "%s has %" PRIu64 " bytes, and 1 to 8 can be watched", name,
+                  type->size);
+        return NULL;
+    }
+    return type ? client_make_watchable(adapter->client, scope, expression, &request->arena, error) : NULL;
+}
+
+bool dap_data_breakpoint_info(struct adapter *adapter, struct dap_request *request, GError **error G_GNUC_UNUSED)
+{
+    const char *name = dap_string(request->arguments, "name") ?: "";
+    g_autoptr(GError) why = NULL;
+    const char *watchable = find_watchable(adapter, request, name, &why);
+    json_object_update_new(request->body,
+                           json_pack("{s:o?, s:o, s:[s, s]}", "dataId", dap_text(watchable), "description",
+                                     dap_text(watchable ? name : why->message), "accessTypes", "write", "readWrite"));
+    return true;
+}
+
 bool dap_evaluate(struct adapter *adapter, struct dap_request *request, GError **error)
 {
+    if (!json_object_get(request->arguments, "frameId"))
+        return evaluate_global(adapter, request, error);
     const struct handle *frame = find_handle(adapter, request, true, error);
     if (!frame)
         return false;

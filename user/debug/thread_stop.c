@@ -108,6 +108,30 @@ static void show_actual(struct thread_stop *stop)
     forget_frames(stop);
 }
 
+/* A breakpoint can go, with its types and their names, while its stop is still shown. */
+static void keep_names(struct value *values, size_t count, struct arena *arena)
+{
+    for (struct value *value = values; value && value < values + count; value++) {
+        value->name = arena_strdup(arena, value->name);
+        value->type_name = arena_strdup(arena, value->type_name);
+        if (value->kind == VALUE_ENUM || value->kind == VALUE_VARIANT)
+            value->text = arena_strdup(arena, value->text);
+        keep_names((struct value *)value->members, value->member_count, arena);
+    }
+}
+
+static void keep_cause(struct thread_stop *stop, const struct site *site, const struct record *hit)
+{
+    struct memory_piece pieces[MAX_RECORD_COPIES];
+    struct memory_snapshot memory = memory_snapshot_of(pieces, record_copies(hit, pieces));
+    struct registers registers = record_registers(hit);
+    struct value_source source = {&registers, &memory.memory, .pid = stop->context->pid, .tid = stop->tid};
+    struct value *values = values_read(site->variables, &source, &stop->arena);
+    keep_names(values, site->variables.count, &stop->arena);
+    stop->cause = values;
+    stop->cause_count = site->variables.count;
+}
+
 static struct thread_stop *stop_of(const struct debug_tools *tools, const struct invocation *invocation)
 {
     struct thread_stop *stop = g_new0(struct thread_stop, 1);
@@ -139,7 +163,10 @@ struct thread_stop *thread_stop_create(const struct debug_tools *tools, const st
     }
     struct installation *installation;
     const struct site *site = hit ? installations_find_site(tools->installations, hit->site, &installation) : NULL;
-    if (site) {
+    enum probe_kind kind = site && installation->probe->spec ? installation->probe->spec->kind : PROBE_FUNCTION;
+    if (site && (kind == PROBE_WATCH || kind == PROBE_ACCESS_WATCH || kind == PROBE_SIGNAL)) {
+        keep_cause(stop, site, hit);
+    } else if (site) {
         g_free(stop->probed_function);
         stop->probed_function = g_strdup(site->function->name);
     }
@@ -163,6 +190,7 @@ void thread_stop_destroy(struct thread_stop *stop)
 {
     forget_frames(stop);
     g_free(stop->probed_function);
+    arena_deinit(&stop->arena);
     g_free(stop);
 }
 
@@ -383,17 +411,30 @@ const struct stack *thread_stop_stack(struct thread_stop *stop)
     return stacks_name(stop->tools.stacks, stop->context, stop->frames, stop->frame_count, stop->end, &spots);
 }
 
+/* Managed frames may stand beside physical ones, or in their place. */
+static size_t find_physical(const struct thread_stop *stop, size_t from, const struct frame *named)
+{
+    while (from < stop->frame_count && stop->frames[from].pc != named->address)
+        from++;
+    return from;
+}
+
 bool thread_stop_locate(struct thread_stop *stop, uint32_t index, size_t *frame, unsigned *inline_depth, GError **error)
 {
     const struct stack *whole = thread_stop_stack(stop), *node = stack_from_function(whole, stop->probed_function);
     *frame = 0;
     *inline_depth = node ? whole->depth - node->depth : 0;
     for (uint32_t i = 0; node && i < index; i++, node = node->caller) {
-        *frame += !node->frame->inlined && node->frame->language != LANGUAGE_PYTHON;
-        *inline_depth = node->frame->inlined ? *inline_depth + 1 : 0;
+        if (!node->frame->language)
+            *frame = find_physical(stop, *frame, node->frame) + !node->frame->inlined;
+        *inline_depth = node->frame->inlined && !node->frame->language ? *inline_depth + 1 : 0;
     }
-    if (node && node->frame->language)
+    if (node && node->frame->language) {
+        *frame = MIN(*frame, stop->frame_count - 1);
         *inline_depth = INLINE_DEPTH_OF_MANAGED;
+    } else if (node) {
+        *frame = find_physical(stop, *frame, node->frame);
+    }
     if (!node || *frame >= stop->frame_count)
         return fail(error, STATUS_OUT_OF_RANGE, "thread %d has no frame %" PRIu32, stop->tid, index);
     return true;

@@ -41,8 +41,11 @@ struct thread_stop {
     pid_t tid;
     struct thread_registers actual;
     struct registers shown;
-    char *probed_function; /* whose probe stopped it; else empty */
-    bool is_parked;        /* it sleeps in the kernel, and is not seized: see suspender.h */
+    char *probed_function;     /* whose probe stopped it; else empty */
+    const struct value *cause; /* what a watch or a signal's breakpoint has to show, in `arena` */
+    size_t cause_count;
+    struct arena arena;
+    bool is_parked; /* it sleeps in the kernel, and is not seized: see suspender.h */
     bool is_ahead;
     struct instruction instruction; /* that it is ahead by */
     struct {

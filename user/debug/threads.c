@@ -187,7 +187,7 @@ void threads_run_step(struct debugged_thread *thread)
 static bool take_hits(struct debugged_thread *thread)
 {
     const struct threads_observer *observer = &thread->threads->observer;
-    struct stopping_breakpoint first = observer->take_hits(observer->user, thread->hit_breakpoints);
+    struct stopping_breakpoint first = observer->take_hits(observer->user, thread);
     if (!first.id)
         return false;
     thread->is_at_usdt = first.is_usdt;

@@ -48,8 +48,8 @@ struct stopping_breakpoint {
 struct threads_observer {
     /* threads_settle() is due, once the present call from the engine has returned. */
     void (*on_news)(void *user);
-    /* Counts a hit of each of these breakpoints (uint64_t ids), some of which may have been removed. */
-    struct stopping_breakpoint (*take_hits)(void *user, const GArray *ids);
+    /* Counts a hit of each of the thread's `hit_breakpoints`, some of which may have been removed. */
+    struct stopping_breakpoint (*take_hits)(void *user, struct debugged_thread *thread);
     void (*on_hit)(void *user, struct debugged_thread *thread, uint64_t breakpoint_id);
     /* A session's step has ended: by itself, at that breakpoint, or with the thread's `step_failure`. */
     void (*on_step_ended)(void *user, struct debugged_thread *thread, uint64_t breakpoint_id);

@@ -21,7 +21,7 @@ enum {
     TICK_MS = 20,
     WIDE_TICK_MS = 50,
     UPKEEP_MS = 250,
-    FILES_AT_START = 64,
+    FILES_AT_START = 112,
     LEAST_BACKLOG_BYTES = 4 << 20,
 };
 
@@ -126,7 +126,8 @@ static bool wire_kernel(struct engine *engine, GError **error)
         return false;
     engine->shared = kernel_state(kernel);
     engine->shared->heap_period = engine->options.heap_period;
-    engine->shared->takes_preemptions = (engine->options.features & ENGINE_TIMER) && (engine->options.features & ENGINE_OFF_CPU);
+    engine->shared->takes_preemptions =
+        (engine->options.features & ENGINE_TIMER) && (engine->options.features & ENGINE_OFF_CPU);
     /* As much may wait for a slow reader as may wait for the engine. */
     engine->outlet.max_backlog = MAX(request.event_ring_size, LEAST_BACKLOG_BYTES);
     log_spool();
@@ -187,7 +188,8 @@ static void wire_probes(struct engine *engine)
 {
     struct tracking *tracking = &engine->tracking;
     bool has_multi = kernel_has_multi(engine->kernel);
-    engine->sites = site_table_create(kernel_map(engine->kernel, "sites"), kernel_map(engine->kernel, "hot_hits"), kernel_map(engine->kernel, "code"));
+    engine->sites = site_table_create(kernel_map(engine->kernel, "sites"), kernel_map(engine->kernel, "hot_hits"),
+                                      kernel_map(engine->kernel, "code"));
     engine->installations = installations_create(engine->sites);
     engine->bindings = bindings_create(tracking->registry, kernel_map(engine->kernel, "bindings"));
     engine->probes = probes_create(&(struct probes_setup){engine->shared, engine->installations, engine->launcher,
@@ -255,7 +257,8 @@ static bool wire_loop(struct engine *engine, GError **error)
         .interval_ns = engine->options.interval_ns,
         .maps = {kernel_map(kernel, "open_calls"), kernel_map(kernel, "deferred_calls"), kernel_map(kernel, "sleepers"),
                  kernel_map(kernel, "groups"), kernel_map(kernel, "hot_totals"), kernel_map(kernel, "histograms"),
-                 kernel_map(kernel, "short_texts"), kernel_map(kernel, "long_texts"), kernel_map(kernel, "named_keys"), kernel_map(kernel, "blocks")},
+                 kernel_map(kernel, "short_texts"), kernel_map(kernel, "long_texts"), kernel_map(kernel, "named_keys"),
+                 kernel_map(kernel, "blocks")},
     });
     announcer_subscribe(engine->tracking.announcer, collectors_hear, engine->collectors);
     unsigned tick_ms = engine->options.wide ? WIDE_TICK_MS : TICK_MS;

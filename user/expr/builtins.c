@@ -108,10 +108,21 @@ static const struct type *type_of_operand(struct compiler *compiler, const struc
     return compile_node(&quiet, node, &operand) ? operand.type : NULL;
 }
 
+static const struct type *type_measured(struct compiler *compiler, const struct node *size)
+{
+    return size->operands[0] ? type_of_operand(compiler, size->operands[0]) : compile_type(compiler, size);
+}
+
+const struct type *expr_type(const struct expr *expr, const struct expr_scope *scope, struct arena *arena,
+                             GError **error)
+{
+    struct compiler compiler = {expr, scope, arena, error, .is_stopped = true};
+    return (expr->root->kind == NODE_SIZEOF ? type_measured : type_of_operand)(&compiler, expr->root);
+}
+
 bool compile_sizeof(struct compiler *compiler, const struct node *node, struct operand *out)
 {
-    const struct type *type =
-        node->operands[0] ? type_of_operand(compiler, node->operands[0]) : compile_type(compiler, node);
+    const struct type *type = type_measured(compiler, node);
     if (!type)
         return false;
     if (!type->size)

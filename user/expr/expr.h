@@ -55,3 +55,7 @@ bool expr_compile(const struct expr *expr, const struct expr_scope *scope, struc
  */
 bool expr_compile_split(const struct expr *expr, const struct expr_scope *entry, struct keeping *keeping,
                         struct arena *arena, struct program *at_entry, struct program *at_exit, GError **error);
+
+/* The type of an expression, which is not evaluated; or NULL. For "sizeof(TYPE)" and a type's bare name, that type. */
+const struct type *expr_type(const struct expr *expr, const struct expr_scope *scope, struct arena *arena,
+                             GError **error);

@@ -11,7 +11,8 @@ struct program_inputs program_inputs(struct program program)
         uint32_t code = program.ops[i].code;
         if (code == OP_REGISTER)
             inputs.registers |= REGISTER_BIT(program.ops[i].operand);
-        inputs.reads_memory |= code == OP_LOAD || code == OP_MATCH || code == OP_TEXT || code == OP_ARGUMENT || code >= OP_COPY_SOME;
+        inputs.reads_memory |=
+            code == OP_LOAD || code == OP_MATCH || code == OP_TEXT || code == OP_ARGUMENT || code >= OP_COPY_SOME;
         inputs.reads_thread |= (code >= OP_THREAD_POINTER && code <= OP_COMM) || code == OP_COMM_TEXT;
     }
     return inputs;

@@ -259,7 +259,8 @@ int kernel_link_tracepoint(struct kernel *kernel, const char *name, uint32_t eve
     if ((!has_cookies || kernel->fds[PROGRAM_TRACEPOINT][0] < 0) &&
         !load_object(kernel, 1U << PROGRAM_TRACEPOINT, false, has_cookies ? 0 : event, error))
         return -1;
-    struct tracepoint_attributes attributes = {(uintptr_t)name, kernel->fds[PROGRAM_TRACEPOINT][0], 0, has_cookies ? event : 0};
+    struct tracepoint_attributes attributes = {(uintptr_t)name, kernel->fds[PROGRAM_TRACEPOINT][0], 0,
+                                               has_cookies ? event : 0};
     int link = (int)syscall(SYS_bpf, BPF_RAW_TRACEPOINT_OPEN, &attributes, sizeof attributes);
     if (link < 0)
         error_set_errno(error, "cannot attach to the tracepoint %s", name);

@@ -67,9 +67,7 @@ static void read_members(struct tracepoints *tracepoints, const struct btf_type 
     for (size_t i = 0; i < btf_vlen(raw); i++) {
         uint32_t bits = btf_member_bit_offset(raw, i);
         members[i] = (struct member){name_at(tracepoints, btf_members(raw)[i].name_off),
-                                     type_with_id(tracepoints, btf_members(raw)[i].type),
-                                     bits / 8,
-                                     bits % 8,
+                                     type_with_id(tracepoints, btf_members(raw)[i].type), bits / 8, bits % 8,
                                      .bit_size = btf_member_bitfield_size(raw, i)};
     }
     type->kind = TYPE_STRUCT;
@@ -156,9 +154,9 @@ struct variables tracepoint_arguments(struct tracepoints *tracepoints, const cha
     struct variable *items = arena_new(arena, struct variable, count);
     for (size_t i = 0; i < count; i++) {
         const struct btf_param *parameter = &btf_params(prototype)[i + 1];
-        items[i] = (struct variable){name_at(tracepoints, parameter->name_off) ?: argument_name(i, arena),
-                                     type_with_id(tracepoints, parameter->type),
-                                     .location = location_of_argument(i, arena)};
+        items[i] =
+            (struct variable){name_at(tracepoints, parameter->name_off) ?: argument_name(i, arena),
+                              type_with_id(tracepoints, parameter->type), .location = location_of_argument(i, arena)};
     }
     finish_pointers(tracepoints);
     return (struct variables){items, count};

@@ -55,8 +55,10 @@ static GArray *entries_of(const struct python_heap *heap, uint64_t dict, size_t 
     uint64_t keys = field(heap, dict, DICT_KEYS), shape = memory_word(heap->memory, keys + WORD);
     bool is_old = heap->layout.recipe.minor_version < 11, has_hashes = is_old || !(uint8_t)(shape >> 16);
     uint64_t count = memory_word(heap->memory, keys + (is_old ? 4 : 3) * WORD);
-    uint64_t index_bytes =
-        is_old ? shape * (shape <= UINT8_MAX ? 1 : shape <= UINT16_MAX ? 2 : 4) : UINT64_C(1) << (shape >> 8 & 31);
+    uint64_t index_bytes = is_old ? shape * (shape <= UINT8_MAX    ? 1
+                                             : shape <= UINT16_MAX ? 2
+                                                                   : 4)
+                                  : UINT64_C(1) << (shape >> 8 & 31);
     uint64_t at = keys + (is_old ? 5 : 4) * WORD + index_bytes;
     for (size_t i = 0; i < count && count <= most; i++, at += sizeof(struct entry)) {
         struct entry entry;
@@ -206,7 +208,8 @@ static bool find_in_globals(const struct python_heap *heap, uint64_t dict, char 
     for (; *parts; parts++) {
         uint64_t object = look_up(heap, dict, *parts);
         if (!object)
-            return fail(error, STATUS_NOT_FOUND, "'py:%s' is not defined: there is no '%s' at that place", name, *parts);
+            return fail(error, STATUS_NOT_FOUND, "'py:%s' is not defined: there is no '%s' at that place", name,
+                        *parts);
         if (!is_type(heap, object)) {
             find_wrapped(heap, object, parts, codes);
             return codes->len || fail(error, STATUS_INVALID_ARGUMENT,

@@ -188,7 +188,8 @@ static void read_object(const struct foreign_values *self, const struct memory *
         set_text(VALUE_ENUM, "None", arena, out);
     } else if (type == heap->float_type && memory_read(memory, fields, &out->real, sizeof out->real)) {
         out->kind = VALUE_FLOAT;
-    } else if ((type == heap->long_type || type == heap->bool_type) && read_integer(heap, memory, fields, &out->integer)) {
+    } else if ((type == heap->long_type || type == heap->bool_type) &&
+               read_integer(heap, memory, fields, &out->integer)) {
         out->kind = type == heap->bool_type ? VALUE_BOOL : VALUE_SIGNED;
     } else if (type && memory->read(memory, memory_word(memory, type + heap->layout.recipe.header_size + TYPE_NAME),
                                     name, MAX_TYPE_NAME)) {

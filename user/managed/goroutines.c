@@ -102,8 +102,8 @@ bool go_runtime_find(struct binary *binary, uint64_t bias, const struct memory *
         .id = 152 + added - taken,
         .wait_reason = 176 + added - taken,
     };
-    return runtime->all ||
-           fail(error, STATUS_UNAVAILABLE, "%s has no list of goroutines yet, or none that can be read", binary_name(binary));
+    return runtime->all || fail(error, STATUS_UNAVAILABLE, "%s has no list of goroutines yet, or none that can be read",
+                                binary_name(binary));
 }
 
 GArray *goroutines_list(const struct go_runtime *runtime, const struct memory *memory, GError **error)

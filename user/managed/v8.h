@@ -48,7 +48,7 @@ uint16_t v8_type(const struct v8_heap *heap, uint64_t object);
 
 struct v8_function {
     char *name;
-    uint64_t script; /* 0 for a builtin */
+    uint64_t script;    /* 0 for a builtin */
     int32_t start, end; /* in the script's source; the end is 0 if unknown */
 };
 
@@ -75,7 +75,7 @@ enum v8_code_kind {
 
 struct v8_code {
     enum v8_code_kind kind;
-    uint64_t header, start; /* where the object that has the instructions begins, and where they do */
+    uint64_t header, start;             /* where the object that has the instructions begins, and where they do */
     uint64_t deoptimization, positions; /* baseline code has its bytecode in place of the first */
 };
 

@@ -162,7 +162,8 @@ int32_t v8_bytecode_position(const struct v8_heap *heap, uint64_t bytecode, int6
 {
     if (v8_type(heap, bytecode) != heap->layout->bytecode_type || offset < -1 || offset >= length_of(heap, bytecode))
         return V8_NO_POSITION;
-    return script_offset_of(position_in_table(heap, v8_field(heap, bytecode, heap->layout->bytecode_positions), offset));
+    return script_offset_of(
+        position_in_table(heap, v8_field(heap, bytecode, heap->layout->bytecode_positions), offset));
 }
 
 /* 0 if it is none. */

@@ -154,7 +154,8 @@ const struct v8_layout *v8_layout_of(struct binary *binary, GError **error)
     return finding->is_read ? &finding->layout : NULL;
 }
 
-/* Not every version exports the table, but each row begins with the same bytecodes: two prefixes, and the debugger's. */
+/* Not every version exports the table, but each row begins with the same bytecodes: two prefixes, and the debugger's.
+ */
 static void find_sizes(struct binary *binary, struct v8_bytecode_sizes *table)
 {
     static const uint8_t narrow[] = {1, 1, 1, 1, 1, 2, 3, 4, 5, 5, 6}, wide[] = {1, 1, 1, 1, 1, 3, 5, 7, 9};

@@ -74,8 +74,9 @@ const char *profile_unit_name(const struct start_event *start)
 const char *profile_event_name(enum profile_kind profile)
 {
     static const char *const names[] = {
-        [PROFILE_NONE] = "calls",  [PROFILE_CPU] = "cpu-clock", [PROFILE_OFF_CPU] = "off-cpu",
-        [PROFILE_CALLS] = "calls", [PROFILE_WEIGHT] = "weight", [PROFILE_HEAP] = "heap", [PROFILE_WALL] = "wall-clock",
+        [PROFILE_NONE] = "calls",      [PROFILE_CPU] = "cpu-clock", [PROFILE_OFF_CPU] = "off-cpu",
+        [PROFILE_CALLS] = "calls",     [PROFILE_WEIGHT] = "weight", [PROFILE_HEAP] = "heap",
+        [PROFILE_WALL] = "wall-clock",
     };
     return names[profile];
 }

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
+#include "arch/system_calls.h"
 #include "output/json.h"
 #include "output/text.h"
-#include "arch/system_calls.h"
 
 enum {
     LISTED_RANGES = 12
@@ -72,7 +72,8 @@ static guint hash_place(const void *key)
 static gboolean are_at_one_place(const void *first, const void *second)
 {
     const struct thread_stack *a = first, *b = second;
-    return a->user == b->user && a->kernel == b->kernel && a->state == b->state && a->system_call == b->system_call && !g_strcmp0(a->goroutine_state, b->goroutine_state);
+    return a->user == b->user && a->kernel == b->kernel && a->state == b->state && a->system_call == b->system_call &&
+           !g_strcmp0(a->goroutine_state, b->goroutine_state);
 }
 
 /* A new array of arrays of the threads that are at one place, in the order of their first. */

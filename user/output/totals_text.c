@@ -91,7 +91,8 @@ static void append_amount(GString *out, const struct total *total, enum column_k
 
 static void append_heading(GString *out, const struct table *table, const struct column *column)
 {
-    static const char *const headings[] = {"CALLS", "INLINED", "ERRORS", "SHARE", "SUM", "MIN", "MEAN", "MAX", "FUNCTION"};
+    static const char *const headings[] = {"CALLS", "INLINED", "ERRORS", "SHARE",   "SUM",
+                                           "MIN",   "MEAN",    "MAX",    "FUNCTION"};
     text_append_printable(
         out, column->kind == COLUMN_KEY ? table->shown.rows[0]->key[column->part].name ?: "" : headings[column->kind],
         -1);

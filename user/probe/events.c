@@ -16,8 +16,13 @@ GArray *events_of_system_calls(const char *pattern, struct arena *arena)
                                      : !g_str_equal(pattern, name) && !g_str_equal(pattern, "*"))
             continue;
         struct system_call call = system_call_describe(number, arena);
-        struct event_point point = {arena_strdup(arena, name),       number,          call.parameters, call.result,
-                                    .may_fail = !call.never_returns, .is_past = true, .is_unlisted = !g_str_equal(pattern, name)};
+        struct event_point point = {arena_strdup(arena, name),
+                                    number,
+                                    call.parameters,
+                                    call.result,
+                                    .may_fail = !call.never_returns,
+                                    .is_past = true,
+                                    .is_unlisted = !g_str_equal(pattern, name)};
         g_array_append_val(points, point);
     }
     return points;

@@ -33,7 +33,9 @@ static bool add_exit(struct walk *walk, const struct instruction *instruction, e
         return refuse(walk, instruction->address, instruction->refusal);
     if (instruction->flow == FLOW_BRANCH && instruction->branch_test < 0)
         return refuse(walk, instruction->address, "a counted loop out of the function");
-    struct exit exit = {*instruction, role, depth > 0, .begins_anew = instruction->is_direct && g_hash_table_contains(walk->namesakes, GSIZE_TO_POINTER(instruction->target))};
+    struct exit exit = {*instruction, role, depth > 0,
+                        .begins_anew = instruction->is_direct &&
+                                       g_hash_table_contains(walk->namesakes, GSIZE_TO_POINTER(instruction->target))};
     if (instruction->flow == FLOW_BRANCH)
         exit.guard = guard_taken(instruction, true, walk->arena);
     g_array_append_val(walk->exits->items, exit);

@@ -103,11 +103,11 @@ struct plan {
     struct binary *binary; /* NULL for events */
     struct binary *lender; /* of their types, with a reference; or NULL */
     uint64_t landing;      /* the return address that it is for; or 0 */
-    GPtrArray *functions; /* struct plan_function, each with at least one site */
-    GArray *sites;        /* struct site */
-    GPtrArray *refusals;  /* lines: what matched but cannot be probed, and why */
-    GArray *refused;      /* struct refusal: the same, taken apart */
-    GPtrArray *notices;   /* lines: what the user should know about the sites */
+    GPtrArray *functions;  /* struct plan_function, each with at least one site */
+    GArray *sites;         /* struct site */
+    GPtrArray *refusals;   /* lines: what matched but cannot be probed, and why */
+    GArray *refused;       /* struct refusal: the same, taken apart */
+    GPtrArray *notices;    /* lines: what the user should know about the sites */
     struct arena arena;
 };
 

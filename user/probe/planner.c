@@ -285,7 +285,8 @@ static void add_exits(struct planner *planner, const struct draft *draft, const 
         const struct exit *exit = &g_array_index(exits->items, struct exit, i);
         struct site site = site_at(draft, &exit->instruction, exit->role);
         site.flags |= exit->after_follow ? SITE_AFTER_FOLLOW : 0;
-        site.flags |= exit->begins_anew || planner->options.heap || (site.flags & SITE_GO_STACK) ? SITE_HAS_NO_LANDING : 0;
+        site.flags |=
+            exit->begins_anew || planner->options.heap || (site.flags & SITE_GO_STACK) ? SITE_HAS_NO_LANDING : 0;
         site.guard = exit->guard;
         add_site(planner, draft->name, site);
     }
@@ -403,7 +404,8 @@ void planner_add_entry(struct planner *planner, const struct entry *entry, GHash
     struct placement place;
     if (!find_place(planner, &draft, request, &place))
         return;
-    if (checks_stack && !instruction_is_cheap(&place.instruction, planner->options.has_emulation) && request.reach == REACH_EMULATED && !reentries->len) {
+    if (checks_stack && !instruction_is_cheap(&place.instruction, planner->options.has_emulation) &&
+        request.reach == REACH_EMULATED && !reentries->len) {
         place = (struct placement){.instruction = stack_check};
         draft.site.guard = guard_taken(&stack_check, false, &plan->arena);
     } else if (reentries->len) {
@@ -455,7 +457,8 @@ bool planner_finish(struct planner *planner, GError **error)
     }
     if (planner->misfits)
         plan_notice(plan, "left out %u %s in %s that the expression does not fit", planner->misfits,
-                    planner->misfits == 1 ? "match" : "matches", plan->binary ? binary_name(plan->binary) : "the kernel");
+                    planner->misfits == 1 ? "match" : "matches",
+                    plan->binary ? binary_name(plan->binary) : "the kernel");
     mark_extra_followers(plan->sites);
     g_array_sort(plan->sites, compare_sites);
     return true;

@@ -16,8 +16,8 @@ static const char *const prefixes[] = {
 };
 
 /* Other tracers' kinds of probe, which would pass for modules that have yet to be loaded. */
-static const char *const foreign_kinds[] = {"kprobe", "kretprobe", "kfunc",      "kretfunc",      "fentry", "fexit",
-                                            "uprobe", "uretprobe", "rawtracepoint", NULL};
+static const char *const foreign_kinds[] = {"kprobe", "kretprobe", "kfunc",     "kretfunc",      "fentry",
+                                            "fexit",  "uprobe",    "uretprobe", "rawtracepoint", NULL};
 
 /* The word `if`, with white space before it and white space, a bracket or nothing after it. */
 static const char *find_if(const char *text)

@@ -11,6 +11,7 @@
 
 enum {
     PATH_SIZE = 64,
+    MAX_COMMAND_LINE = 4096,
     EXITING_FLAG = 0x00000004,       /* PF_EXITING */
     KERNEL_THREAD_FLAG = 0x00200000, /* PF_KTHREAD */
     FIELDS_FROM_STATE_TO_FLAGS = 6,
@@ -93,7 +94,8 @@ bool proc_status_has_word(pid_t tid, const char *label, const char *word)
 
 char *proc_environment_value(pid_t tid, const char *name)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/environ", tid), *prefix = g_strconcat(name, "=", NULL), *all = NULL;
+    g_autofree char *path = g_strdup_printf("/proc/%d/environ", tid), *prefix = g_strconcat(name, "=", NULL),
+                    *all = NULL;
     size_t size = 0;
     g_file_get_contents(path, &all, &size, NULL);
     for (size_t at = 0; at < size; at += strlen(all + at) + 1) {
@@ -101,6 +103,24 @@ char *proc_environment_value(pid_t tid, const char *name)
             return g_strdup(all + at + strlen(prefix));
     }
     return NULL;
+}
+
+GStrv proc_command_line(pid_t tid, bool *is_cut)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/cmdline", tid);
+    auto_fd fd = open(path, O_RDONLY | O_CLOEXEC);
+    char bytes[MAX_COMMAND_LINE + 1];
+    ssize_t size = fd < 0 ? 0 : read(fd, bytes, sizeof bytes);
+    *is_cut = size > MAX_COMMAND_LINE;
+    size = CLAMP(size, 0, MAX_COMMAND_LINE);
+    /* A program that has set its title pads it with zeros. */
+    while (size && !bytes[size - 1])
+        size--;
+    bytes[size] = '\0';
+    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+    for (const char *word = bytes; word < bytes + size; word += strlen(word) + 1)
+        g_strv_builder_add(words, word);
+    return g_strv_builder_end(words);
 }
 
 pid_t proc_tracer_of(pid_t tid)

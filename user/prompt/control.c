@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "prompt/show.h"
+#include "service/inquiries.h"
 
 static bool has_hit(const struct debugger *debugger)
 {
@@ -36,18 +37,13 @@ static bool make_ready(struct debugger *debugger, GError **error)
 /* The invocations of a list of tids, as a new array. */
 static GArray *parse_threads(struct debugger *debugger, const char *text, struct arena *arena, GError **error)
 {
-    g_autoptr(GArray) ids = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-    g_auto(GStrv) words = g_strsplit_set(text, " \t,", -1);
-    for (char **word = words; *word; word++) {
-        uint64_t tid;
-        if (!**word)
-            continue;
-        if (!debugger_parse_number(*word, "a thread's id", G_MAXINT, &tid, error))
-            return NULL;
-        const struct rpc_invocation *thread = client_find_thread(debugger->client, tid, arena, error);
+    g_autoptr(GArray) ids = debugger_parse_numbers(text, "a thread's id", G_MAXINT, error);
+    for (size_t i = 0; ids && i < ids->len; i++) {
+        uint64_t *id = &g_array_index(ids, uint64_t, i);
+        const struct rpc_invocation *thread = client_find_thread(debugger->client, (pid_t)*id, arena, error);
         if (!thread)
             return NULL;
-        g_array_append_val(ids, thread->invocation_id);
+        *id = thread->invocation_id;
     }
     return g_steal_pointer(&ids);
 }
@@ -87,14 +83,14 @@ static void take_suspended(struct debugger *debugger, const struct rpc_suspend_i
         show_note(debugger, "%zu threads are suspended; info threads lists them", reply->invocations_count);
 }
 
-bool debug_suspend(struct debugger *debugger, const char *argument, struct arena *arena, GError **error)
+/* `*reply` is NULL if the target ended first. It lasts until the next wait. */
+static bool suspend_threads(struct debugger *debugger, const GArray *ids,
+                            const struct rpc_suspend_invocations_reply **reply, GError **error)
 {
-    g_autoptr(GArray) ids = parse_threads(debugger, argument, arena, error);
-    if (!ids)
-        return false;
     struct rpc_suspend_invocations suspend = {(uint64_t *)ids->data, ids->len};
     uint64_t request = client_send(debugger->client, (struct rpc_call){RPC_CALL_SUSPEND_INVOCATIONS, {&suspend}});
     const struct rpc_packet *outcome;
+    *reply = NULL;
     if (!await(debugger, request, 0, &outcome, error))
         return false;
     if (!outcome && debugger->interrupted) {
@@ -103,8 +99,54 @@ bool debug_suspend(struct debugger *debugger, const char *argument, struct arena
                fail(error, STATUS_CANCELLED, "the suspend is cancelled");
     }
     if (outcome && outcome->response->reply.kind == RPC_REPLY_SUSPEND_INVOCATIONS_REPLY)
-        take_suspended(debugger, outcome->response->reply.suspend_invocations_reply, arena);
+        *reply = outcome->response->reply.suspend_invocations_reply;
     return !outcome || status_check(outcome->response->status, error);
+}
+
+bool debug_suspend(struct debugger *debugger, const char *argument, struct arena *arena, GError **error)
+{
+    g_autoptr(GArray) ids = parse_threads(debugger, argument, arena, error);
+    const struct rpc_suspend_invocations_reply *reply;
+    if (!ids || !suspend_threads(debugger, ids, &reply, error))
+        return false;
+    if (reply)
+        take_suspended(debugger, reply, arena);
+    return true;
+}
+
+bool debugger_visit_threads(struct debugger *debugger, const char *tids, debug_line_runner *run, const char *line,
+                            GError **error)
+{
+    auto_arena arena = {0};
+    g_autoptr(GArray) ids = parse_threads(debugger, tids, &arena, error);
+    const struct rpc_suspend_invocations_reply *reply;
+    if (!ids || !suspend_threads(debugger, ids, &reply, error))
+        return false;
+    /* The command may wait for an outcome of its own. */
+    auto_arena kept = debugger->outcome_arena;
+    debugger->outcome_arena = (struct arena){0};
+    pid_t tid = debugger->tid;
+    uint32_t frame = debugger->frame;
+    size_t failures = 0;
+    for (size_t i = 0; reply && i < reply->invocations_count; i++) {
+        const struct rpc_invocation *thread = &reply->invocations[i];
+        g_autoptr(GError) why = NULL;
+        debugger->tid = thread->tid;
+        debugger->frame = 0;
+        debugger->is_visiting = true;
+        show_thread_heading(debugger, thread);
+        if (!debugger->interrupted && !run(debugger, line, &why)) {
+            show_note(debugger, "%.*s", (int)strcspn(why->message, "\n"), why->message);
+            failures++;
+        }
+        struct rpc_resume_invocations resume = {&thread->invocation_id, 1, false};
+        client_run(debugger->client, (struct rpc_call){RPC_CALL_RESUME_INVOCATIONS, {&resume}}, NULL);
+    }
+    debugger->is_visiting = false;
+    debugger->tid = tid;
+    debugger->frame = frame;
+    return !failures || failures < reply->invocations_count ||
+           fail(error, STATUS_FAILED_PRECONDITION, "'%s' failed in every thread", line);
 }
 
 /* Ctrl-C, while threads run for a command. */
@@ -126,12 +168,19 @@ static GArray *held_threads(const struct debugger *debugger)
     return ids;
 }
 
+void debugger_catch_crashes(struct debugger *debugger)
+{
+    debugger->catches_crashes = client_add_unnumbered(debugger->client, FATAL_SIGNALS, NULL);
+}
+
 bool debug_continue(struct debugger *debugger, const char *argument G_GNUC_UNUSED, struct arena *arena, GError **error)
 {
     if (debugger->has_ended) {
         show_note(debugger, "The target has ended already");
         return true;
     }
+    if (!debugger->catches_crashes && client_awaits_only_crash(debugger->client))
+        debugger_catch_crashes(debugger);
     /* First, because a service behind a socket may be gone soon after the target runs. */
     if (!make_ready(debugger, error))
         return false;
@@ -198,8 +247,9 @@ static bool step_once(struct debugger *debugger, struct rpc_step_invocation step
     if (!status_check(done->status, error))
         return false;
     debugger_select(debugger, done->invocation);
-    show_stop(debugger, &(struct stop){done->breakpoint_id ? "breakpoint" : "step", done->breakpoint_id,
-                                       done->invocation, done->arguments, done->arguments_count});
+    show_stop(debugger,
+              &(struct stop){done->breakpoint_id ? "breakpoint" : "step", done->breakpoint_id, done->invocation,
+                             done->arguments, done->arguments_count, done->cause, done->cause_count});
     if (done->result)
         show_value(debugger, "retval", done->result);
     for (size_t i = 0; i < done->further_results_count; i++)

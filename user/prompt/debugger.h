@@ -14,11 +14,14 @@ struct debugger {
     struct output_file *out;
     bool json;
 
-    GQueue hits;         /* struct hit: those not shown yet */
-    GHashTable *held;    /* the ids of the threads whose stops were shown, which `continue` resumes */
-    GHashTable *pending; /* id -> probe, of this session's breakpoints that have never resolved */
-    pid_t tid;           /* the selected thread, or 0 */
-    uint32_t frame;      /* and its selected frame */
+    GQueue hits;             /* struct hit: those not shown yet */
+    GHashTable *held;        /* the ids of the threads whose stops were shown, which `continue` resumes */
+    GHashTable *pending;     /* id -> probe, of this session's breakpoints that have never resolved */
+    pid_t tid;               /* the selected thread, or 0 */
+    uint32_t frame;          /* and its selected frame */
+    GHashTable *log_formats; /* id -> the format of a dprintf */
+    GPtrArray *displays;     /* expressions, numbered from 1; NULL for one that was ended */
+    bool is_visiting;        /* the selected thread is stopped only for `thread apply` */
     uint64_t stop_count;
     uint64_t missed_stops; /* the service's count, as last heard */
 
@@ -27,6 +30,7 @@ struct debugger {
     const struct rpc_packet *outcome; /* what ended it */
     struct arena outcome_arena;
 
+    bool catches_crashes;
     bool is_ready;    /* MakeReady was sent */
     bool interrupted; /* by Ctrl-C, and nothing has answered that yet */
     bool leaving;
@@ -51,6 +55,13 @@ GPtrArray *debugger_complete(struct debugger *debugger, const char *before, cons
 /* arguments.c */
 
 bool debugger_parse_number(const char *text, const char *what, uint64_t max, uint64_t *number, GError **error);
+
+/* A new array of uint64_t, from a list with blanks or commas. */
+GArray *debugger_parse_numbers(const char *text, const char *what, uint64_t max, GError **error);
+
+/* These move `*text` past that word, or past a format such as "/x", and the blanks after it. */
+bool debugger_take_word(const char **text, const char *word);
+bool debugger_take_format(const char **text, char *letter, GError **error);
 
 /* events.c */
 
@@ -77,20 +88,42 @@ void debugger_select(struct debugger *debugger, const struct rpc_invocation *thr
 /* The selected thread, which must be stopped. */
 const struct rpc_invocation *debugger_stopped_thread(struct debugger *debugger, struct arena *arena, GError **error);
 
+/* For expressions: the selected frame, or while no thread is stopped the process. */
+bool debugger_scope(struct debugger *debugger, struct rpc_evaluate *scope, struct arena *arena, GError **error);
+
 /* control.c */
+
+/* From now on a fatal signal stops its thread, if snag can arrange that. */
+void debugger_catch_crashes(struct debugger *debugger);
+
+typedef bool debug_line_runner(struct debugger *debugger, const char *line, GError **error);
+
+/* Runs a line in each of a list of threads, or in all, with the thread suspended meanwhile. */
+bool debugger_visit_threads(struct debugger *debugger, const char *tids, debug_line_runner *run, const char *line,
+                            GError **error);
 
 debug_action debug_continue, debug_suspend, debug_resume, debug_stepi, debug_step, debug_next, debug_until,
     debug_finish, debug_detach, debug_quit;
 
 /* inspect.c */
 
-debug_action debug_backtrace, debug_frame, debug_up, debug_down, debug_list, debug_thread, debug_print, debug_set,
+debug_action debug_backtrace, debug_frame, debug_up, debug_down, debug_list, debug_thread, debug_info_frame,
     debug_info_threads, debug_info_contexts, debug_info_modules, debug_info_args, debug_info_locals,
     debug_info_registers;
 
+/* The first of that name in the selected process. */
+const struct rpc_function *debugger_find_function(struct debugger *debugger, const char *name, struct arena *arena,
+                                                  GError **error);
+
+/* data.c and examine.c */
+
+debug_action debug_print, debug_display, debug_undisplay, debug_ptype, debug_whatis, debug_set, debug_examine,
+    debug_disassemble;
+
 /* probes.c */
 
-debug_action debug_break, debug_tbreak, debug_delete, debug_info_breakpoints, debug_profile_start, debug_profile_stop;
+debug_action debug_break, debug_tbreak, debug_watch, debug_rwatch, debug_dprintf, debug_enable, debug_disable,
+    debug_condition, debug_ignore, debug_delete, debug_info_breakpoints, debug_profile_start, debug_profile_stop;
 void debugger_warn_of_pending(const struct debugger *debugger);
 
 /* input.c: runs the commands that come from `fd`, until the debugger leaves. False if a script had a failure. */

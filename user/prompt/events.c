@@ -22,11 +22,15 @@ void debugger_init(struct debugger *debugger, struct client *client, struct outp
         .json = json,
         .held = g_hash_table_new(NULL, NULL),
         .pending = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .log_formats = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .displays = g_ptr_array_new_with_free_func(g_free),
     };
 }
 
 void debugger_deinit(struct debugger *debugger)
 {
+    g_hash_table_unref(debugger->log_formats);
+    g_ptr_array_unref(debugger->displays);
     g_queue_clear_full(&debugger->hits, hit_destroy);
     g_hash_table_unref(debugger->held);
     g_hash_table_unref(debugger->pending);
@@ -83,6 +87,8 @@ static void take_in(struct debugger *debugger, const struct rpc_packet *packet, 
     if (event->kind == RPC_EVENT_BREAKPOINT_HIT) {
         g_queue_push_tail(&debugger->hits, g_memdup2(&(struct hit){*arena, event->breakpoint_hit}, sizeof(struct hit)));
         *arena = (struct arena){0};
+    } else if (event->kind == RPC_EVENT_BREAKPOINT_LOGGED) {
+        show_logged(debugger, event->breakpoint_logged);
     } else if (event->kind == RPC_EVENT_BREAKPOINT_RESOLVED) {
         g_hash_table_remove(debugger->pending, GSIZE_TO_POINTER(event->breakpoint_resolved->breakpoint->breakpoint_id));
     } else if (event->kind == RPC_EVENT_INVOCATION_UNREGISTERED) {
@@ -143,7 +149,7 @@ bool debugger_show_hit(struct debugger *debugger, pid_t tid)
     const struct rpc_breakpoint_hit *event = ((struct hit *)link->data)->event;
     debugger_select(debugger, event->invocation);
     show_stop(debugger, &(struct stop){"breakpoint", event->breakpoint_id, event->invocation, event->arguments,
-                                       event->arguments_count});
+                                       event->arguments_count, event->cause, event->cause_count});
     remove_hit(debugger, link);
     return true;
 }
@@ -165,7 +171,7 @@ void debugger_drop_hits(struct debugger *debugger, uint64_t breakpoint_id)
 
 const struct rpc_invocation *debugger_stopped_thread(struct debugger *debugger, struct arena *arena, GError **error)
 {
-    if (!g_hash_table_size(debugger->held))
+    if (!g_hash_table_size(debugger->held) && !debugger->is_visiting)
         debugger_show_hit(debugger, 0);
     if (!debugger->tid) {
         error_set(error, STATUS_FAILED_PRECONDITION, "%s",
@@ -181,8 +187,20 @@ const struct rpc_invocation *debugger_stopped_thread(struct debugger *debugger, 
         return NULL;
     }
     debugger_catch_up(debugger);
-    debugger_show_hit(debugger, thread->tid);
+    if (!debugger->is_visiting)
+        debugger_show_hit(debugger, thread->tid);
     /* Another session may have moved it. */
     debugger->frame = MIN(debugger->frame, thread->frames_count - 1);
     return thread;
+}
+
+bool debugger_scope(struct debugger *debugger, struct rpc_evaluate *scope, struct arena *arena, GError **error)
+{
+    const struct rpc_invocation *thread = debugger_stopped_thread(debugger, arena, debugger->has_ended ? error : NULL);
+    if (!thread && debugger->tid)
+        thread = client_find_thread(debugger->client, debugger->tid, arena, NULL);
+    *scope = (struct rpc_evaluate){.invocation_id = thread && thread->frames_count ? thread->invocation_id : 0,
+                                   .frame_index = debugger->frame,
+                                   .context_id = thread ? thread->context_id : 0};
+    return thread || !debugger->has_ended;
 }

@@ -1,20 +1,64 @@
-/* The commands that look at the target, and edit its variables. */
+/* The commands that look at threads, their frames and their source. */
 #include <string.h>
 
+#include "output/append.h"
 #include "prompt/show.h"
+#include "service/inquiries.h"
 
 enum {
     LIST_RADIUS = 5,
 };
 
+enum {
+    SHOWS_ARGUMENTS = 1,
+    SHOWS_LOCALS = 2,
+};
+
+/* Gives how many there were, or -1. */
+static ssize_t show_frame_variables(struct debugger *debugger, const struct rpc_invocation *thread, uint32_t frame,
+                                    unsigned which, const char *indent, GError **error)
+{
+    auto_arena arena = {0};
+    struct rpc_list_invocation_locals list = {thread->invocation_id, frame};
+    const struct rpc_reply *reply =
+        client_call(debugger->client, (struct rpc_call){RPC_CALL_LIST_INVOCATION_LOCALS, {&list}}, &arena, error);
+    if (!reply)
+        return -1;
+    const struct rpc_list_invocation_locals_reply *found = reply->list_invocation_locals_reply;
+    size_t arguments = which & SHOWS_ARGUMENTS ? found->arguments_count : 0;
+    size_t count = arguments + (which & SHOWS_LOCALS ? found->locals_count : 0);
+    for (size_t i = 0; i < count; i++) {
+        const struct wire_value *value = i < arguments ? &found->arguments[i] : &found->locals[i - arguments];
+        append(debugger->out->buffer, debugger->json ? "" : indent);
+        show_value(debugger, value->name, value);
+    }
+    return (ssize_t)count;
+}
+
+static bool show_variables(struct debugger *debugger, unsigned which, struct arena *arena, GError **error)
+{
+    const struct rpc_invocation *thread = debugger_stopped_thread(debugger, arena, error);
+    ssize_t count = thread ? show_frame_variables(debugger, thread, debugger->frame, which, "", error) : -1;
+    if (!count)
+        show_note(debugger, "No %s are known here", which == SHOWS_ARGUMENTS ? "arguments" : "locals");
+    return count >= 0;
+}
+
 bool debug_backtrace(struct debugger *debugger, const char *argument, struct arena *arena, GError **error)
 {
+    bool is_full = debugger_take_word(&argument, "full") || debugger_take_word(&argument, "-full");
     uint64_t count = G_MAXINT;
     if (*argument && !debugger_parse_number(argument, "a number of frames", G_MAXINT, &count, error))
         return false;
     const struct rpc_invocation *thread = debugger_stopped_thread(debugger, arena, error);
-    if (thread)
+    if (thread && !is_full)
         show_stack(debugger, thread, count);
+    for (uint32_t i = 0; thread && is_full && i < MIN(count, thread->frames_count); i++) {
+        show_frame(debugger, thread, i);
+        if (thread->frames[i].kind != WIRE_FRAME_KIND_TRUNCATED &&
+            show_frame_variables(debugger, thread, i, SHOWS_ARGUMENTS | SHOWS_LOCALS, "        ", error) < 0)
+            return false;
+    }
     return thread;
 }
 
@@ -50,10 +94,63 @@ bool debug_down(struct debugger *debugger, const char *argument, struct arena *a
     return select_frame(debugger, argument, -1, arena, error);
 }
 
-bool debug_list(struct debugger *debugger, const char *argument G_GNUC_UNUSED, struct arena *arena, GError **error)
+static bool list_function(struct debugger *debugger, const char *name, struct arena *arena, GError **error)
+{
+    const struct rpc_function *found = debugger_find_function(debugger, name, arena, error);
+    if (!found)
+        return false;
+    struct rpc_get_function get = {found->context_id, found->module_id, found->ordinal};
+    const struct rpc_reply *reply =
+        client_call(debugger->client, (struct rpc_call){RPC_CALL_GET_FUNCTION, {&get}}, arena, error);
+    found = reply ? reply->get_function_reply->function : NULL;
+    if (found && !found->line)
+        return fail(error, STATUS_NOT_FOUND, "%s has no line information; build with -g", name);
+    return found &&
+           show_source(debugger, &(struct rpc_frame){.file = found->file, .line = found->line}, LIST_RADIUS, error);
+}
+
+bool debug_list(struct debugger *debugger, const char *argument, struct arena *arena, GError **error)
+{
+    if (*argument && !g_ascii_isdigit(*argument))
+        return list_function(debugger, argument, arena, error);
+    const struct rpc_invocation *thread = debugger_stopped_thread(debugger, arena, error);
+    uint64_t line = 0;
+    if (!thread || (*argument && !debugger_parse_number(argument, "a line's number", G_MAXINT, &line, error)))
+        return false;
+    struct rpc_frame place = thread->frames[debugger->frame];
+    place.line = line ?: place.line;
+    return show_source(debugger, &place, LIST_RADIUS, error);
+}
+
+static void show_register(struct debugger *debugger, struct rpc_evaluate scope, const char *name, const char *label,
+                          struct arena *arena)
+{
+    const struct wire_value *value = client_evaluate(debugger->client, scope, name, arena, NULL);
+    if (value && value->kind != WIRE_VALUE_KIND_UNAVAILABLE)
+        show_value(debugger, label, &(struct wire_value){.kind = WIRE_VALUE_KIND_POINTER, .bits = value->bits});
+}
+
+bool debug_info_frame(struct debugger *debugger, const char *argument G_GNUC_UNUSED, struct arena *arena,
+                      GError **error)
 {
     const struct rpc_invocation *thread = debugger_stopped_thread(debugger, arena, error);
-    return thread && show_source(debugger, &thread->frames[debugger->frame], LIST_RADIUS, error);
+    if (!thread)
+        return false;
+    show_frame(debugger, thread, debugger->frame);
+    struct rpc_evaluate scope = {.invocation_id = thread->invocation_id, .frame_index = debugger->frame};
+    show_register(debugger, scope, "$pc", "pc", arena);
+    show_register(debugger, scope, "$sp", "sp", arena);
+    if (debugger->frame + 1 < thread->frames_count)
+        show_note(debugger, "%s %s", thread->frames[debugger->frame].inlined ? "inlined into" : "called by",
+                  thread->frames[debugger->frame + 1].function ?: "?");
+    while (scope.frame_index < thread->frames_count && thread->frames[scope.frame_index].inlined)
+        scope.frame_index++;
+    /* The caller's stack pointer is what debuggers call the frame's address. */
+    if (++scope.frame_index < thread->frames_count && !thread->frames[debugger->frame].language) {
+        show_register(debugger, scope, "$sp", "frame_address", arena);
+        show_register(debugger, scope, "$pc", "return_address", arena);
+    }
+    return show_frame_variables(debugger, thread, debugger->frame, SHOWS_ARGUMENTS, "", error) >= 0;
 }
 
 bool debug_thread(struct debugger *debugger, const char *argument, struct arena *arena, GError **error)
@@ -73,59 +170,6 @@ bool debug_thread(struct debugger *debugger, const char *argument, struct arena 
         debugger_select(debugger, thread);
     show_thread(debugger, thread);
     return true;
-}
-
-bool debug_print(struct debugger *debugger, const char *argument, struct arena *arena, GError **error)
-{
-    const struct rpc_invocation *thread = debugger_stopped_thread(debugger, arena, error);
-    if (!thread)
-        return false;
-    struct rpc_evaluate evaluate = {thread->invocation_id, debugger->frame, argument};
-    const struct rpc_reply *reply =
-        client_call(debugger->client, (struct rpc_call){RPC_CALL_EVALUATE, {&evaluate}}, arena, error);
-    if (reply)
-        show_value(debugger, argument, reply->evaluate_reply->value);
-    return reply;
-}
-
-/* The first = that is no part of a comparison. */
-static const char *find_assignment(const char *text)
-{
-    for (const char *at = text; (at = strchr(at, '=')); at += strspn(at, "=")) {
-        if (at > text && !strchr("!<>", at[-1]) && at[1] != '=')
-            return at;
-    }
-    return NULL;
-}
-
-/* gdb needs `set var` where a name is also one of its settings, so people write it from habit. */
-static const char *skip_var(const char *text)
-{
-    size_t length = strcspn(text, " \t");
-    const char *rest = text + length + strspn(text + length, " \t");
-    bool is_keyword = length >= strlen("var") && !strncmp(text, "variable", length);
-    return is_keyword && (g_ascii_isalpha(*rest) || (*rest && strchr("_*(", *rest))) ? rest : text;
-}
-
-bool debug_set(struct debugger *debugger, const char *argument, struct arena *arena, GError **error)
-{
-    const char *place = skip_var(argument), *equals = find_assignment(place);
-    if (!equals)
-        return fail(error, STATUS_INVALID_ARGUMENT, "write set NAME = VALUE");
-    const struct rpc_invocation *thread = debugger_stopped_thread(debugger, arena, error);
-    if (!thread)
-        return false;
-    struct rpc_set_invocation_local set = {
-        .invocation_id = thread->invocation_id,
-        .frame_index = debugger->frame,
-        .name = g_strstrip(arena_copy(arena, place, equals - place)),
-        .value = g_strstrip(arena_strdup(arena, equals + 1)),
-    };
-    const struct rpc_reply *reply =
-        client_call(debugger->client, (struct rpc_call){RPC_CALL_SET_INVOCATION_LOCAL, {&set}}, arena, error);
-    if (reply)
-        show_value(debugger, set.name, reply->set_invocation_local_reply->value);
-    return reply;
 }
 
 bool debug_info_threads(struct debugger *debugger, const char *argument G_GNUC_UNUSED, struct arena *arena,
@@ -164,35 +208,15 @@ bool debug_info_modules(struct debugger *debugger, const char *argument G_GNUC_U
     return show_contexts(debugger, true, arena, error);
 }
 
-static bool show_variables(struct debugger *debugger, bool arguments, struct arena *arena, GError **error)
-{
-    const struct rpc_invocation *thread = debugger_stopped_thread(debugger, arena, error);
-    if (!thread)
-        return false;
-    struct rpc_list_invocation_locals list = {thread->invocation_id, debugger->frame};
-    const struct rpc_reply *reply =
-        client_call(debugger->client, (struct rpc_call){RPC_CALL_LIST_INVOCATION_LOCALS, {&list}}, arena, error);
-    if (!reply)
-        return false;
-    const struct rpc_list_invocation_locals_reply *found = reply->list_invocation_locals_reply;
-    const struct wire_value *values = arguments ? found->arguments : found->locals;
-    size_t count = arguments ? found->arguments_count : found->locals_count;
-    for (size_t i = 0; i < count; i++)
-        show_value(debugger, values[i].name, &values[i]);
-    if (!count)
-        show_note(debugger, "No %s are known here", arguments ? "arguments" : "locals");
-    return true;
-}
-
 bool debug_info_args(struct debugger *debugger, const char *argument G_GNUC_UNUSED, struct arena *arena, GError **error)
 {
-    return show_variables(debugger, true, arena, error);
+    return show_variables(debugger, SHOWS_ARGUMENTS, arena, error);
 }
 
 bool debug_info_locals(struct debugger *debugger, const char *argument G_GNUC_UNUSED, struct arena *arena,
                        GError **error)
 {
-    return show_variables(debugger, false, arena, error);
+    return show_variables(debugger, SHOWS_LOCALS, arena, error);
 }
 
 bool debug_info_registers(struct debugger *debugger, const char *argument G_GNUC_UNUSED, struct arena *arena,
@@ -209,4 +233,26 @@ bool debug_info_registers(struct debugger *debugger, const char *argument G_GNUC
         show_value(debugger, one->name, &(struct wire_value){.kind = WIRE_VALUE_KIND_POINTER, .bits = one->value});
     }
     return reply;
+}
+
+const struct rpc_function *debugger_find_function(struct debugger *debugger, const char *name, struct arena *arena,
+                                                  GError **error)
+{
+    struct rpc_resolve_function resolve = {.name = name};
+    struct rpc_evaluate scope;
+    const struct rpc_reply *reply =
+        debugger_scope(debugger, &scope, arena, error)
+            ? client_call(debugger->client, (struct rpc_call){RPC_CALL_RESOLVE_FUNCTION, {&resolve}}, arena, error)
+            : NULL;
+    const struct rpc_resolve_function_reply *all = reply ? reply->resolve_function_reply : NULL;
+    for (size_t i = 0; all && i < all->functions_count; i++) {
+        if (all->functions[i].context_id != scope.context_id && scope.context_id)
+            continue;
+        if (all->functions_count > 1)
+            show_note(debugger, "%zu functions have that name; this is the first", all->functions_count);
+        return &all->functions[i];
+    }
+    if (all)
+        error_set(error, STATUS_NOT_FOUND, "the selected process has no function named %s", name);
+    return NULL;
 }

@@ -6,6 +6,7 @@
 #include "capture/wire_value.h"
 #include "output/json.h"
 #include "output/text.h"
+#include "service/inquiries.h"
 
 enum {
     MAX_SOURCE_SIZE = 64 << 20,
@@ -91,7 +92,7 @@ static void append_json_thread(GString *out, const struct rpc_invocation *thread
 }
 
 static void append_json_stop(GString *out, const struct stop *stop, const struct value *arguments,
-                             const struct stack *stack)
+                             const struct value *cause, const struct stack *stack)
 {
     json_begin_event(out, "stop");
     json_append_string(json_key(out, "reason"), stop->reason);
@@ -102,27 +103,49 @@ static void append_json_stop(GString *out, const struct stop *stop, const struct
     append_json_thread(out, stop->thread);
     json_append_string(json_key(out, "function"), stack ? stack->frame->function : NULL);
     json_append_members(json_key(out, "args"), arguments, stop->argument_count);
+    if (cause)
+        json_append_members(json_key(out, "cause"), cause, stop->cause_count);
     json_append_stack(json_key(out, "stack"), stack);
     json_end_event(out);
 }
 
-void show_stop(struct debugger *debugger, const struct stop *stop)
+/* What a signal lacks is left out. */
+static void append_cause(GString *out, const struct stop *stop, const struct value *cause, struct arena *arena)
+{
+    bool is_signal = cause_signal(stop->cause, stop->cause_count);
+    struct value *known = arena_new(arena, struct value, stop->cause_count);
+    size_t count = 0;
+    for (size_t i = is_signal; i < stop->cause_count; i++) {
+        if (!is_signal || cause[i].kind != VALUE_UNAVAILABLE)
+            known[count++] = cause[i];
+    }
+    if (is_signal)
+        text_append_value(out, cause);
+    append(out, " ");
+    text_append_arguments(out, known, count);
+}
+
+static void show_arrival(struct debugger *debugger, const struct stop *stop)
 {
     auto_arena arena = {0};
     GString *out = debugger->out->buffer;
     const struct rpc_invocation *thread = stop->thread;
     const struct value *arguments = values_from_wire(stop->arguments, stop->argument_count, &arena);
     const struct stack *stack = stack_from_wire(thread->frames, thread->frames_count, &arena);
-    debugger->stop_count++;
+    const struct value *cause = values_from_wire(stop->cause, stop->cause_count, &arena);
     if (debugger->json) {
-        append_json_stop(out, stop, arguments, stack);
+        append_json_stop(out, stop, arguments, cause, stack);
         return;
     }
     g_string_append_printf(out, "Thread %d ", thread->tid);
-    if (stop->breakpoint_id)
+    if (g_str_equal(stop->reason, "signal"))
+        append(out, "received ");
+    else if (stop->breakpoint_id)
         g_string_append_printf(out, "hit breakpoint %" PRIu64, stop->breakpoint_id);
     else
         append(out, strcmp(stop->reason, "step") == 0 ? "stepped" : "is suspended");
+    if (cause)
+        append_cause(out, stop, cause, &arena);
     if (!stack) {
         append(out, "\n");
         return;
@@ -136,6 +159,19 @@ void show_stop(struct debugger *debugger, const struct stop *stop)
     else
         show_note(debugger, " at %#" PRIx64 " in %s", frame->address, frame->module->name);
     show_source(debugger, thread->frames, 0, NULL);
+}
+
+void show_stop(struct debugger *debugger, const struct stop *stop)
+{
+    struct stop shown = *stop;
+    if (cause_signal(stop->cause, stop->cause_count))
+        shown.reason = "signal";
+    if (stop->breakpoint_id > G_MAXINT64)
+        shown.breakpoint_id = 0;
+    debugger->stop_count++;
+    show_arrival(debugger, &shown);
+    if (stop->thread->tid == debugger->tid)
+        show_displays(debugger, (struct rpc_evaluate){.invocation_id = stop->thread->invocation_id});
 }
 
 void show_stack(struct debugger *debugger, const struct rpc_invocation *thread, size_t max_frames)
@@ -180,24 +216,6 @@ void show_frame(struct debugger *debugger, const struct rpc_invocation *thread, 
     show_source(debugger, frame, 0, NULL);
 }
 
-void show_value(struct debugger *debugger, const char *name, const struct wire_value *wire)
-{
-    auto_arena arena = {0};
-    GString *out = debugger->out->buffer;
-    const struct value *value = values_from_wire(wire, 1, &arena);
-    if (debugger->json) {
-        json_begin_event(out, "value");
-        json_append_string(json_key(out, "name"), name);
-        json_append_value(json_key(out, "value"), value);
-        json_end_event(out);
-        return;
-    }
-    text_append_printable(out, name ?: "?", -1);
-    append(out, " = ");
-    text_append_value(out, value);
-    append(out, "\n");
-}
-
 static const char *json_bool(bool value)
 {
     return value ? "true" : "false";
@@ -206,12 +224,17 @@ static const char *json_bool(bool value)
 void show_breakpoint(struct debugger *debugger, const struct rpc_breakpoint *breakpoint)
 {
     GString *out = debugger->out->buffer;
-    bool pending = !breakpoint->context_ids_count;
+    bool pending = !breakpoint->context_ids_count && !breakpoint->disabled;
     if (!debugger->json) {
         g_autofree char *hits =
             g_strdup_printf(", hit %" PRIu64 " time%s", breakpoint->hit_count, breakpoint->hit_count == 1 ? "" : "s");
-        show_note(debugger, "Breakpoint %" PRIu64 ": %s%s%s%s", breakpoint->breakpoint_id, breakpoint->probe ?: "",
-                  breakpoint->one_shot ? ", once" : "", pending ? ", pending" : "", breakpoint->hit_count ? hits : "");
+        g_autofree char *ignored = g_strdup_printf(", ignores %" PRIu64 " more", breakpoint->ignore_count);
+        show_note(debugger, "Breakpoint %" PRIu64 ": %s%s%s%s%s%s", breakpoint->breakpoint_id, breakpoint->probe ?: "",
+                  breakpoint->logs ? ", logs" : "", breakpoint->one_shot ? ", once" : "",
+                  breakpoint->disabled ? ", disabled"
+                  : pending            ? ", pending"
+                                       : "",
+                  breakpoint->hit_count ? hits : "", breakpoint->ignore_count ? ignored : "");
         return;
     }
     json_begin_event(out, "breakpoint");
@@ -219,7 +242,9 @@ void show_breakpoint(struct debugger *debugger, const struct rpc_breakpoint *bre
     json_append_string(json_key(out, "probe"), breakpoint->probe);
     append(json_key(out, "pending"), json_bool(pending));
     append(json_key(out, "one_shot"), json_bool(breakpoint->one_shot));
+    append(json_key(out, "enabled"), json_bool(!breakpoint->disabled));
     append_unsigned(json_key(out, "hits"), breakpoint->hit_count);
+    append_unsigned(json_key(out, "ignore_count"), breakpoint->ignore_count);
     json_end_event(out);
 }
 
@@ -239,6 +264,14 @@ void show_thread(struct debugger *debugger, const struct rpc_invocation *thread)
     append_unsigned(json_key(out, "suspensions"), thread->suspension_depth);
     json_append_string(json_key(out, "function"), function);
     json_end_event(out);
+}
+
+void show_thread_heading(struct debugger *debugger, const struct rpc_invocation *thread)
+{
+    if (debugger->json)
+        show_thread(debugger, thread);
+    show_note(debugger, "%s", "");
+    show_note(debugger, "Thread %d (%s):", thread->tid, thread->comm ?: "");
 }
 
 void show_context(struct debugger *debugger, const struct rpc_context *context)

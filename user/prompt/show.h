@@ -9,9 +9,11 @@ struct stop {
     const struct rpc_invocation *thread;
     const struct wire_value *arguments;
     size_t argument_count;
+    const struct wire_value *cause; /* of a watch or a signal */
+    size_t cause_count;
 };
 
-/* Text shows the source line too. */
+/* Text shows the source line too. The displays follow. */
 void show_stop(struct debugger *debugger, const struct stop *stop);
 void show_stack(struct debugger *debugger, const struct rpc_invocation *thread, size_t max_frames);
 void show_frame(struct debugger *debugger, const struct rpc_invocation *thread, uint32_t index);
@@ -20,6 +22,17 @@ void show_frame(struct debugger *debugger, const struct rpc_invocation *thread, 
 bool show_source(struct debugger *debugger, const struct rpc_frame *frame, unsigned radius, GError **error);
 
 void show_value(struct debugger *debugger, const char *name, const struct wire_value *wire);
+
+/* `text` may begin with a format, as in "/x flags". */
+bool show_expression(struct debugger *debugger, struct rpc_evaluate scope, const char *text, struct arena *arena,
+                     GError **error);
+
+/* Those that have a value in this scope. */
+void show_displays(struct debugger *debugger, struct rpc_evaluate scope);
+
+void show_type(struct debugger *debugger, const struct rpc_describe_type_reply *type, bool has_members);
+void show_logged(struct debugger *debugger, const struct rpc_breakpoint_logged *event);
+void show_thread_heading(struct debugger *debugger, const struct rpc_invocation *thread);
 void show_breakpoint(struct debugger *debugger, const struct rpc_breakpoint *breakpoint);
 void show_thread(struct debugger *debugger, const struct rpc_invocation *thread);
 void show_context(struct debugger *debugger, const struct rpc_context *context);

@@ -331,7 +331,8 @@ static void take_report(struct thread_table *table, struct seized_thread *thread
     } else if (event == PTRACE_EVENT_CLONE) {
         adopt_clone(table, thread);
         pass_on(thread, 0);
-    } else if (event == PTRACE_EVENT_STOP || (signal == SIGURG && take_breakpoint_signal(table, thread)) || catch_signal(table, thread, signal)) {
+    } else if (event == PTRACE_EVENT_STOP || (signal == SIGURG && take_breakpoint_signal(table, thread)) ||
+               catch_signal(table, thread, signal)) {
         take_stop(table, thread);
     } else {
         pass_on(thread, signal);

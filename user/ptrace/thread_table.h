@@ -20,7 +20,7 @@ struct seized_thread {
     unsigned holds;
     unsigned claimed; /* the holds that the main thread knows of; only it, or a call that it waits for, uses this */
     int report;       /* what waitid() said of the latest stop, and goes on saying while it lasts */
-    long signal; /* that it was stopped at, and takes as it runs on; or 0 */
+    long signal;      /* that it was stopped at, and takes as it runs on; or 0 */
     bool in_group_stop;
     bool awaits_exec;
     bool is_unborn; /* a launched command, held before its first instruction */

@@ -145,8 +145,8 @@ struct runtime *java_runtime_create(const struct runtime_setup *setup G_GNUC_UNU
 {
     struct java_runtime *self = g_new(struct java_runtime, 1);
     *self = (struct java_runtime){
-        .runtime = {hear, note_time, .find_code = find_code, .find_naming = find_naming, .find_spots = find_spots, .name_spot = name_spot,
-                    .destroy = destroy},
+        .runtime = {hear, note_time, .find_code = find_code, .find_naming = find_naming, .find_spots = find_spots,
+                    .name_spot = name_spot, .destroy = destroy},
         .jvms = g_hash_table_new_full(NULL, NULL, NULL, jvm_destroy),
         .now_ns = clock_now_ns(),
     };

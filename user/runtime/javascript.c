@@ -253,8 +253,9 @@ static bool describe(const struct reader *reader, uint64_t identity, struct v8_p
     if (identity_of(reader, place.shared) == identity && v8_read_function(&reader->heap, place.shared, &read)) {
         script = read.script ? script_at(reader, read.script) : NULL;
         function = g_new(struct function, 1);
-        *function = (struct function){read.name, script ? g_strdup(script->name) : NULL,
-                                      script && read.end ? v8_script_line(script, read.start) : 0, read.start, read.end};
+        *function =
+            (struct function){read.name, script ? g_strdup(script->name) : NULL,
+                              script && read.end ? v8_script_line(script, read.start) : 0, read.start, read.end};
         memo_put(self->functions, identity, function);
     }
     if (!function)
@@ -282,7 +283,8 @@ static size_t find_places(const struct reader *reader, const struct spot *spot, 
     if (known && known->code.kind == V8_BASELINE)
         places->position = v8_baseline_position(heap, v8_bytecode_sizes_of(reader->module->backing), &known->code, pc);
     else if (bytecode)
-        places->position = v8_bytecode_position(heap, bytecode, (int64_t)spot->position + 1 - heap->layout->bytecode_start);
+        places->position =
+            v8_bytecode_position(heap, bytecode, (int64_t)spot->position + 1 - heap->layout->bytecode_start);
     return 1;
 }
 
@@ -300,7 +302,8 @@ static void name_spot(struct runtime *runtime, const struct context *context, co
     struct source_frame *frames = reader.self->described;
     struct v8_place places[V8_MAX_INLINED];
     size_t count = find_places(&reader, spot, places);
-    *names = (struct spot_names){reader.module, LANGUAGE_JAVASCRIPT, spot->details[DETAIL_PC] ?: spot->object, frames, 0};
+    *names =
+        (struct spot_names){reader.module, LANGUAGE_JAVASCRIPT, spot->details[DETAIL_PC] ?: spot->object, frames, 0};
     g_string_chunk_clear(reader.self->described_text);
     for (size_t i = 0; i < count; i++) {
         if (!describe(&reader, i + 1 < count ? identity_of(&reader, places[i].shared) : spot->identity, places[i],
@@ -326,8 +329,8 @@ struct runtime *javascript_runtime_create(const struct runtime_setup *setup G_GN
 {
     struct javascript_runtime *self = g_new(struct javascript_runtime, 1);
     *self = (struct javascript_runtime){
-        .runtime = {hear, end_round, .find_code = find_code, .find_naming = find_naming, .find_recipe = find_recipe, .find_spots = find_spots, .name_spot = name_spot,
-                    .destroy = destroy},
+        .runtime = {hear, end_round, .find_code = find_code, .find_naming = find_naming, .find_recipe = find_recipe,
+                    .find_spots = find_spots, .name_spot = name_spot, .destroy = destroy},
         .engines = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)module_unref),
         .functions = memo_create(REMEMBERED_FUNCTIONS, function_destroy),
         .scripts = memo_create(REMEMBERED_SCRIPTS, (GDestroyNotify)v8_script_destroy),

@@ -32,3 +32,14 @@ struct module *module_at(const struct context *context, uint64_t address)
     struct region region;
     return region_at(context, address, TIME_LATEST, &region) ? region.module : NULL;
 }
+
+struct module *module_of_program(const struct context *context)
+{
+    g_autoptr(GPtrArray) modules = context_modules(context);
+    for (size_t i = 0; i < modules->len; i++) {
+        struct module *module = modules->pdata[i];
+        if (module->kind == MODULE_FILE && module->backing && binary_is_program(module->backing))
+            return module;
+    }
+    return NULL;
+}

@@ -11,3 +11,6 @@ struct module *module_at(const struct context *context, uint64_t address);
 
 /* Its ELF contents, which last as long as it does; or NULL. */
 struct binary *module_binary(const struct module *module);
+
+/* That of the file that the process runs, or NULL. */
+struct module *module_of_program(const struct context *context);

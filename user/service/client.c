@@ -184,8 +184,9 @@ bool status_check(const struct rpc_status *status, GError **error)
 
 const struct rpc_invocation *client_find_thread(struct client *client, pid_t tid, struct arena *arena, GError **error)
 {
+    struct rpc_list_invocations request = {.tid = tid};
     const struct rpc_reply *reply =
-        client_call(client, (struct rpc_call){.kind = RPC_CALL_LIST_INVOCATIONS}, arena, error);
+        client_call(client, (struct rpc_call){RPC_CALL_LIST_INVOCATIONS, {&request}}, arena, error);
     if (!reply)
         return NULL;
     const struct rpc_list_invocations_reply *list = reply->list_invocations_reply;

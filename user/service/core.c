@@ -53,3 +53,18 @@ struct debugged_thread *service_find_stopped(struct service *service, uint64_t i
         error_set(error, STATUS_FAILED_PRECONDITION, "thread %d is running; suspend it first", invocation->tid);
     return NULL;
 }
+
+struct context *service_find_subject(struct service *service, uint64_t invocation_id, uint64_t context_id,
+                                     struct debugged_thread **thread, GError **error)
+{
+    *thread = invocation_id ? service_find_stopped(service, invocation_id, error) : NULL;
+    if (invocation_id)
+        return *thread ? (*thread)->invocation->context : NULL;
+    if (context_id)
+        return service_find_context(service, context_id, error);
+    g_autoptr(GPtrArray) contexts = registry_contexts(service->registry);
+    if (contexts->len != 1)
+        error_set(error, STATUS_FAILED_PRECONDITION, "%s",
+                  contexts->len ? "there are several processes; select a thread of one" : "there is no target");
+    return contexts->len == 1 ? contexts->pdata[0] : NULL;
+}

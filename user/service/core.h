@@ -55,3 +55,7 @@ void service_broadcast(struct service *service, enum rpc_event_kind kind, const 
 struct context *service_find_context(struct service *service, uint64_t id, GError **error);
 struct invocation *service_find_invocation(struct service *service, uint64_t id, GError **error);
 struct debugged_thread *service_find_stopped(struct service *service, uint64_t invocation_id, GError **error);
+
+/* The process of a stopped thread; without a thread's id, that context; without either, the only one. */
+struct context *service_find_subject(struct service *service, uint64_t invocation_id, uint64_t context_id,
+                                     struct debugged_thread **thread, GError **error);

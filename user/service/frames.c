@@ -6,14 +6,19 @@
 #include "arch/thread_registers.h"
 #include "attach/bindings.h"
 #include "capture/wire_value.h"
+#include "proc/process_memory.h"
 #include "service/describe.h"
 #include "symbols/names.h"
 #include "symbols/source.h"
 #include "symbols/symbol_table.h"
+#include "symbols/type.h"
 
-/* One frame of the named stack, ready to be read. */
+/* One frame of the named stack, ready to be read; or, without a thread, a process's globals. */
 struct open_frame {
     struct debugged_thread *thread;
+    struct context *context;
+    struct process_memory live;
+    struct registers only_pc;
     size_t frame;
     size_t argument_count;
     struct expr_scope scope; /* the arguments, then the locals */
@@ -100,21 +105,21 @@ static void find_variables(struct open_frame *open, const struct code_place *pla
 static void bind(const struct value_source *source, const struct binder *binder)
 {
     const struct open_frame *open = (const void *)((const char *)source - offsetof(struct open_frame, source));
-    *source->bindings = bindings_of_context(binder, open->thread->invocation->context);
+    *source->bindings = bindings_of_context(binder, open->context);
 }
 
 /* For the names of the process's other modules. */
 static struct binder *binder_of(const struct open_frame *open)
 {
     struct binder *binder = binder_create();
-    binder_search_in(binder, bindings_list_binaries, open->thread->invocation->context);
+    binder_search_in(binder, bindings_list_binaries, open->context);
     return binder;
 }
 
 static bool open_frame_of(struct debugged_thread *thread, uint32_t index, struct arena *arena, struct open_frame *open,
                           GError **error)
 {
-    *open = (struct open_frame){.thread = thread};
+    *open = (struct open_frame){.thread = thread, .context = thread->invocation->context};
     unsigned inline_depth;
     if (!thread_stop_locate(thread->stop, index, &open->frame, &inline_depth, error))
         return false;
@@ -128,9 +133,37 @@ static bool open_frame_of(struct debugged_thread *thread, uint32_t index, struct
         .bind = bind,
     };
     struct code_place place;
+    if (inline_depth == INLINE_DEPTH_OF_MANAGED && index > 0)
+        open->source.registers = &open->only_pc;
     if (inline_depth != INLINE_DEPTH_OF_MANAGED && thread_stop_place(thread->stop, open->frame, &place))
         find_variables(open, &place, inline_depth, arena);
     return true;
+}
+
+static void open_globals(struct context *context, struct open_frame *open)
+{
+    const struct module *program = module_of_program(context);
+    *open = (struct open_frame){
+        .context = context,
+        .live = process_memory_while_stopped(context_live_thread(context)),
+        .only_pc.known = REGISTER_BIT(REGISTER_PC),
+        .scope.binary = program ? program->backing : NULL,
+        .source = {&open->only_pc, &open->live.memory, .bias = program ? program->bias : 0, .pid = context->pid,
+                   .comm = context->comm, .bindings = &open->bindings, .bind = bind},
+    };
+    open->only_pc.value[REGISTER_PC] = open->source.bias;
+}
+
+static bool open_scope(struct call *call, const struct rpc_evaluate *request, struct open_frame *open, GError **error)
+{
+    struct debugged_thread *thread;
+    struct context *context =
+        service_find_subject(call->service, request->invocation_id, request->context_id, &thread, error);
+    if (thread)
+        return open_frame_of(thread, request->frame_index, &call->arena, open, error);
+    if (context)
+        open_globals(context, open);
+    return context;
 }
 
 static bool open_frame(struct call *call, uint64_t invocation_id, uint32_t index, struct open_frame *open,
@@ -206,6 +239,20 @@ static const struct wire_value *evaluate(const struct open_frame *open, const ch
     return values_to_wire(&value, 1, arena);
 }
 
+const struct wire_value *frames_evaluate_all(struct debugged_thread *thread, char *const *expressions,
+                                             struct arena *arena)
+{
+    struct wire_value *values = arena_new(arena, struct wire_value, g_strv_length((char **)expressions));
+    struct open_frame open;
+    bool is_open = open_frame_of(thread, 0, arena, &open, NULL);
+    for (size_t i = 0; expressions[i]; i++) {
+        g_autoptr(GError) ignored = NULL;
+        const struct wire_value *value = is_open ? evaluate(&open, expressions[i], arena, &ignored) : NULL;
+        values[i] = value ? *value : (struct wire_value){.name = expressions[i]};
+    }
+    return values;
+}
+
 bool handle_get_invocation_local(struct call *call, GError **error)
 {
     const struct rpc_get_invocation_local *request = call->request.get_invocation_local;
@@ -232,11 +279,32 @@ bool handle_evaluate(struct call *call, GError **error)
 {
     const struct rpc_evaluate *request = call->request.evaluate;
     struct open_frame open;
-    if (!open_frame(call, request->invocation_id, request->frame_index, &open, error))
+    if (!open_scope(call, request, &open, error))
         return false;
     struct rpc_evaluate_reply *reply = call_reply(call, RPC_REPLY_EVALUATE_REPLY);
     reply->value = evaluate(&open, request->expression, &call->arena, error);
     return reply->value != NULL;
+}
+
+bool handle_describe_type(struct call *call, GError **error)
+{
+    const struct rpc_evaluate *request = call->request.describe_type->subject;
+    struct open_frame open;
+    if (!open_scope(call, request, &open, error))
+        return false;
+    /* That is the one place where an expression may name a type. */
+    g_autofree char *measured = g_strdup_printf("sizeof(%s)", request->expression ?: "");
+    auto_ptr(expr) expr = expr_parse(measured, NULL) ?: expr_parse(request->expression ?: "", error);
+    struct expr_scope scope = scope_for_names(&open, &call->arena);
+    auto_ptr(binder) binder = scope.binder = binder_of(&open);
+    const struct type *type = expr ? expr_type(expr, &scope, &call->arena, error) : NULL;
+    if (!type)
+        return false;
+    g_autofree char *definition = type_definition(type);
+    struct rpc_describe_type_reply *reply = call_reply(call, RPC_REPLY_DESCRIBE_TYPE_REPLY);
+    *reply = (struct rpc_describe_type_reply){arena_strdup(&call->arena, type->name), type->size,
+                                              arena_strdup(&call->arena, definition)};
+    return true;
 }
 
 static bool assign(const struct open_frame *open, const struct expr_scope *scope, const char *place_text,

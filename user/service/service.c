@@ -4,6 +4,7 @@
 #include "service/catalog.h"
 #include "service/describe.h"
 #include "service/frames.h"
+#include "service/memory.h"
 #include "service/profiling.h"
 #include "service/stops.h"
 #include "service/suspends.h"
@@ -283,6 +284,10 @@ static call_handler *const handlers[] = {
     [RPC_CALL_GET_REGISTERS] = handle_get_registers,
     [RPC_CALL_EVALUATE] = handle_evaluate,
     [RPC_CALL_COMPLETE_FUNCTION] = handle_complete_function,
+    [RPC_CALL_CHANGE_BREAKPOINT] = handle_change_breakpoint,
+    [RPC_CALL_DESCRIBE_TYPE] = handle_describe_type,
+    [RPC_CALL_READ_MEMORY] = handle_read_memory,
+    [RPC_CALL_DISASSEMBLE] = handle_disassemble,
 };
 
 void service_handle(struct service *service, struct session *session, const struct rpc_request *request)

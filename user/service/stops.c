@@ -10,6 +10,8 @@ void stops_announce_hit(void *service, struct debugged_thread *thread, uint64_t 
     struct rpc_invocation invocation = frames_describe_thread(thread, &arena);
     struct rpc_breakpoint_hit event = {.breakpoint_id = breakpoint_id, .invocation = &invocation};
     event.arguments = frames_arguments(thread, &arena, &event.arguments_count);
+    event.cause_count = thread->stop->cause_count;
+    event.cause = values_to_wire(thread->stop->cause, event.cause_count, &arena);
     service_broadcast(service, RPC_EVENT_BREAKPOINT_HIT, &event);
 }
 
@@ -25,6 +27,8 @@ void stops_announce_step(void *service, struct debugged_thread *thread, uint64_t
     };
     if (thread->stop)
         event.arguments = frames_arguments(thread, &arena, &event.arguments_count);
+    event.cause_count = breakpoint_id ? thread->stop->cause_count : 0;
+    event.cause = event.cause_count ? values_to_wire(thread->stop->cause, event.cause_count, &arena) : NULL;
     bool has_arrived = thread->step && !thread->step_failure && !breakpoint_id;
     size_t count = 0;
     const struct value *results = has_arrived ? step_results(thread->step, thread->stop, &arena, &count) : NULL;

@@ -54,7 +54,10 @@ bool handle_list_invocations(struct call *call, GError **error)
     uint64_t context_id = call->request.list_invocations->context_id;
     if (context_id && !service_find_context(call->service, context_id, error))
         return false;
-    g_autoptr(GPtrArray) invocations = select_invocations(call->service, NULL, 0, NULL);
+    pid_t tid = call->request.list_invocations->tid;
+    g_autoptr(GPtrArray) invocations = tid ? g_ptr_array_new() : select_invocations(call->service, NULL, 0, NULL);
+    if (tid && registry_find_thread(call->service->registry, tid))
+        g_ptr_array_add(invocations, registry_find_thread(call->service->registry, tid));
     struct rpc_invocation *described = arena_new(&call->arena, struct rpc_invocation, invocations->len);
     size_t count = 0;
     for (guint i = 0; i < invocations->len; i++) {

@@ -29,7 +29,8 @@ static bool has_yet_to_begin(const struct context *context, uint64_t pc)
 static const struct stack *stack_at_rest(struct search *search, uint64_t address, const struct goroutine *goroutine)
 {
     bool is_return = !has_yet_to_begin(search->context, goroutine->pc);
-    struct registers registers = {.known = REGISTER_BIT(REGISTER_PC) | REGISTER_BIT(REGISTER_SP) | REGISTER_BIT(REGISTER_FP)};
+    struct registers registers = {.known = REGISTER_BIT(REGISTER_PC) | REGISTER_BIT(REGISTER_SP) |
+                                           REGISTER_BIT(REGISTER_FP)};
     registers.value[REGISTER_PC] = goroutine->pc - is_return;
     registers.value[REGISTER_SP] = goroutine->sp;
     registers.value[REGISTER_FP] = goroutine->fp;
@@ -65,7 +66,8 @@ static void take_round(struct search *search, GArray *addresses, bool is_last, G
         struct goroutine_snapshot one = {0};
         if (!goroutine_read(&search->runtime, &search->live.memory, address, &one.goroutine))
             continue;
-        one.stack = one.goroutine.pc ? stack_at_rest(search, address, &one.goroutine) : stack_on_thread(search, &one.goroutine);
+        one.stack =
+            one.goroutine.pc ? stack_at_rest(search, address, &one.goroutine) : stack_on_thread(search, &one.goroutine);
         if (!one.stack && is_last)
             one.stack = stacks_name(search->stacks, NULL, NULL, 0, UNWIND_UNREADABLE_STACK, NULL);
         if (one.stack)

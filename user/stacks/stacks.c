@@ -197,7 +197,8 @@ static const struct stack *push_user_frame(struct stacks *stacks, const struct s
     return push_place(stacks, stack, place ?: name_user_place(stacks, &key, module));
 }
 
-static const struct stack *push_kernel_frame(struct stacks *stacks, const struct stack *stack, uint64_t pc, bool is_return)
+static const struct stack *push_kernel_frame(struct stacks *stacks, const struct stack *stack, uint64_t pc,
+                                             bool is_return)
 {
     struct place key = {0, pc, .is_return = is_return};
     const struct place *place = g_hash_table_lookup(stacks->places, &key);

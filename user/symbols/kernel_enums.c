@@ -14,8 +14,13 @@ enum {
 static struct type enum_of(const char *name, GArray *all)
 {
     size_t count = all->len;
-    return (struct type){TYPE_ENUM,         name,           sizeof(int), sizeof(int),
-                         .is_signed = true, .count = count, .enumerators = (void *)g_array_free(all, false)};
+    return (struct type){TYPE_ENUM,
+                         name,
+                         sizeof(int),
+                         sizeof(int),
+                         .is_signed = true,
+                         .count = count,
+                         .enumerators = (void *)g_array_free(all, false)};
 }
 
 static void add_name(GArray *all, const char *name, int value)
@@ -48,8 +53,8 @@ const struct type *type_of_signals(void)
         return &type;
     GArray *all = g_array_new(false, false, sizeof(struct enumerator));
     for (int number = 1; number <= SIGNAL_COUNT; number++) {
-        g_autofree char *name = sigabbrev_np(number) ? g_strconcat("SIG", sigabbrev_np(number), NULL)
-                                                     : g_strdup_printf("SIG%d", number);
+        g_autofree char *name =
+            sigabbrev_np(number) ? g_strconcat("SIG", sigabbrev_np(number), NULL) : g_strdup_printf("SIG%d", number);
         add_name(all, number == SIGIO ? "SIGIO" : name, number);
     }
     type = enum_of("signal", all);

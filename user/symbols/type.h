@@ -44,9 +44,9 @@ struct type {
     bool is_signed;
     bool is_char; /* plain char, of which strings are made */
     bool is_reference, is_union, is_vector, is_complex;
-    bool leads_to_value; /* a pointer that is shown by its target, whatever that is: a reference, or Rust's Box */
+    bool leads_to_value;      /* a pointer that is shown by its target, whatever that is: a reference, or Rust's Box */
     bool is_shown_as_address; /* a pointer whose target is not, unless that is a string */
-    bool has_variants;   /* in place of members */
+    bool has_variants;        /* in place of members */
     bool lacks_contents;
     const struct contents *contents; /* ask type_contents() */
     enum type_passing passing;
@@ -97,3 +97,6 @@ char *type_declaration(Dwarf_Die *type, const char *name);
 
 /* The same for a function's result and parameters. */
 char *type_function_declaration(Dwarf_Die *function, const char *name);
+
+/* Its name, and the members or enumerators of it or of what it points to, on several lines. Caller frees. */
+char *type_definition(const struct type *type);

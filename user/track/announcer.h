@@ -35,8 +35,8 @@ struct announcement {
     struct module *module;
     const struct proc_mapping *mapping; /* a new module's first */
     const struct request *request;
-    bool is_early;                      /* the module was mapped before the run began to observe */
-    bool has_ended;                     /* the program has; otherwise it only stops being a target */
+    bool is_early;  /* the module was mapped before the run began to observe */
+    bool has_ended; /* the program has; otherwise it only stops being a target */
 };
 
 /* A link's pid filter holds on to the main thread that it was made for, and a perf event may be closed. */

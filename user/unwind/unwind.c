@@ -318,8 +318,7 @@ static bool step(struct walk *walk, const struct code *found, struct unwind_fram
     walk->may_switch = code->is.switches_stacks;
     struct rule from_code;
     const struct rule *rule =
-        code->rules ? rule_cache_find(code->rules, frame->pc - code->is.bias, walk->is_return, origin_of(code))
-                    : NULL;
+        code->rules ? rule_cache_find(code->rules, frame->pc - code->is.bias, walk->is_return, origin_of(code)) : NULL;
     if (!rule || (rule->kind == RULE_NONE && code->is.is_generated)) {
         from_code = code_rule_in_generated(walk->request->text, frame->pc, walk->is_return, code->is.function_start,
                                            code->is.function_size);

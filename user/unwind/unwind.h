@@ -41,7 +41,7 @@ struct unwind_code {
     uint64_t function_start, function_size; /* of generated code that has a name; else 0 */
     uint64_t host_pc;                       /* in the function in whose frame generated code may run; or 0 */
     bool is_generated, is_root;
-    bool switches_stacks; /* its frame pointer may lead to another stack */
+    bool switches_stacks;    /* its frame pointer may lead to another stack */
     bool has_frame_pointers; /* wherever it has no CFI and makes a call */
     bool is_uprobes_page;
     struct stepper *stepper; /* or NULL */

@@ -78,9 +78,9 @@ INLINE void emulate_return(struct pt_regs *registers)
 }
 
 /* The verifier wants each store at a constant offset, so the compiler must not merge them. */
-#define SET_REGISTER(number, member)  \
-    case number:                      \
-        registers->member = value;    \
+#define SET_REGISTER(number, member)           \
+    case number:                               \
+        registers->member = value;             \
         __asm__ volatile("/* " #member " */"); \
         break
 

@@ -30,7 +30,7 @@ static void set_up(void)
     static struct event_sink sink = {.write = keep_event};
     seen = g_array_new(false, false, sizeof(struct event));
     outlet = (struct outlet){&sink, .tallies = tallies_create(), .max_backlog = 1};
-    sites = site_table_create(-1, -1);
+    sites = site_table_create(-1, -1, -1);
     setup = (struct collector_setup){.outlet = &outlet,
                                      .registry = registry_create(),
                                      .runtimes = runtimes_create(NULL),
