@@ -245,14 +245,6 @@ INLINE void end_call(struct scratch *scratch, struct shared_state *shared, const
     }
 }
 
-/* Whether the call goes on in the function that this jump leads to. */
-INLINE bool is_followed(struct scratch *scratch, const struct hit *hit, const struct call_key *key, bool sleepable)
-{
-    if (hit->site->role == SITE_TAIL_FOLLOW && !hit->probe->has_no_followers)
-        return true;
-    return sleepable && !(hit->site->flags & SITE_HAS_NO_LANDING) && await_landing(scratch, hit->site, key);
-}
-
 INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepable)
 {
     struct site_entry *site = hit->site;
@@ -269,9 +261,13 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
         return;
     }
     bool jumps = site->role == SITE_TAIL_CALL || site->role == SITE_TAIL_FOLLOW;
-    if (jumps) {
+    if (site->role == SITE_TAIL_FOLLOW && !hit->probe->has_no_followers) {
+        call->followed = true;
+        return;
+    }
+    if (jumps && sleepable && !(site->flags & SITE_HAS_NO_LANDING)) {
         __u64 asked_ns = bpf_ktime_get_ns();
-        bool goes_on = is_followed(scratch, hit, &key, sleepable);
+        bool goes_on = await_landing(scratch, site, &key);
         /* That may have slept, and the time that it waited for a new landing is no part of the call's. */
         if (!(call = bpf_map_lookup_elem(&open_calls, &key)))
             return;

@@ -43,9 +43,27 @@ GO_VERSIONS ?= 1.18 1.26
 $(BUILD)/go%/bin/go:
 	micromamba create -q -y -p $(abspath $(BUILD))/go$* -c conda-forge go-nocgo=$*
 
+# The same for the runtimes. A t marks a free-threaded CPython.
+PYTHON_VERSIONS ?= 3.9 3.10 3.12 3.13 3.13t 3.14 3.14t 3.15
+JAVA_VERSIONS ?= 8 11 21 22 23 24 25
+NODE_VERSIONS ?= 18 20 22 24
+$(BUILD)/cpython%/bin/python3:
+	micromamba create -q -y -p $(abspath $(BUILD))/cpython$* -c conda-forge \
+		python=$(*:t=) $(if $(filter %t,$*),python-freethreading)
+$(BUILD)/java%/bin/java:
+	micromamba create -q -y -p $(abspath $(BUILD))/java$* -c conda-forge openjdk=$*
+$(BUILD)/node%/bin/node:
+	micromamba create -q -y -p $(abspath $(BUILD))/node$* -c conda-forge nodejs=$*
+
+TOOLCHAIN_TESTS := $(addprefix tests/system/test_,go.py standard_types.py managed.py python_probes.py)
+
 .PHONY: test-toolchains
-test-toolchains: $(GO_VERSIONS:%=$(BUILD)/go%/bin/go) all
-	@SNAG_GO='$(abspath $(filter %/go,$^))' $(MAKE) test-system SYSTEM_TESTS="tests/system/test_go.py tests/system/test_standard_types.py" PYTEST_FLAGS="$(PYTEST_FLAGS) -k go"
+test-toolchains: $(GO_VERSIONS:%=$(BUILD)/go%/bin/go) $(PYTHON_VERSIONS:%=$(BUILD)/cpython%/bin/python3) \
+		$(JAVA_VERSIONS:%=$(BUILD)/java%/bin/java) $(NODE_VERSIONS:%=$(BUILD)/node%/bin/node) all
+	@SNAG_GO='$(abspath $(filter %/go,$^))' SNAG_PYTHON='$(abspath $(filter %/python3,$^))' \
+		SNAG_JAVA='$(abspath $(filter %/java,$^))' SNAG_NODE='$(abspath $(filter %/node,$^))' \
+		$(MAKE) test-system SYSTEM_TESTS="$(TOOLCHAIN_TESTS)" \
+		PYTEST_FLAGS="$(PYTEST_FLAGS) -k 'go or cpython or _java_ or _node_'"
 
 SYSTEM_TESTS ?= tests/system
 # More than there are CPUs, since tests spend much of their time waiting for the kernel. 0 runs them one by one.

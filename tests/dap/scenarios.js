@@ -178,6 +178,45 @@ const scenarios = {
         assert.match(messages.join(''), /^important snag: missed 2 stops: .*\n$/);
     },
 
+    async crash() {
+        await dap.launchRequest({ program: facts.incidents, args: ['crash'] });
+        const { reason, text, threadId } = await after(() => dap.configurationDoneRequest());
+        const frame = await top(threadId);
+        assert.deepEqual([reason, text, frame.name], ['exception', 'SIGSEGV', 'crash_at']);
+        assert.match((await dap.exceptionInfoRequest({ threadId })).body.description, /address = 0x10/);
+        assert.equal((await variables((await scopes(frame.id)).Locals)).doubled.value, '42');
+        assert.equal((await after(() => dap.continueRequest({ threadId }), 'exited')).exitCode, 139);
+    },
+
+    async data() {
+        const output = gatherOutput();
+        output.console = '';
+        await dap.attachRequest({ pid: facts.pid });
+        const breakpoints = [{ line: facts.inLoop, logMessage: 'turn {i} of {count}' }, { line: facts.afterLoop }];
+        await dap.setBreakpointsRequest({ source: { path: facts.source }, breakpoints });
+        await dap.configurationDoneRequest();
+        assert.equal((await dap.evaluateRequest({ expression: 'orders_served' })).body.result, '0');
+        const { threadId } = await after(() => tell('order 2'));
+        assert.equal(output.console, 'turn 0 of 2\nturn 1 of 2\n');
+
+        const { Locals, Arguments } = await scopes((await top(threadId)).id);
+        const ask = async (what) => (await dap.dataBreakpointInfoRequest(what)).body;
+        const order = (await variables(Arguments)).order.variablesReference;
+        assert.equal((await ask({ variablesReference: order, name: 'shelves' })).dataId, null);
+        const watch = async (what) =>
+            (await dap.setDataBreakpointsRequest({ breakpoints: [await ask(what)] })).body.breakpoints[0];
+        for (const [what, description] of [
+            [{ variablesReference: Locals, name: 'total' }, 'old = 20, new = 22'],
+            [{ name: 'orders_served' }, 'old = 0, new = 1'],
+        ]) {
+            const { id, verified } = await watch(what);
+            const stop = await after(() => dap.continueRequest({ threadId }));
+            assert.deepEqual([verified, stop.reason, stop.description], [true, 'data breakpoint', description]);
+            assert.deepEqual(stop.hitBreakpointIds, [id]);
+        }
+        await dap.disconnectRequest();
+    },
+
     async refusals() {
         await assert.rejects(dap.threadsRequest(), /launch or attach first/);
         await assert.rejects(dap.customRequest('restartFrame'), /no request 'restartFrame'/);

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from harness import ROOT, SNAG, Process, folded, make, run
 from jit_runtimes import LONG_QUERY, PYTHON_312, WORK, compile_for_lli, perf_map_path, postgres
+from runtimes import unknown_node
 
 
 class Shares(NamedTuple):
@@ -79,9 +80,9 @@ def postgresql(option):
     return workload
 
 
-def node(flag):
+def node(flag, command=lambda: ["node"]):
     return lambda profiler: profiler.launch(
-        *leaving_its_pid("node", flag, "--interpreted-frames-native-stack", WORK / "work.js", 1000))
+        *leaving_its_pid(*command(), flag, "--interpreted-frames-native-stack", WORK / "work.js", 1000))
 
 
 def openjdk(profiler):
@@ -122,9 +123,10 @@ WORKLOADS = {
        for kind in ("orc", "orc-lazy", "mcjit")},
     "PostgreSQL descriptor": (postgresql("jit_debugging_support"), r";PostgresMain;.*;evalexpr_\d+_\d+_\[j\]"),
     "PostgreSQL jitdump": (postgresql("jit_profiling_support"), r";PostgresMain;.*;evalexpr_\d+_\d+_\[j\]"),
-    "node perf map": (node("--perf-basic-prof"), r";node::Start;.*drive .*fib "),
-    "node jitdump": (node("--perf-prof"), r";node::Start;.*drive .*fib "),
+    "node perf map": (node("--perf-basic-prof"), r";node::Start;.*;drive_\[j\];fib_\[j\];"),
+    "unknown node perf map": (node("--perf-basic-prof", unknown_node), r";node::Start;.*drive .*fib "),
+    "unknown node jitdump": (node("--perf-prof", unknown_node), r";node::Start;.*drive .*fib "),
     "OpenJDK": (openjdk, r";JavaMain;.*Work\.main.*Work\.fib|;JavaMain;.*;Interpreter_\[j\];.*Work\.fib"),
     "PHP perf map": (php(16), r";zend_execute;execute_ex;TRACE-\d+\$spin"),
-    "CPython 3.12": (cpython, r";Py_BytesMain;.*py::drive:.*py::fib:"),
+    "CPython 3.12": (cpython, r"^(?!.*py::).*;Py_BytesMain;.*;drive_\[j\];.*;fib_\[j\]"),
 }

@@ -121,7 +121,8 @@ class Generator:
         parameters = {f"p{i}": self.sample() for i in range(self.rng.randint(1, 10))}
         result = self.sample()
         used = {key: sample for key, sample in parameters.items() if self.rng.random() < 0.95}
-        body = "".join(f"    {use.replace('@', key)};\n" for key, sample in used.items() for use in self.uses_of(sample))
+        body = "".join(f"    {use.replace('@', key)};\n"
+                       for key, sample in used.items() for use in self.uses_of(sample))
         declared = ", ".join(f"{sample.type} {key}" for key, sample in parameters.items())
         arguments = ", ".join(self.source_of(sample) for sample in parameters.values())
         linkage = "static " * (self.rng.random() < 0.25)

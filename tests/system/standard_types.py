@@ -18,7 +18,8 @@ class Generator:
 
     def text(self):
         length = self.rng.choice([0, 1, 7, 15, 16, 22, 23, 40, 200])
-        return '"' + "".join(self.rng.choice("abc /-é") for _ in range(length // 2)).ljust(length // 2 + length % 2) + '"'
+        text = "".join(self.rng.choice("abc /-é") for _ in range(length // 2))
+        return '"' + text.ljust(length // 2 + length % 2) + '"'
 
     def number(self):
         return str(self.rng.randint(-30000, 30000))

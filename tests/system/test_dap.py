@@ -66,6 +66,15 @@ def test_the_editor_hears_of_missed_stops_before_the_end(scenario, start, shop):
     assert shop.finish().stdout == "total 11\ntotal 22\n"
 
 
+def test_a_crash_stops_with_its_variables(scenario, build):
+    scenario("crash", incidents=build("culprits/incidents.c", "-g"))
+
+
+def test_data_breakpoints_and_log_points(scenario, shop):
+    scenario("data", pid=shop.pid, inLoop=line_of("in the loop"))
+    assert shop.finish().stdout == "total 22\n"
+
+
 def test_refusals_leave_the_adapter_usable(scenario, shop):
     scenario("refusals", pid=shop.pid)
 

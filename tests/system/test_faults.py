@@ -17,7 +17,7 @@ BPFTOOL = shutil.which("bpftool") or "/usr/sbin/bpftool"
 def test_a_low_descriptor_limit_ends_cleanly_at_every_step(bpf, puppet):
     target = puppet()
     statuses = set()
-    for limit in [8, 16, 32, 64, 72, 80, 128, 4096]:
+    for limit in [8, 32, 64, 80, 112, 120, 128, 160, 4096]:
         result = run("prlimit", f"--nofile={limit}", SNAG, "trace", "work", "-d", "0.01", "-p", target.pid, status=None)
         assert result.returncode == 0 or (result.returncode == 1 and "open files" in result.stderr), (limit, result)
         assert not target.order("trapped")

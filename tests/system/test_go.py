@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -109,3 +110,17 @@ def test_the_stack_of_a_thread_that_waits_in_c(go, start_ready):
     stacks = [functions(event)[::-1] for event in events(snag("stack", "--json", "-p", target.pid).stdout, "stack")]
     [waiting] = [frames for frames in stacks if "pause" in frames]
     assert is_in_order(["runtime.goexit", *CALLBACK_PATH, "pause"], waiting)
+
+
+@pytest.mark.parametrize("flags", BUILDS.values(), ids=BUILDS)
+def test_goroutines_equal_gos_own_dump(go, start_ready, flags):
+    target = start_ready(go("waiters.go", *flags))
+    ours = {event["id"]: event for event in events(snag("stack", "--goroutines", "--json", "-p", target.pid).stdout)}
+    assert "1000 goroutines" in snag("stack", "--goroutines", "-p", target.pid).stdout
+    target.send()
+    dump = re.findall(r"goroutine (\d+) \[(.*?)\]:\n(\S+)\(.*\n", target.finish().stdout)
+    assert len(dump) == 1005 and all(functions(event)[-1] == "runtime.goexit" for event in ours.values())
+    for number, state, function in dump[1:]:
+        event = ours[int(number)]
+        assert function == "main.spin" or event["state"] == state
+        assert function in functions(event) or (flags and "Mutex" in function), (function, functions(event))

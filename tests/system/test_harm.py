@@ -6,14 +6,16 @@ Target through its first two phases, and shows that it did its work. The third p
 
 import contextlib
 import functools
+import itertools
 import shutil
 import signal
 from pathlib import Path
 
 import pytest
 import threads
-from harness import SNAG, Process, events, run, snag, wait_until
+from harness import FIXTURES, SNAG, Process, events, run, snag, wait_until
 from puppets import full_pipe, paused
+from runtimes import java_command
 from service_client import ServiceError, serve
 from stop_client import Debugger
 
@@ -38,6 +40,7 @@ TARGETS = {
     "generated_loop": ["generated_loop.c"],
 }
 PHASES = 3
+UNHARMED = (0, ["ready", *(f"phase {n + 1}" for n in range(PHASES)), "unharmed"])
 
 
 class Target:
@@ -131,6 +134,19 @@ def stopping(*steps):
     return mode
 
 
+def holding(**breakpoint):
+    """A breakpoint that keeps every thread under ptrace, and never waits for the client."""
+
+    def mode(target):
+        with debugging(target) as debugger:
+            debugger.add(**breakpoint)
+            target.phase()
+            target.phase()
+            assert not threads.is_untouched(target.pid)
+
+    return mode
+
+
 def suspending(target):
     with debugging(target) as debugger:
         for _ in range(2):
@@ -181,12 +197,18 @@ MODES = {
     "record": observing("record", "-F", "5000", saw=anything),
     "record_calls": observing("record", "-e", "probed", saw=something),
     "record_off_cpu": observing("record", "--off-cpu", saw=something),
+    "record_wall": observing("record", "--wall", saw=something),
+    "record_heap": observing("record", "--heap", saw=anything),
+    "events": observing("trace", "--stack", "syscall:*", "signal:*", "tracepoint:sched_switch", saw=something),
+    "watch": tracing("--stack", probe="rwatch:turns"),
     "stack": looking("stack", "--json", "--no-lines", saw=lambda result: len(events(result.stdout, "stack")) >= 2),
     "jit": looking("jit", saw=lambda result: "0 symbols" in result.stderr),
     "jit_watch": observing("jit", "--watch", saw=anything),
     "breakpoint": stopping(),
     "steps": stopping("Instruction", "Over", "Out"),
     "suspend": suspending,
+    "catching": holding(probe="signal:fatal"),
+    "logging_watch": holding(probe="watch:turns", logs=True, logged=["turns"]),
     "paused_snag": with_paused_snag,
     "killed_snag": with_killed_snag,
     "full_pipe": with_full_pipe,
@@ -205,7 +227,7 @@ def outcome_without_snag(program):
         outcome = Target(start, program).finish()
     finally:
         started[0].kill()
-    assert outcome == (0, ["ready", *(f"phase {n + 1}" for n in range(PHASES)), "unharmed"])
+    assert outcome == UNHARMED
     return outcome
 
 
@@ -224,6 +246,27 @@ def test_attached(start, program, mode):
     MODES[mode](target)
     wait_until(lambda: target.process.popen.poll() is not None or threads.is_untouched(target.pid), "the release")
     assert target.finish() == expected
+
+
+RUNTIME_MODES = {
+    "record": MODES["record"],
+    "record_wall": MODES["record_wall"],
+    "stacks": tracing("--stack", probe="libc:write"),
+    "hist": tracing("--hist", "libc:pthread_*", probe="libc:write"),
+    "stack": looking("stack", "--json", saw=lambda result: '"language"' in result.stdout),
+    "suspend": suspending,
+}
+
+
+@pytest.mark.parametrize("runtime, mode",
+                         [*itertools.product(["python", "java", "node"], RUNTIME_MODES), ("python", "py")])
+def test_runtimes(start, bpf, runtime, mode):
+    folder = FIXTURES / "harm"
+    command = java_command("java", folder / "Managed.java") if runtime == "java" else {
+        "python": ["/usr/bin/python3", folder / "managed.py"], "node": ["node", folder / "managed.js"]}[runtime]
+    target = Target(start, *command)
+    RUNTIME_MODES.get(mode, tracing("--stack", probe="py:__main__.probed"))(target)
+    assert target.finish() == UNHARMED
 
 
 def test_a_launched_command_inherits_what_snag_ignores(bpf):

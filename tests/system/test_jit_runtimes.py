@@ -10,6 +10,7 @@ from harness import SNAG, events, functions, line_with, run, snag, wait_until
 from jit_runtimes import WORK, compile_for_lli, perf_map_path, postgres
 from jit_workloads import WORKLOADS, Snag, leaving_its_pid, missing_for, remove_perf_map
 from puppets import total, whole_share
+from runtimes import unknown_java, unknown_node
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -31,7 +32,7 @@ def test_jit_code_is_named_and_reaches_the_root(name, request):
 
 def test_samples_wait_until_the_jvm_has_written_all_of_its_map(start, attach, request):
     request.addfinalizer(remove_perf_map)
-    java = start(*leaving_its_pid("java", "-XX:+PreserveFramePointer", WORK / "Work.java"))
+    java = start(*leaving_its_pid(*unknown_java(), "-XX:+PreserveFramePointer", WORK / "Work.java"))
     assert java.read_line() == "ready"
     run("jcmd", java.pid, "Compiler.perfmap")
     first, rest = perf_map_path(java.pid).read_text().split("\n", 1)
@@ -94,7 +95,7 @@ def test_lines_come_from_dwarf_and_from_a_jitdump(tmp_path):
     lli = ["lli-14", "--jit-kind=mcjit", compile_for_lli(tmp_path, "-g"), 50, 2000000]
     assert place_of("total += f(", WORK / "work.c") in lines_of("drive", *lli)
     # Otherwise V8 may inline spin before it has optimised it on its own.
-    node = ["node", "--perf-prof", "--no-turbo-inlining", WORK / "work.js", 500]
+    node = [*unknown_node(), "--perf-prof", "--no-turbo-inlining", WORK / "work.js", 500]
     assert place_of("sum * 31", WORK / "work.js") in lines_of("*spin", *node)
 
 
@@ -123,7 +124,7 @@ def test_two_sources_give_one_name(attach):
 
 
 def test_names_the_flag_that_a_runtime_lacks():
-    errors = snag("record", "--", "node", WORK / "work.js", 500).stderr
+    errors = snag("record", "--", *unknown_node(), WORK / "work.js", 500).stderr
     assert errors.count("--perf-basic-prof") == 1
 
 

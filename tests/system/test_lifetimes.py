@@ -11,6 +11,7 @@ from harness import PLAIN_SNAG, SNAG, TIMEOUT, counts, events, folded, run, snag
 from jit_runtimes import WORK, runtime_fixture
 from jit_workloads import leaving_its_pid, remove_perf_map
 from puppets import Puppet, links_of, stacks_of, summary, total
+from runtimes import unknown_java
 from service_client import serve
 from stop_client import Debugger
 from work_counts import COUNTED_SNAG, assert_linear
@@ -28,7 +29,7 @@ def lifetimes(build):
 @pytest.fixture
 def java(start, request):
     request.addfinalizer(remove_perf_map)
-    process = start(*leaving_its_pid("java", "-XX:+PreserveFramePointer", WORK / "Work.java"))
+    process = start(*leaving_its_pid(*unknown_java(), "-XX:+PreserveFramePointer", WORK / "Work.java"))
     assert process.read_line() == "ready"
     return process
 

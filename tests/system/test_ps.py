@@ -94,11 +94,22 @@ def test_jobs_nest(jobs, threads):
         assert snag("ps", "--cgroup", typed).stdout.splitlines() == [
             "job /",
             f"  job /{outer.name}",
-            f"    process {first.pid} named_threads",
+            f"    process {first.pid} named_threads: {first.popen.args[0]}",
             f"    job /{outer.name}/two words",
-            f"      process {second.pid} named_threads",
+            f"      process {second.pid} named_threads: {second.popen.args[0]} worker",
             f"        thread {second.pid} named_threads",
             f"        thread {tid} worker",
         ]
     assert listed("process", "job", "--cgroup", inner) == [f"/{outer.name}/two words"]
     assert inner.stat().st_ino in listed("job", "id", "--cgroup", inner)
+
+
+def test_command_lines_and_families(start):
+    parent = start("sh", "-c", "sh -c 'sleep 601 & echo; wait' & sleep 602 & wait", "\x1b[2J")
+    parent.read_line()
+    wait_until(lambda: snag("ps", "-f", "-p", parent.pid).stdout.count(" sleep: ") == 2, "the children")
+    lines = [line for line in snag("ps", "-f", "-p", parent.pid).stdout.splitlines() if "process" in line]
+    indents = [line.index("process") - lines[0].index("process") for line in lines]
+    assert list(zip(indents, (line.split()[-1] for line in lines))) == [
+        (0, "\\x1b[2J"), (2, "wait"), (4, "601"), (2, "602")]
+    assert ["sleep", "601"] in listed("process", "command", "-f", "-p", parent.pid)

@@ -36,7 +36,8 @@ def totals(result):
 
 
 def by_key(result, *fields):
-    found = {tuple(row["key"]): tuple(row[field] for field in fields) if fields else row["count"] for row in totals(result)}
+    found = {tuple(row["key"]): tuple(row[field] for field in fields) if fields else row["count"]
+             for row in totals(result)}
     assert len(found) == len(totals(result))
     return found
 
@@ -58,10 +59,12 @@ def assert_buckets_hold(row, values):
 
 def test_print_names_its_values(ask):
     printed = "order->item,twice=number*2,*order->parts@3,str(item, 2),bytes(item, 2),len(item),round_of_thread,$rdi"
-    calls = events(ask("--json", "--print", printed, "--print", "caller,function", "sell if number == 3").stdout, "call")
+    calls = events(ask("--json", "--print", printed, "--print", "caller,function",
+                       "sell if number == 3").stdout, "call")
     assert [call["args"] for call in calls] == [{
         "order->item": "/api/cart", "twice": 6, "*order->parts@3": [1, 2, 3], "str(item, 2)": "/a",
-        "bytes(item, 2)": "2f61", "len(item)": 9, "round_of_thread": 3, "$rdi": 3, "caller": "work", "function": "sell"}]
+        "bytes(item, 2)": "2f61", "len(item)": 9, "round_of_thread": 3, "$rdi": 3, "caller": "work",
+        "function": "sell"}]
 
 
 def test_print_shows_at_the_return_what_is_known_only_then(ask):
@@ -80,7 +83,8 @@ def test_a_pointer_to_a_struct_shows_its_address(ask):
 KEYS = {
     "a string": ("item", lambda i: (ITEMS[i % 5],)),
     "a register and a string": ("(unsigned char)number,item", lambda i: (i % 256, ITEMS[i % 5])),
-    "members": ("order->size,order->item,order->parts[2]", lambda i: (["SMALL", "LARGE"][i % 2], ITEMS[i % 5], i % 100)),
+    "members": ("order->size,order->item,order->parts[2]",
+                lambda i: (["SMALL", "LARGE"][i % 2], ITEMS[i % 5], i % 100)),
     "the return": ("retval,errno,item", lambda i: (i % 4 - 1, i % 3, ITEMS[i % 5])),
     "a glob": ('item ~ "/api/*"', lambda i: (int(i % 5 > 2),)),
     "a thread's variable": ("round_of_thread % 7,comm", lambda i: (i % 7, "shop")),
@@ -155,7 +159,8 @@ def test_spans_by_key_and_those_that_never_end(ask):
 
 def test_spans_are_logged_like_calls(ask):
     line = line_with("allocate_large(i)", "questions/shop.c")
-    result = ask("--json", "--print", "item,slow=duration>0", "sell if number % 2", "--until", f"shop.c:{line}", rounds=4)
+    result = ask("--json", "--print", "item,slow=duration>0", "sell if number % 2",
+                 "--until", f"shop.c:{line}", rounds=4)
     assert [(event["event"], event["args"]) for event in events(result.stdout)[:-1]] == [
         pair for i in (1, 3) for pair in [("call", {"item": ITEMS[i]}), ("return", {"item": ITEMS[i], "slow": 1})]]
 
@@ -188,7 +193,8 @@ def test_texts_that_are_long_endless_or_absent(ask, key):
 
 @pytest.mark.parametrize("key", ["number", "text"])
 def test_a_million_keys_overflow_into_one_row_and_totals_stay_exact(shop, key):
-    result = run("/usr/bin/time", "-f", "%M", "-o", "peak", PLAIN_SNAG, "trace", "--json", "--sum", "number", "--by", key,
+    result = run("/usr/bin/time", "-f", "%M", "-o", "peak", PLAIN_SNAG, "trace", "--json", "--sum", "number",
+                 "--by", key,
                  "note", "--", shop, "distinct", 1_000_000)
     *kept, other = totals(result)
     assert len(kept) >= 100_000 and all(row["count"] == 1 and str(row["sum"]) in str(row["key"]) for row in kept)
@@ -199,7 +205,7 @@ def test_a_million_keys_overflow_into_one_row_and_totals_stay_exact(shop, key):
 
 @pytest.mark.parametrize("question", [["--count"], ["--hist=number", "--by", "text"], ["--hist", "--by", "caller"]])
 def test_intervals_add_up_under_load(ask, question):
-    rounds = 5000 if "--hist" in question else 100_000
+    rounds = 100_000
     result = ask("--json", "-w", "data", "--interval", 0.03, *question, "note", mode="few", rounds=rounds, threads=4)
     found = totals(result)
     times = sorted({(row["from_ns"], row["to_ns"]) for row in found})
@@ -252,14 +258,16 @@ def test_report_keeps_two_probes_of_one_function_apart(ask):
 
 def test_keys_are_frames_in_a_profile(ask):
     ask("--by", "order->size", "-w", "data", "sell")
-    stacks = {tuple(frames[-2:]): weight for frames, weight in folded(snag("report", "--format", "folded", "data").stdout)}
+    stacks = {tuple(frames[-2:]): weight
+              for frames, weight in folded(snag("report", "--format", "folded", "data").stdout)}
     assert stacks == {("sell", "order->size=SMALL"): 500, ("sell", "order->size=LARGE"): 500}
 
 
 def test_a_terminal_gets_twenty_rows_and_intervals_in_place(shop, start):
     leader, follower = pty.openpty()
     fcntl.ioctl(follower, termios.TIOCSWINSZ, struct.pack("4H", 50, 100, 0, 0))
-    tracer = start(SNAG, "trace", "--by", "text", "--interval", 0.05, "note", "--", shop, "few", 300_000, stdout=follower)
+    tracer = start(SNAG, "trace", "--by", "text", "--interval", 0.05, "note", "--", shop, "few", 300_000,
+                   stdout=follower)
     os.close(follower)
     tracer.send()
     screen = b""

@@ -34,9 +34,11 @@ def test_postgres_latency_by_query(postgres, attach):
     queries = {"quick": "select 1;", "slow": "select pg_sleep(0.002);"}
     for name, text in queries.items():
         Path(name).write_text(text)
-    tracer = attach("trace", "--json", "--hist", "usdt:postgresql:query__start", "--until", "usdt:postgresql:query__done",
+    tracer = attach("trace", "--json", "--hist", "usdt:postgresql:query__start",
+                    "--until", "usdt:postgresql:query__done",
                     "--by", "(char*)arg0", "-f", "-p", pid)
-    report = run(POSTGRES_PROGRAMS / "pgbench", "-n", "-c", 4, "-t", 250, "-f", "quick@9", "-f", "slow", *connection).stdout
+    report = run(POSTGRES_PROGRAMS / "pgbench", "-n", "-c", 4, "-t", 250, "-f", "quick@9", "-f", "slow",
+                 *connection).stdout
     told = {queries[name]: int(count) for name, count in re.findall(r"script \d: (\w+)\n.*\n - (\d+) trans", report)}
     rows = {row["key"][0]: row for row in events(tracer.interrupt().stdout, "histogram")}
     assert {text: row["count"] for text, row in rows.items()} == told and sum(told.values()) == 1000

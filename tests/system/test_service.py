@@ -105,8 +105,18 @@ def edit_at_a_stop(client, shop):
     assert registers["rip"] == hit.invocation.frames[0].address
     [listed] = client.call("ListBreakpoints").breakpoints
     assert (listed.probe, listed.hitCount) == ("price if count == 3", 1)
+    subject = bindings().EvaluateT()
+    subject.expression = "struct order"
+    assert client.call("DescribeType", subject=subject).size == 40
+    text = client.call("Evaluate", expression="order->item", **thread).value.bits
+    assert bytes(client.call("ReadMemory", address=text, size=4, **thread).bytes) == b"tea\0"
+    assert client.call("Disassemble", address=registers["rip"], count=1).instructions[0].label.startswith("price")
+    disable = bindings().BreakpointChange.Disable
+    assert client.call("ChangeBreakpoint", breakpointId=hit.breakpointId, change=disable).breakpoint.disabled
     client.call("RemoveBreakpoint", breakpointId=hit.breakpointId)
+    client.call("AddBreakpoint", probe="tax", logs=True, logged=["amount + 1"], oneShot=True)
     assert python_value(step(client, hit.invocation.invocationId, "Out").result) == 55
+    assert python_values(client.event("BreakpointLogged").values) == {"amount + 1": 51}
     client.call("ResumeInvocations", invocationIds=[hit.invocation.invocationId])
     assert shop.read_line() == "total 55"
 

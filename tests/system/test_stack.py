@@ -31,7 +31,7 @@ def stacks(*arguments):
 
 def addresses_by_snag(pid):
     return {
-        event["tid"]: [int(frame["address"], 16) for frame in event["stack"]]
+        event["tid"]: [int(frame["address"], 16) for frame in event["stack"] if "language" not in frame]
         for event in stacks("--no-lines", "-p", pid)
     }
 

@@ -92,7 +92,8 @@ def test_raw_shows_the_members(build):
 
 
 def test_cxx_types_in_the_debugger(routes):
-    commands = [word for text in ["continue", "print path", "print ids", "print len(path)", "print *user", "print limit"]
+    commands = [word for text in ["continue", "print path", "print ids", "print len(path)", "print *user",
+                                  "print limit"]
                 for word in ("-x", text)]
     shown = snag("debug", "--batch", "-b", 'route if path == "/api/x"', *commands, "--", routes).stdout
     assert re.findall(r"^\S+ = (.*)", shown, re.M) == ['"/api/x"', "{7}", "6", '{name = "ann"}', "5"]

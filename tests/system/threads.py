@@ -33,3 +33,7 @@ def wait_in_system_call(tid, *numbers):
         return status(tid, "State") == "S" and Path(f"/proc/{tid}/syscall").read_text().split()[0] in map(str, numbers)
 
     wait_until(is_there, f"thread {tid} to wait in system call {numbers}")
+
+
+def wait_until_traced(pid):
+    wait_until(lambda: "TracerPid:\t0\n" not in Path(f"/proc/{pid}/status").read_text(), "ptrace")

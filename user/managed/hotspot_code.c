@@ -24,11 +24,14 @@ struct hotspot *hotspot_open(const struct memory *memory, hotspot_symbol_finder 
                              GError **error)
 {
     struct hotspot_layout layout;
-    if (!hotspot_layout_read(&layout, memory, find, user, error))
-        return NULL;
+    return hotspot_layout_read(&layout, memory, find, user, error) ? hotspot_create(memory, &layout, salt) : NULL;
+}
+
+struct hotspot *hotspot_create(const struct memory *memory, const struct hotspot_layout *layout, uint64_t salt)
+{
     struct hotspot *vm = g_new(struct hotspot, 1);
     *vm = (struct hotspot){memory,
-                           layout,
+                           *layout,
                            salt,
                            .blob_starts = memo_create(KEPT_PLACES, NULL),
                            .blobs = memo_create(KEPT_BLOBS, g_free),

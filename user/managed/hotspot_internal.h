@@ -49,6 +49,8 @@ struct hotspot {
     struct arena described;
 };
 
+struct hotspot *hotspot_create(const struct memory *memory, const struct hotspot_layout *layout, uint64_t salt);
+
 /* 0 if it cannot be read, or the version lacks it. `object` is 0 for a static field. */
 uint64_t hotspot_read(const struct hotspot_layout *layout, const struct memory *memory, enum hotspot_field field,
                       uint64_t object);

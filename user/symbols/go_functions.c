@@ -8,6 +8,7 @@ enum {
     SIZES = 0x08010000, /* padding, the size of the shortest instruction, and that of a pointer */
     MODULE_TEXT_OFFSET = 22 * 8,
     RECORD_ARGUMENTS_OFFSET = 8,
+    RECORD_DEPTHS_OFFSET = 16,
 };
 
 static const uint32_t magic_1_18 = 0xfffffff0, magic_1_20 = 0xfffffff1;
@@ -100,9 +101,9 @@ static const struct table *table_of(struct binary *binary)
     return binary_cached(binary, &key, load_table, g_free);
 }
 
-bool go_function_argument_room(struct binary *binary, uint64_t entry, uint32_t *bytes)
+/* A field of the record of the function that begins at `entry`. */
+static bool read_field(const struct table *table, uint64_t entry, size_t offset, uint32_t *field)
 {
-    const struct table *table = table_of(binary);
     if (!table)
         return false;
     struct cursor records = from_offset(table->bytes, table->header.functions);
@@ -111,8 +112,8 @@ bool go_function_argument_room(struct binary *binary, uint64_t entry, uint32_t *
         struct cursor pair = from_offset(records, middle * 2 * sizeof(uint32_t));
         uint64_t start = table->header.text_start + cursor_u32(&pair);
         if (start == entry) {
-            struct cursor record = from_offset(records, (uint64_t)cursor_u32(&pair) + RECORD_ARGUMENTS_OFFSET);
-            *bytes = cursor_u32(&record);
+            struct cursor record = from_offset(records, (uint64_t)cursor_u32(&pair) + offset);
+            *field = cursor_u32(&record);
             return !pair.failed && !record.failed;
         }
         if (start < entry)
@@ -121,6 +122,29 @@ bool go_function_argument_room(struct binary *binary, uint64_t entry, uint32_t *
             high = middle;
     }
     return false;
+}
+
+bool go_function_argument_room(struct binary *binary, uint64_t entry, uint32_t *bytes)
+{
+    return read_field(table_of(binary), entry, RECORD_ARGUMENTS_OFFSET, bytes);
+}
+
+/* The table has pairs: a change of the depth, with its sign in the lowest bit, and for how many bytes that holds. */
+bool go_function_stack_depth(struct binary *binary, uint64_t entry, uint64_t pc, int32_t *depth)
+{
+    const struct table *table = table_of(binary);
+    uint32_t offset, value = UINT32_MAX;
+    if (!read_field(table, entry, RECORD_DEPTHS_OFFSET, &offset) || !offset)
+        return false;
+    struct cursor pairs = from_offset(from_offset(table->bytes, table->header.values), offset);
+    for (uint64_t end = entry; end <= pc; end += cursor_uleb(&pairs)) {
+        uint32_t change = cursor_uleb(&pairs);
+        if (pairs.failed || !change)
+            return false;
+        value += -(change & 1) ^ change >> 1;
+    }
+    *depth = (int32_t)value;
+    return !pairs.failed && *depth >= 0 && *depth < INT32_MAX / 2;
 }
 
 void go_functions_walk(struct binary *binary, elf_symbol_visitor *visit, void *user)

@@ -313,6 +313,9 @@ static const struct location *from_constant(Dwarf_Attribute *attribute, uint64_t
 /* A parameter that the first statement changes has its first value in an empty range at the start. */
 static bool find_expression(const struct location_site *site, Dwarf_Attribute *attribute, Dwarf_Op **ops, size_t *count)
 {
+    /* Go writes DWARF 2's form in later versions, where libdw refuses it. A short one has the same bytes. */
+    if (attribute->form == DW_FORM_block1 && dwarf_formblock(attribute, &(Dwarf_Block){0}) == 0 && *attribute->valp < 0x80)
+        attribute->form = DW_FORM_exprloc;
     Dwarf_Addr base, start, end;
     for (ptrdiff_t at = 0;
          site->is_start && (at = dwarf_getlocations(attribute, at, &base, &start, &end, ops, count)) > 0;)

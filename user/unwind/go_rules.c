@@ -1,6 +1,7 @@
 #include "unwind/go_rules.h"
 
 #include "arch/unwind_code.h"
+#include "symbols/go_functions.h"
 #include "symbols/symbol_table.h"
 
 enum role {
@@ -60,5 +61,9 @@ bool go_rule(struct binary *binary, const struct memory *code, uint64_t pc, bool
         if (is_named(function, functions[i].name))
             return rule_for_role(functions[i].role, code, function, pc, is_return, rule);
     }
-    return false;
+    int32_t depth;
+    if (!function || !go_function_stack_depth(binary, function->address, pc - is_return, &depth))
+        return false;
+    *rule = (struct rule){RULE_OFFSETS, REGISTER_SP, RETURN_ADDRESS_OFFSET, .offset = depth + (int32_t)sizeof(uint64_t)};
+    return true;
 }
