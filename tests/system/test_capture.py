@@ -101,6 +101,36 @@ def test_rotation_keeps_the_newest(shares):
     run("go", "tool", "pprof", "-top", *files)
 
 
+def test_keep_counts_the_files_of_earlier_runs_and_no_others(shares):
+    earlier = [f"cpu.2020010{day}T000000Z.{number:04}.folded" for day in (1, 2) for number in (9999, 10000)]
+    others = ["cpu.folded", "cpu.20200101T000000Z.0001.data", "cpu.20200101T000000Z.1.folded"]
+    others += ["cpu2.20200101T000000Z.0001.folded", "cpu.20201301T000000Z.0001.folded", f"{earlier[0]}.copy"]
+    link, foreign = (f"cpu.20190101T000000Z.000{number}.folded" for number in (1, 2))
+    for name in [*earlier, *others, foreign]:
+        Path(name).touch()
+    os.symlink(others[0], link)
+    os.chown(foreign, NOBODY, NOBODY)
+
+    def after_a_run():
+        snag("record", "--rotate", 60, "--keep", 3, "-o", "cpu.folded", "--", shares, 0.01)
+        assert set(os.listdir()) >= {*others, link, foreign}
+        return set(os.listdir()) - {*others, link, foreign}
+
+    first = after_a_run()
+    assert len(first) == 3 and first > set(earlier[2:])
+    second = after_a_run()
+    assert len(second) == 3 and first - second == {earlier[2]}
+
+
+def test_keep_holds_for_runs_that_are_killed_and_spares_one_that_is_live(puppet, attach):
+    arguments = ["record", "--rotate", 600, "--keep", 1, "-o", "run.data", "-p", puppet().pid]
+    attach(*arguments)
+    [live] = os.listdir()
+    for _ in range(3):
+        attach(*arguments).finish(-signal.SIGKILL, signal.SIGKILL)
+    assert len(os.listdir()) == 3 and live in os.listdir()
+
+
 def test_through_a_pipe(shares):
     result = run("sh", "-c", '"$0" record -o - -- "$1" 0.1 2>recorded | "$0" report -', SNAG, shares)
     assert result.stdout.startswith(f"# {samples_in(Path('recorded').read_text())} samples\n")

@@ -1,9 +1,9 @@
-/* An output that is cut by time into files, each of which is whole on its own. */
+/* An output that is cut by time into files, each of which is whole on its own. rotated_names.h names them. */
 #pragma once
 
 #include "output/output.h"
 
-/* For cpu.pb.gz, the files are cpu.TIME.0001.pb.gz and so on, where TIME is the start of the run in UTC. */
+/* `keep` also counts the files that earlier runs with the same path have left, and removes those first. */
 struct event_sink *rotation_open(const struct output_options *options, GError **error);
 
 /* A new string that names the files that such a sink has written and kept. */
