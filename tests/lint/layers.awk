@@ -1,7 +1,7 @@
 # Holds the C files given against the order of the layers, and keeps libbpf, ptrace and the CPU each in its folder.
 
 BEGIN {
-    count = split("cli > prompt dap > service > debug > engine > collect > attach > stacks > runtime > track" \
+    count = split("cli > prompt dap top push > service > debug > engine > collect > attach > stacks > runtime > track" \
                   " > ptrace safeguard > kernel > managed > arch probe jit capture output > expr unwind > symbols > proc events" \
                   " > registry > schemas bpf > base", levels, " > ")
     for (level = 1; level <= count; level++)

@@ -8,6 +8,7 @@
 #include "output/append.h"
 #include "output/names.h"
 #include "output/pair_map.h"
+#include "output/protobuf.h"
 #include "output/writer.h"
 
 enum {
@@ -54,8 +55,6 @@ enum {
 };
 
 enum {
-    WIRE_VARINT = 0,
-    WIRE_BYTES = 2,
     GZIP_WINDOW_BITS = 15 + 16,
     DEFAULT_MEMORY_LEVEL = 8,
     COMPRESS_AT = 64 * 1024,
@@ -82,30 +81,18 @@ struct pprof_writer {
     GPtrArray *samples;
 };
 
-static void put_varint(GString *out, uint64_t number)
+/* It comes as late as it can, since it takes 256 KB, and pushing has a writer for each series. */
+static void start_gzip(z_stream *gzip)
 {
-    for (; number >= 0x80; number >>= 7)
-        g_string_append_c(out, number | 0x80);
-    g_string_append_c(out, number);
-}
-
-static void put_number(GString *out, unsigned field, uint64_t number)
-{
-    put_varint(out, field << 3 | WIRE_VARINT);
-    put_varint(out, number);
-}
-
-/* Empties `content`, for the next message. */
-static void put_message(GString *out, unsigned field, GString *content)
-{
-    put_varint(out, field << 3 | WIRE_BYTES);
-    put_varint(out, content->len);
-    append_bytes(out, content->str, content->len);
-    g_string_truncate(content, 0);
+    if (deflateInit2(gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW_BITS, DEFAULT_MEMORY_LEVEL,
+                     Z_DEFAULT_STRATEGY) != Z_OK)
+        g_error("out of memory");
 }
 
 static void compress_profile(struct pprof_writer *pprof, int flush)
 {
+    if (!pprof->gzip.state)
+        start_gzip(&pprof->gzip);
     pprof->gzip.next_in = (Bytef *)pprof->profile->str;
     pprof->gzip.avail_in = pprof->profile->len;
     do {
@@ -330,8 +317,5 @@ struct writer *pprof_writer_create(const struct output_options *options G_GNUC_U
         .label_sets = g_hash_table_new_full((GHashFunc)g_string_hash, (GEqualFunc)g_string_equal, free_string, NULL),
         .samples = g_ptr_array_new_with_free_func(g_free),
     };
-    if (deflateInit2(&pprof->gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW_BITS, DEFAULT_MEMORY_LEVEL,
-                     Z_DEFAULT_STRATEGY) != Z_OK)
-        g_error("out of memory");
     return &pprof->writer;
 }
