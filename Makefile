@@ -23,7 +23,7 @@ BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 # Debian's own interpreter is the one that sees Debian's Python packages.
 PYTHON ?= /usr/bin/python3
 
-PACKAGES := glib-2.0 libbpf libdw libelf zlib liblzma libzstd jansson libedit
+PACKAGES := glib-2.0 libbpf libdw libelf zlib liblzma libzstd jansson libedit ncursesw
 CFLAGS ?= -O2 -g
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes

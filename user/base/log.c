@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/spool.h"
 #include "base/text.h"
 
@@ -18,6 +19,8 @@ static struct spool *spool;
 static unsigned dropped_count;
 
 static GAsyncQueue *kept_warnings;
+static GAsyncQueue *diverted_lines;
+static GMutex diversion_lock;
 
 void log_keep_warnings(void)
 {
@@ -75,8 +78,29 @@ static void write_line(const GString *line)
     }
 }
 
+void log_divert(GAsyncQueue *lines)
+{
+    LOCK_SCOPE(&diversion_lock);
+    diverted_lines = lines;
+}
+
+static bool divert(const char *prefix, const char *message, bool is_progress)
+{
+    LOCK_SCOPE(&diversion_lock);
+    if (!diverted_lines || is_progress)
+        return diverted_lines;
+    g_autofree char *printable = text_printable(message);
+    if (g_async_queue_length(diverted_lines) < MAX_KEPT_WARNINGS)
+        g_async_queue_push(diverted_lines, g_strconcat(prefix, printable, NULL));
+    else
+        __atomic_add_fetch(&dropped_count, 1, __ATOMIC_RELAXED);
+    return true;
+}
+
 static void print_line(const char *prefix, const char *message, bool is_progress)
 {
+    if (divert(prefix, message, is_progress))
+        return;
     bool erase = __atomic_exchange_n(&progress_is_showing, is_progress, __ATOMIC_RELAXED);
     g_autoptr(GString) line = g_string_new(erase ? ERASE_LINE : "");
     g_string_append(line, prefix);

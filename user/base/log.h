@@ -15,6 +15,9 @@ void log_drain(void);
 void log_keep_warnings(void);
 char *log_take_warning(void);
 
+/* While a screen covers stderr, each message goes to this queue instead, as a new string. NULL ends that. */
+void log_divert(GAsyncQueue *lines);
+
 /* "snag: ..." */
 void log_note(const char *format, ...) G_GNUC_PRINTF(1, 2);
 

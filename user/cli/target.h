@@ -14,6 +14,7 @@ struct target {
     char **command;   /* set from the operands by target_check() */
     const int *stdio; /* for that command, as in struct launch_request */
     bool own_session;
+    bool hides_progress; /* the run has its own use for the terminal */
 };
 
 option_parser option_debug_folder; /* it has no destination, and holds for the whole run */

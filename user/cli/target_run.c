@@ -131,7 +131,7 @@ int target_run(const struct target *target, struct engine *engine, struct event_
     if (!write_start(engine, sink, start, error))
         return EXIT_FAILURE;
     endings_set_actions(endings, engine_ending_actions(engine));
-    bool shows_progress = start.profile != PROFILE_NONE && !target->command;
+    bool shows_progress = start.profile != PROFILE_NONE && !target->command && !target->hides_progress;
     int status = observe(target, engine, sink, shows_progress, endings, &is_over, error);
     endings_set_actions(endings, (struct ending_actions){0});
     return status;

@@ -1,0 +1,56 @@
+"""A real terminal for the tests: a tmux server of its own, with one window that runs a shell."""
+
+import os
+import re
+import shlex
+import termios
+import time
+
+from harness import TIMEOUT, run, wait_until
+
+
+class Terminal:
+    """The shell is dash, which has job control and never repairs the terminal's modes."""
+
+    def __init__(self, start, columns=120, lines=30):
+        environment = {**os.environ, "LANG": "C.UTF-8", "LC_ALL": "", "ENV": "", "NO_COLOR": ""}
+        self.server = start("tmux", "-u", "-S", "tmux.socket", "-f", "/dev/null", "-D", env=environment)
+        wait_until(lambda: self.tmux("list-sessions", status=None) is not None, "tmux")
+        self.tmux("new-session", "-d", "-x", columns, "-y", lines, "env", "PS1=$ ", "dash", "-i")
+        self.wait_for(r"^\$$")
+
+    @staticmethod
+    def tmux(*arguments, status=0):
+        result = run("tmux", "-u", "-N", "-S", "tmux.socket", *arguments, status=status)
+        return None if result.returncode else result.stdout
+
+    def fact(self, *names):
+        return self.tmux("display-message", "-p", " ".join(f"#{{{name}}}" for name in names)).strip()
+
+    def state(self):
+        """All that a program with a screen must put back."""
+        device = os.open(self.fact("pane_tty"), os.O_RDONLY | os.O_NOCTTY)
+        try:
+            return termios.tcgetattr(device), self.fact("alternate_on", "cursor_flag", "keypad_cursor_flag")
+        finally:
+            os.close(device)
+
+    def press(self, *keys):
+        self.tmux("send-keys", *keys)
+
+    def enter(self, *command):
+        self.tmux("send-keys", "-l", shlex.join(map(str, command)) + "; echo status $?\n")
+
+    def resize(self, columns, lines):
+        self.tmux("resize-window", "-x", columns, "-y", lines)
+
+    def wait_for(self, pattern):
+        """Gives the screen, once it has a match and holds still."""
+        deadline, before = time.monotonic() + TIMEOUT, None
+        while True:
+            screen = self.tmux("capture-pane", "-p")
+            if screen == before and re.search(pattern, screen, re.M):
+                return screen
+            assert time.monotonic() < deadline, f"no {pattern!r} on this screen:\n{screen}"
+            before = screen
+            time.sleep(0.01)
