@@ -149,7 +149,7 @@ def test_a_name_that_is_not_text_still_makes_a_valid_label(store, burn):
     ids=["off-cpu", "heap", "weight"],
 )
 def test_other_kinds_of_profile(store, options, name, kind):
-    snag("record", "--push", store.open().url, *options, "-o", "run.data", "--", shutil.copy("/bin/sleep", "./nap"), 0.05)
+    snag("record", "--push", store.open().url, *options, "-o", "run.data", "--", "sleep", 0.05)
     assert {(profile.labels["__name__"], profile.types[1]) for profile in store.profiles} == {(name, kind)}
     samples = events(snag("report", "--format", "json", *rotated()).stdout, "sample")
     assert sum(profile.weight for profile in store.profiles) == sum(sample["weight"] for sample in samples) > 0
@@ -184,7 +184,7 @@ def test_a_redirect_is_not_followed(store, burn):
 
 @pytest.mark.parametrize(
     "host, is_trusted, complaint",
-    [("127.0.0.1", True, None), ("127.0.0.1", False, "self.signed"), ("localhost", True, "does not match|subject name")],
+    [("127.0.0.1", True, None), ("127.0.0.1", False, "self.signed"), ("localhost", True, "subject name")],
     ids=["good", "unknown", "misnamed"],
 )
 def test_tls_is_verified(store, burn, start, attach, host, is_trusted, complaint):
@@ -194,7 +194,8 @@ def test_tls_is_verified(store, burn, start, attach, host, is_trusted, complaint
     store.open("both")
     target = start(burn, "flat", TIMEOUT * 1000)
     settings = environment(ca_file="certificate" if is_trusted else "")
-    recorder = attach("record", "--push", f"https://{host}:{store.port}", "--rotate", 0.1, "-p", target.pid, env=settings)
+    url = f"https://{host}:{store.port}"
+    recorder = attach("record", "--push", url, "--rotate", 0.1, "-p", target.pid, env=settings)
     if complaint:
         assert re.search(complaint, recorder.wait_for_error_text("cannot push").early_errors) and not store.calls
     else:

@@ -79,7 +79,8 @@ def test_keys_sort_filter_open_callers_and_save(terminal, target):
 
     terminal.press("s", "/", "RECURSIVX", "BSpace", "E", "Enter")
     rows = rows_in(terminal.wait_for("filter: RECURSIVE$"))
-    assert rows[0].total == total(stacks, "recursive") and rows == [r for r in reported(saved) if r.function == "recursive"]
+    assert rows[0].total == total(stacks, "recursive")
+    assert rows == [row for row in reported(saved) if row.function == "recursive"]
 
     def through(*chain):
         return sum(weight for frames, weight in stacks if ";".join(chain) in ";".join(frames))
