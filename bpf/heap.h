@@ -21,6 +21,7 @@ INLINE void release_block(struct scratch *scratch)
     const struct block *block = saved->valid >> HEAP_OLD_BLOCK & 1 ? bpf_map_lookup_elem(&blocks, &key) : NULL;
     saved->slots[HEAP_OLD_TIME] = block ? block->time_ns : 0;
     saved->slots[HEAP_OLD_WEIGHT] = block ? block->weight : 0;
+    saved->slots[HEAP_ENTRY_PC] = scratch->event.record.thread.registers[REGISTER_PC];
     if (block)
         bpf_map_delete_elem(&blocks, &key);
 }
@@ -63,6 +64,7 @@ INLINE void take_block(struct scratch *scratch, const struct shared_state *share
     }
     record->kind = RECORD_BLOCK;
     record->frame = address;
+    record->return_address = saved->slots[HEAP_ENTRY_PC];
     measure_stack(scratch);
     try_to_emit(scratch);
 }

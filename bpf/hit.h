@@ -240,8 +240,11 @@ INLINE void end_call(struct scratch *scratch, struct shared_state *shared, const
         report(scratch, &entry);
     } else if ((entry.site->flags & SITE_HAS_GROUPS) && record->kind == RECORD_RETURN) {
         tally(scratch, &entry, has_failed, sleepable);
-    } else if (may_have_heap && sleepable && entry.probe->action == ACTION_HEAP && record->kind == RECORD_RETURN) {
-        take_block(scratch, shared);
+    } else if (may_have_heap && sleepable && entry.probe->action == ACTION_HEAP) {
+        if (record->kind == RECORD_RETURN)
+            take_block(scratch, shared);
+        else
+            count_trouble(COUNTER_BLOCKS_UNSEEN);
     }
 }
 

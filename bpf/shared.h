@@ -143,6 +143,7 @@ enum heap_slot {
     HEAP_PLACE, /* to which it writes the block's address, where its result is an error number */
     HEAP_OLD_TIME,
     HEAP_OLD_WEIGHT,
+    HEAP_ENTRY_PC, /* names the allocator in a stack that is taken at a landing */
 };
 
 struct block_key {
@@ -266,6 +267,7 @@ enum counter {
     COUNTER_JIT_ARMED_LATE,
     COUNTER_COPIES_UNSEARCHED,
     COUNTER_BLOCKS_FULL,
+    COUNTER_BLOCKS_UNSEEN,
     COUNTER_FOREIGN_SYSTEM_CALLS,
     COUNTER_NESTED_TRACEPOINTS,
     /* snag's own threads add to these. */

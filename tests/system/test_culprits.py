@@ -196,8 +196,8 @@ def test_a_paused_snag_shows_no_freed_block_as_a_leak(incidents, start_ready, at
     recorder.popen.send_signal(signal.SIGSTOP)
     target.send()
     wait_until(lambda: ") Z " in Path(f"/proc/{target.pid}/stat").read_text(), "the target's end")
-    assert not recorder.finish(0, signal.SIGCONT).stderr.endswith(" 0 lost, written to snag.data\n")
-    assert total(stacks_of()) in (0, 48)
+    assert "lost, since allocations came too quickly: 1" in recorder.finish(0, signal.SIGCONT).stderr
+    assert total(stacks_of()) == 48
 
 
 def test_wall_time_adds_up_to_the_run(start_ready, attach):

@@ -83,7 +83,7 @@ CALLBACK_PATH = ["main.main", "main.inCallback", "relay", "main.calledBack", "re
 
 
 def is_in_order(names, frames):
-    rest = (frame.removesuffix(".abi0") for frame in frames)
+    rest = iter(frames)
     return all(name in rest for name in names)
 
 

@@ -43,8 +43,8 @@ def test_simple_arguments_are_shown():
     assert [call["args"]["value"] for call in calls][7:10] == [1.5, "", "größe €"] and len(calls) == 13
 
 
-@pytest.mark.parametrize("probe, cause", [("py:plain", "MODULE.FUNCTION"), ("py:__main__.plian", "plian"),
-                                          ("py:sys.exit", "exit")])
-def test_refusals(start_ready, probe, cause):
+@pytest.mark.parametrize("probe, status, cause", [("py:plain", 2, "MODULE.FUNCTION"), ("py:__main__.plian", 1, "plian"),
+                                                  ("py:sys.exit", 1, "exit")])
+def test_refusals(start_ready, probe, status, cause):
     target = start_ready("/usr/bin/python3", CALLS, "wait")
-    assert cause in snag("trace", probe, "-d", 0.1, "-p", target.pid, status=1).stderr
+    assert cause in snag("trace", probe, "-d", 0.1, "-p", target.pid, status=status).stderr

@@ -216,7 +216,7 @@ def test_a_failed_request_leaves_the_connection_alive(client):
 
 
 def test_requests_with_every_field_absent_are_answered(client):
-    for call in set(names("Call").values()) - {"NONE"}:
+    for call in sorted(set(names("Call").values()) - {"NONE"}):
         request_id = client.send(call)
         while request_id not in client.responses:
             client.receive()

@@ -40,8 +40,9 @@ static struct installation *install(const struct landings_setup *setup, struct p
     const struct probe_request *wanted = &probe->request;
     struct landing_request request = {
         address,
-        .needs_results = probe->spec->condition || !question_is_only_duration(wanted->plan.question),
-        .stays = wanted->stack || wanted->action == BREAKPOINT_SAMPLE,
+        .needs_results =
+            wanted->plan.heap || probe->spec->condition || !question_is_only_duration(wanted->plan.question),
+        .stays = wanted->plan.heap || wanted->stack || wanted->action == BREAKPOINT_SAMPLE,
         .has_emulation = kernel_has_emulation(setup->kernel),
         .call_sites =
             shadow_stacks_judge(module->backing, tracked_of(context)->has_shadow_stack, setup->is_for_everyone),

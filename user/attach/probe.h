@@ -42,6 +42,7 @@ struct probe {
         uint64_t context_id, address;
     } place; /* of that */
     struct provider *provider;
+    uint64_t serial;          /* never used again, whereas a breakpoint that is changed keeps its id */
     uint32_t index;           /* in shared_state.probes */
     GPtrArray *installations; /* struct installation, retired ones included */
     bool was_installed, was_attached;

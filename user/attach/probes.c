@@ -12,12 +12,13 @@ struct probes {
     struct slots *indexes;
     uint64_t last_number;     /* people type the ids of their probes, so those count from 1 */
     uint64_t last_unnumbered; /* and the others down from the top */
+    uint64_t last_serial;
 };
 
 struct probes *probes_create(const struct probes_setup *setup)
 {
     struct probes *probes = g_new(struct probes, 1);
-    *probes = (struct probes){*setup, g_ptr_array_new(), g_ptr_array_new(), slots_create(MAX_PROBES), 0, UINT64_MAX};
+    *probes = (struct probes){*setup, g_ptr_array_new(), g_ptr_array_new(), slots_create(MAX_PROBES), .last_unnumbered = UINT64_MAX};
     return probes;
 }
 
@@ -108,6 +109,7 @@ static struct probe *enlist(struct probes *probes, uint64_t id, const struct pro
         .wants_stack = request->stack || request->action == BREAKPOINT_SAMPLE,
     };
     struct probe *probe = probe_create(id, index, request);
+    probe->serial = ++probes->last_serial;
     g_ptr_array_add(probes->all, probe);
     return probe;
 }

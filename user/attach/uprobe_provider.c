@@ -57,27 +57,27 @@ static bool open_named_file(struct uprobe_provider *self, struct probe *probe, G
     return probe->named_file;
 }
 
-static gboolean is_id_unused(void *id, void *value G_GNUC_UNUSED, void *user)
+static gboolean is_serial_unused(void *serial, void *value G_GNUC_UNUSED, void *user)
 {
     const GPtrArray *probes = ((struct uprobe_provider *)user)->probes;
     for (size_t i = 0; i < probes->len; i++) {
-        if (((const struct probe *)probes->pdata[i])->breakpoint.id == GPOINTER_TO_SIZE(id))
+        if (((const struct probe *)probes->pdata[i])->serial == GPOINTER_TO_SIZE(serial))
             return false;
     }
     return true;
 }
 
-/* The set of the ids of the probes that have nothing in a binary, which keeps it. */
+/* The set of the serials of the probes that have nothing in a binary, which keeps it. */
 static GHashTable *probes_without_sites(struct uprobe_provider *self, struct binary *binary)
 {
-    GHashTable *ids = binary_attachment(binary, self);
-    if (!ids) {
-        ids = g_hash_table_new(NULL, NULL);
-        binary_attach(binary, self, ids, (GDestroyNotify)g_hash_table_unref);
+    GHashTable *serials = binary_attachment(binary, self);
+    if (!serials) {
+        serials = g_hash_table_new(NULL, NULL);
+        binary_attach(binary, self, serials, (GDestroyNotify)g_hash_table_unref);
     }
-    if (g_hash_table_size(ids) > 2 * self->probes->len)
-        g_hash_table_foreach_remove(ids, is_id_unused, self);
-    return ids;
+    if (g_hash_table_size(serials) > 2 * self->probes->len)
+        g_hash_table_foreach_remove(serials, is_serial_unused, self);
+    return serials;
 }
 
 static bool has_shadow_stack_in_a_target(const struct uprobe_provider *self)
@@ -134,8 +134,8 @@ static struct installation *installation_in(struct uprobe_provider *self, struct
                                             const char *link_name)
 {
     struct installation *installation = probed_files_find(self->files, probe, binary);
-    void *id = GSIZE_TO_POINTER(probe->breakpoint.id);
-    if (installation || g_hash_table_contains(probes_without_sites(self, binary), id))
+    void *serial = GSIZE_TO_POINTER(probe->serial);
+    if (installation || g_hash_table_contains(probes_without_sites(self, binary), serial))
         return installation;
     installation = probed_files_find_touched(self->files, probe, binary);
     if (installation)
@@ -148,7 +148,7 @@ static struct installation *installation_in(struct uprobe_provider *self, struct
     }
     if (error)
         probe_note_refusal(probe, error);
-    g_hash_table_add(probes_without_sites(self, binary), id);
+    g_hash_table_add(probes_without_sites(self, binary), serial);
     if (!probe->was_installed && probe->searched->len < MAX_SEARCHED)
         g_ptr_array_add(probe->searched, binary_ref(binary));
     return NULL;
@@ -353,7 +353,7 @@ static void try_again(struct uprobe_provider *self, struct probe *probe, struct 
     for (size_t i = 0; i < mapped->len; i++) {
         const struct module *module = mapped->pdata[i];
         if (is_readable_file(module))
-            g_hash_table_remove(probes_without_sites(self, module->backing), GSIZE_TO_POINTER(probe->breakpoint.id));
+            g_hash_table_remove(probes_without_sites(self, module->backing), GSIZE_TO_POINTER(probe->serial));
     }
     resolve_in_context(self, probe, context);
 }

@@ -65,8 +65,10 @@ static void take(struct collector *collector, struct context *context, const str
     if (!is_in_use(blocks, &key, record->time_ns))
         return;
     struct event event = event_of_record(blocks->setup->jobs, context, record, EVENT_SAMPLE);
-    struct origin origin = {key, record->time_ns,
-                            stacks_of_record(blocks->setup->stacks, context, record, (struct stack_origin){0}),
+    struct installation *installation;
+    const struct site *site = installations_find_site(blocks->setup->installations, record->site, &installation);
+    struct stack_origin from = {.returned_from = site && site->role == SITE_LANDING ? record->return_address : 0};
+    struct origin origin = {key, record->time_ns, stacks_of_record(blocks->setup->stacks, context, record, from),
                             event.thread.tid, g_string_chunk_insert_const(blocks->names, event.thread.comm)};
     g_hash_table_add(blocks->origins, g_memdup2(&origin, sizeof origin));
     if (g_hash_table_size(blocks->origins) < blocks->next_sweep)

@@ -19,6 +19,7 @@ static const struct {
     [COUNTER_HOLDS_MISSED] = {.what = "times a thread could not be stopped, and ran on"},
     [COUNTER_JIT_ARMED_LATE] = {.what = "times new JIT code ran on before its probes were armed"},
     [COUNTER_BLOCKS_FULL] = {"allocations left out because too many were in use; --heap=BYTES samples them", true},
+    [COUNTER_BLOCKS_UNSEEN] = {.what = "allocations that may be missing, since their calls' ends were not seen"},
     [COUNTER_FOREIGN_SYSTEM_CALLS] = {.what = "32-bit system calls, which are not traced"},
     [COUNTER_NESTED_TRACEPOINTS] = {"tracepoints lost because they were hit amid another's probe", true},
     [COUNTER_DEBUGGER_GAPS] =

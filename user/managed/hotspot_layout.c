@@ -123,7 +123,7 @@ bool hotspot_layout_read(struct hotspot_layout *layout, const struct memory *mem
     *layout = (struct hotspot_layout){0};
     read_fields(&tables, layout);
     int64_t version = (int64_t)hotspot_read(layout, memory, VM_MAJOR_VERSION, 0);
-    if (!version)
+    if (!version && !hotspot_read(layout, memory, INTERPRETER_CODE, 0))
         return fail(error, STATUS_UNAVAILABLE, "the JVM has not started yet");
     layout->is_8 = layout->fields[CACHE_HEAP].size;
     layout->skips_zero = !layout->is_8 && version >= FIRST_TO_SKIP_ZERO;
@@ -131,6 +131,9 @@ bool hotspot_layout_read(struct hotspot_layout *layout, const struct memory *mem
     bool is_known = read_sizes(&tables, layout) && (layout->is_8 ? version == 25 : version <= NEWEST_VERSION);
     for (size_t i = 0; i < HOTSPOT_FIELD_COUNT; i++)
         is_known &= layout->fields[i].size || !wanted[i].is_needed;
+    if (!version)
+        return fail(error, STATUS_UNIMPLEMENTED, "this JVM does not tell its version, and snag reads Java 8 to %d",
+                    NEWEST_VERSION);
     return is_known || fail(error, STATUS_UNIMPLEMENTED, "this JVM is HotSpot %d, and snag reads that of Java 8 to %d",
                             (int)version, NEWEST_VERSION);
 }

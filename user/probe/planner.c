@@ -285,8 +285,7 @@ static void add_exits(struct planner *planner, const struct draft *draft, const 
         const struct exit *exit = &g_array_index(exits->items, struct exit, i);
         struct site site = site_at(draft, &exit->instruction, exit->role);
         site.flags |= exit->after_follow ? SITE_AFTER_FOLLOW : 0;
-        site.flags |=
-            exit->begins_anew || planner->options.heap || (site.flags & SITE_GO_STACK) ? SITE_HAS_NO_LANDING : 0;
+        site.flags |= exit->begins_anew || (site.flags & SITE_GO_STACK) ? SITE_HAS_NO_LANDING : 0;
         site.guard = exit->guard;
         add_site(planner, draft->name, site);
     }

@@ -289,6 +289,8 @@ bool handle_evaluate(struct call *call, GError **error)
 bool handle_describe_type(struct call *call, GError **error)
 {
     const struct rpc_evaluate *request = call->request.describe_type->subject;
+    if (!request)
+        return fail(error, STATUS_INVALID_ARGUMENT, "DescribeType needs a subject");
     struct open_frame open;
     if (!open_scope(call, request, &open, error))
         return false;

@@ -178,6 +178,9 @@ static bool demangle_rust(const char *name, GString *text)
 static char *readable_name(const char *linker_name, int options)
 {
     g_autofree char *stem = name_stem(linker_name);
+    /* Go's linker marks assembly so, and its own function table does not. */
+    if (g_str_has_suffix(stem, ".abi0"))
+        *strrchr(stem, '.') = '\0';
     if (!name_is_mangled(stem))
         return g_steal_pointer(&stem);
     /* Rust first: its older names are valid C++ ones too. */
