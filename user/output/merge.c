@@ -15,7 +15,9 @@ struct merge {
     struct event_sink sink;
     const struct event_filter *filter;
     struct event_sink *output;
-    bool is_filtering;
+    struct frame_filter *frames;
+    bool picks_events; /* by their thread or time */
+    bool is_filtering; /* so, or by their frames */
 
     enum profile_kind profile;
     char *measure; /* what the weights mean; NULL before the first stream */
@@ -62,14 +64,28 @@ static bool is_in_cgroup(const char *path, const char *ancestor)
     return !length || (!strncmp(path, ancestor, length) && (!path[length] || path[length] == '/'));
 }
 
-static bool keeps(const struct merge *merge, const struct event *event)
+static bool is_in_span(const struct merge *merge, uint64_t time_ns)
 {
     const struct event_filter *filter = merge->filter;
-    const struct event_thread *thread = &event->thread;
-    int64_t elapsed_ns = event->time_ns + merge->to_elapsed_ns;
-    if ((filter->from_ns && elapsed_ns < (int64_t)filter->from_ns) ||
-        (filter->to_ns && elapsed_ns >= (int64_t)filter->to_ns))
-        return false;
+    int64_t elapsed_ns = time_ns + merge->to_elapsed_ns;
+    return (!filter->from_ns || elapsed_ns >= (int64_t)filter->from_ns) &&
+           (!filter->to_ns || elapsed_ns < (int64_t)filter->to_ns);
+}
+
+/* A sample that weighs time ends at its own time. This keeps the part of it that lies in the span, if any does. */
+static bool cut_to_span(const struct merge *merge, struct event *sample)
+{
+    const struct event_filter *filter = merge->filter;
+    __int128 end = (int64_t)(sample->time_ns + merge->to_elapsed_ns), start = end - sample->weight;
+    __int128 kept_start = filter->from_ns ? MAX(start, filter->from_ns) : start;
+    __int128 kept_end = filter->to_ns ? MIN(end, filter->to_ns) : end;
+    sample->time_ns -= end - kept_end;
+    sample->weight = kept_end - kept_start;
+    return kept_start < kept_end;
+}
+
+static bool keeps_thread(const struct event_filter *filter, const struct event_thread *thread)
+{
     if (filter->comms && !matches_name(filter->comms, thread->comm) &&
         !matches_name(filter->comms, thread->process_comm))
         return false;
@@ -82,12 +98,14 @@ static bool add_totals(struct merge *merge, const struct event *event, GError **
 {
     const struct event_filter *filter = merge->filter;
     const struct totals_event *totals = &event->totals;
-    if (merge->is_filtering && !totals->to_ns)
+    if (merge->picks_events && !totals->to_ns)
         return fail(error, STATUS_USAGE, "this capture holds counts for a whole run, which cannot be filtered");
     if (filter->pids || filter->tids || filter->comms || filter->cgroup)
         return fail(error, STATUS_USAGE, "this capture holds totals, which can be filtered only by --from and --to");
-    if (!keeps(merge, &(struct event){.time_ns = totals->from_ns / 2 + totals->to_ns / 2}))
+    struct event kept = *event;
+    if (!is_in_span(merge, totals->from_ns / 2 + totals->to_ns / 2) || !frame_filter_apply(merge->frames, &kept))
         return true;
+    event = &kept;
     merge->kept += event_tally(event);
     if (filter->keeps_intervals && totals_sums_is_new_table(merge->totals, event) &&
         !totals_sums_write(merge->totals, merge->output, true, error))
@@ -95,15 +113,32 @@ static bool add_totals(struct merge *merge, const struct event *event, GError **
     return totals_sums_add(merge->totals, event, error);
 }
 
-static bool write_filtered(struct merge *merge, const struct event *event, GError **error)
+static bool pick(const struct merge *merge, struct event *event)
 {
-    if (!keeps(merge, event))
+    bool has_length = event->kind == EVENT_SAMPLE && profile_weighs_time(merge->profile);
+    return keeps_thread(merge->filter, &event->thread) &&
+           (has_length ? cut_to_span(merge, event) : is_in_span(merge, event->time_ns));
+}
+
+static bool write_filtered(struct merge *merge, struct event event, GError **error)
+{
+    if (merge->picks_events && !pick(merge, &event))
         return true;
-    summary_weigh(&merge->summary, event);
-    merge->kept += event_tally(event);
-    merge->kept_stacks += event->stack != NULL;
-    merge->kept_incomplete += stack_is_incomplete(event->stack);
-    return merge->output->write(merge->output, event, error);
+    if (!frame_filter_apply(merge->frames, &event))
+        return true;
+    if (merge->filter->has_one_clock)
+        event.time_ns += merge->to_elapsed_ns + merge->first_start_ns;
+    summary_weigh(&merge->summary, &event);
+    merge->kept += event_tally(&event);
+    merge->kept_stacks += event.stack != NULL;
+    merge->kept_incomplete += stack_is_incomplete(event.stack);
+    return merge->output->write(merge->output, &event, error);
+}
+
+static bool forget_stacks(struct merge *merge, GError **error)
+{
+    frame_filter_forget(merge->frames);
+    return merge->output->write(merge->output, &(struct event){.kind = EVENT_FORGET_STACKS}, error);
 }
 
 static char *measure_of(const struct start_event *start, bool with_rate)
@@ -149,7 +184,7 @@ static bool end_stream(struct merge *merge, const struct event *event, GError **
     tally_sums_add(&merge->troubles, summary->troubles, summary->trouble_count);
     if (!merge->is_filtering)
         tally_sums_add(&merge->incomplete, summary->incomplete, summary->incomplete_count);
-    return merge->output->write(merge->output, &(struct event){.kind = EVENT_FORGET_STACKS}, error);
+    return forget_stacks(merge, error);
 }
 
 static bool merge_write(struct event_sink *sink, const struct event *event, GError **error)
@@ -161,11 +196,11 @@ static bool merge_write(struct event_sink *sink, const struct event *event, GErr
         return end_stream(merge, event, error);
     if (event->kind == EVENT_TOTALS)
         return add_totals(merge, event, error);
-    if (event->kind == EVENT_WARNING)
-        log_warning("while recording: %s", event->warning);
-    else if (merge->is_filtering && event->kind != EVENT_FORGET_STACKS)
-        return write_filtered(merge, event, error);
-    summary_weigh(&merge->summary, event);
+    if (event->kind == EVENT_FORGET_STACKS)
+        return forget_stacks(merge, error);
+    if (event->kind != EVENT_WARNING)
+        return write_filtered(merge, *event, error);
+    log_warning("while recording: %s", event->warning);
     return merge->output->write(merge->output, event, error);
 }
 
@@ -178,12 +213,15 @@ static bool merge_flush(struct event_sink *sink, uint64_t time_ns, GError **erro
 struct merge *merge_create(const struct event_filter *filter, struct event_sink *output)
 {
     struct merge *merge = g_new(struct merge, 1);
+    bool picks_events =
+        filter->pids || filter->tids || filter->comms || filter->cgroup || filter->from_ns || filter->to_ns;
     *merge = (struct merge){
         .sink = {.write = merge_write, .flush = merge_flush},
         .filter = filter,
         .output = output,
-        .is_filtering =
-            filter->pids || filter->tids || filter->comms || filter->cgroup || filter->from_ns || filter->to_ns,
+        .frames = frame_filter_create(&filter->frames),
+        .picks_events = picks_events,
+        .is_filtering = picks_events || filter->frames.focused || filter->frames.ignored,
         .incomplete = tally_sums_create(),
         .troubles = tally_sums_create(),
         .totals = totals_sums_create(),
@@ -196,6 +234,7 @@ void merge_destroy(struct merge *merge)
     tally_sums_destroy(&merge->incomplete);
     tally_sums_destroy(&merge->troubles);
     totals_sums_destroy(merge->totals);
+    frame_filter_destroy(merge->frames);
     g_free(merge->measure);
     g_free(merge);
 }

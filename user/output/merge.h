@@ -3,6 +3,7 @@
 
 #include "base/cleanup.h"
 #include "events/event.h"
+#include "output/frame_filter.h"
 
 /* An event must meet all that is set. */
 struct event_filter {
@@ -12,6 +13,8 @@ struct event_filter {
     uint64_t from_ns;    /* after the start of the first stream */
     uint64_t to_ns;
     bool keeps_intervals; /* otherwise all totals are added up */
+    bool has_one_clock;   /* the times of later streams are moved to the first stream's clock */
+    struct frame_rules frames;
 };
 
 /* Both are borrowed. */
