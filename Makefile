@@ -101,8 +101,8 @@ endef
 $(eval $(call variant,$(BUILD),$$(CC),$$(CFLAGS)))
 $(eval $(call variant,$(BUILD)/sanitized,$$(CC),$$(SANITIZE)))
 
-# The assembler includes the script, so the compiler's own list of dependencies lacks it.
-$(addsuffix /obj/user/output/flame_graph.o,$(BUILD) $(BUILD)/sanitized): user/output/flame_graph.js
+# The assembler includes the page's files, so the compiler's own list of dependencies lacks them.
+$(addsuffix /obj/user/output/assets.o,$(BUILD) $(BUILD)/sanitized): $(wildcard user/output/page/*)
 
 include user/packaging/rules.mk tests/rules.mk
 

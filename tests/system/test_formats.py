@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import shutil
 import subprocess
 import xml.etree.ElementTree as xml
 from collections import Counter
@@ -161,7 +160,7 @@ def test_samples_are_nested_slices(native):
 def test_hostile_names_stay_text():
     encode("snag.data", profile({("main", name): count for count, name in enumerate(HOSTILE, 1)}, comm="# \x1b[2J\n"))
     counts = list(range(1, len(HOSTILE) + 1))
-    for name in ("top", "folded", "svg", "script", "trace", "json", "text"):
+    for name in ("top", "folded", "svg", "script", "trace", "json", "text", "speedscope"):
         assert all(character.isprintable() for character in report(name).replace("\n", "").replace("\t", "")), name
     assert {sample["stack"][0]["function"] for sample in events(report("json"), "sample")} == set(HOSTILE)
     assert {event["name"] for event in slices_of(report("trace"))} == {"main", *HOSTILE}
@@ -224,45 +223,3 @@ def test_a_terminal_gets_colour_and_nothing_binary():
     assert "\x1b" not in on_terminal("report", NO_COLOR="1") + report("top")
     for name in ("pprof", "capture", "perf"):
         assert re.fullmatch(r"snag: this format .* with -o\r\n", on_terminal("report", "--format", name))
-
-
-DRIVER = """<script><![CDATA[
-window.addEventListener("load", () => {
-    const frame = name => document.querySelector(`g[data-name="${name}"]`);
-    const box = name => frame(name).querySelector("rect").getBoundingClientRect();
-    const shares = () => ["parse", "lex", "emit"].map(name => Math.round(100 * box(name).width / box("all").width));
-    const point = (type, name) => document.elementFromPoint(box(name).x + 5, box(name).y + 5)
-        .dispatchEvent(new MouseEvent(type, {bubbles: true}));
-    const text = id => document.getElementById(id).textContent;
-    const seen = {before: shares()};
-    point("mouseover", "lex");
-    seen.details = text("details");
-    point("click", "parse");
-    seen.zoomed = shares();
-    document.getElementById("reset").dispatchEvent(new MouseEvent("click"));
-    seen.reset = shares();
-    const box_of_search = document.querySelector("input");
-    box_of_search.value = "^(parse|lex)";
-    box_of_search.dispatchEvent(new Event("input"));
-    seen.matched = text("matched");
-    seen.marked = [...document.querySelectorAll(".match")].map(match => match.dataset.name);
-    document.getElementById("title").textContent = "SEEN" + JSON.stringify(seen);
-});
-]]></script></svg>"""
-
-
-def test_the_flame_graph_zooms_and_searches_in_a_browser(tmp_path):
-    encode("snag.data", profile({("main", "parse"): 30, ("main", "parse", "lex"): 10, ("main", "emit"): 60}))
-    Path("driven.svg").write_text(report("svg").removesuffix("</svg>\n") + DRIVER)
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path}/browser"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    page = run(shutil.which("chromium"), *flags, "--dump-dom", (tmp_path / "driven.svg").as_uri()).stdout
-    assert json.loads(re.search(r">SEEN(\{.*?\})<", page)[1]) == {
-        "before": [40, 10, 60],
-        "details": "lex (10 samples, 10.00%) in lex",
-        "zoomed": [100, 25, 0],
-        "reset": [40, 10, 60],
-        "matched": "40.00% match",
-        "marked": ["parse", "lex"],
-    }

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/log.h"
 #include "capture/reader.h"
 #include "cli/command.h"
 #include "output/merge.h"
@@ -11,6 +12,8 @@
 extern const struct command report_command;
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
+
+#define USUAL_LEAST_PERCENT 1.0
 
 struct report {
     struct output_options output;
@@ -25,6 +28,8 @@ static void report_deinit(struct report *report)
     g_clear_pointer(&report->filter.pids, g_array_unref);
     g_clear_pointer(&report->filter.tids, g_array_unref);
     g_clear_pointer(&report->filter.comms, g_ptr_array_unref);
+    g_clear_pointer(&report->filter.frames.focused, g_ptr_array_unref);
+    g_clear_pointer(&report->filter.frames.ignored, g_ptr_array_unref);
 }
 
 static bool option_start(const char *text, void *destination, GError **error)
@@ -33,13 +38,61 @@ static bool option_start(const char *text, void *destination, GError **error)
     return is_zero || option_seconds(text, destination, error);
 }
 
+static bool option_regexes(const char *text, void *destination, GError **error)
+{
+    GPtrArray **regexes = destination;
+    g_autoptr(GError) mistake = NULL;
+    if (!*text || !g_utf8_validate(text, -1, NULL))
+        return fail(error, STATUS_USAGE, "the regular expression is %s", *text ? "not UTF-8" : "empty");
+    GRegex *regex = g_regex_new(text, 0, 0, &mistake);
+    if (!regex)
+        return fail(error, STATUS_USAGE, "%s; \\Q before a name takes it as it is", mistake->message);
+    if (!*regexes)
+        *regexes = g_ptr_array_new_with_free_func((GDestroyNotify)g_regex_unref);
+    g_ptr_array_add(*regexes, regex);
+    return true;
+}
+
+static bool option_percent(const char *text, void *destination, GError **error)
+{
+    char *end;
+    double percent = g_ascii_strtod(text, &end);
+    if (end == text || (*end && strcmp(end, "%") != 0) || !(percent >= 0 && percent <= 100))
+        return fail(error, STATUS_USAGE, "'%s' is not a number from 0 to 100", text);
+    *(double *)destination = percent;
+    return true;
+}
+
+static bool settle_view(struct output_options *output, GError **error)
+{
+    struct view_options *view = &output->view;
+    if (view->is_inverted + !!view->callers + !!view->annotated > 1)
+        return fail(error, STATUS_USAGE, "--invert, --callers and --annotate are different views; choose one");
+    if ((view->callers || view->annotated) && output->is_diff)
+        return fail(error, STATUS_USAGE,
+                    "--callers and --annotate show one profile; --diff can be narrowed by --focus");
+    if (view->annotated && output->by_thread)
+        return fail(error, STATUS_USAGE, "--annotate adds up all threads; choose one with --tid");
+    bool is_text_tree = (view->callers || view->is_inverted) && output->format == FORMAT_TOP;
+    if (view->least_percent >= 0 && !is_text_tree)
+        return fail(error, STATUS_USAGE, "--min-percent is for the trees that --callers and --invert print");
+    if (view->least_percent < 0)
+        view->least_percent = USUAL_LEAST_PERCENT;
+    if (is_text_tree || view->annotated)
+        output->may_show_table = false;
+    return true;
+}
+
 static bool parse(struct report *report, int argc, char **argv, GError **error)
 {
     static char *default_inputs[] = {DEFAULT_CAPTURE};
     const char *format = NULL;
+    struct view_options *view = &report->output.view;
+    struct frame_rules *frames = &report->filter.frames;
+    view->least_percent = -1;
     const struct option_spec options[] = {
         {"format", 0, "FORMAT", option_string, &format,
-         "top (the default), folded, svg, perf, script, pprof, trace, json, text or capture"},
+         "top (the default), html, svg, folded, speedscope, perf, script, pprof, trace, json, text or capture"},
         {"output", 'o', "FILE", option_string, &report->output.path, "write there; the name can pick the format"},
         {"pid", 'p', "PID[,PID]", option_ids, &report->filter.pids, "only these processes"},
         {"tid", 't', "TID[,TID]", option_ids, &report->filter.tids, "only these threads"},
@@ -47,7 +100,17 @@ static bool parse(struct report *report, int argc, char **argv, GError **error)
         {"cgroup", 0, "PATH", option_string, &report->filter.cgroup, "only this cgroup and those below it"},
         {"from", 0, "SECONDS", option_start, &report->filter.from_ns, "only from this long after the start"},
         {"to", 0, "SECONDS", option_seconds, &report->filter.to_ns, "only up to this long after the start"},
-        {"by-thread", 0, NULL, option_flag, &report->output.by_thread, "keep threads apart in top, folded and svg"},
+        {"focus", 0, "REGEX", option_regexes, &frames->focused, "only stacks with a function that matches"},
+        {"ignore", 0, "REGEX", option_regexes, &frames->ignored, "only stacks without one"},
+        {"no-kernel", 0, NULL, option_flag, &frames->drops_kernel,
+         "leave out the kernel's frames, but not their weight"},
+        {"callers", 0, "FUNCTION", option_string, &view->callers, "show who calls it, and what it calls"},
+        {"invert", 0, NULL, option_flag, &view->is_inverted, "swap roots and leaves"},
+        {"min-percent", 0, "N", option_percent, &view->least_percent,
+         "of those two trees, only branches this large (1)"},
+        {"annotate", 0, "FUNCTION", option_string, &view->annotated, "show its weight by source line"},
+        {"by-thread", 0, NULL, option_flag, &report->output.by_thread,
+         "keep threads apart in top, html, svg and folded"},
         ALL_FRAMES_OPTION(report->output.all_frames),
         {"intervals", 0, NULL, option_flag, &report->filter.keeps_intervals,
          "show totals by interval, as they were taken"},
@@ -70,7 +133,10 @@ static bool parse(struct report *report, int argc, char **argv, GError **error)
         return fail(error, STATUS_USAGE, "--to must be later than --from");
     report->output.format = output_format_of_path(report->output.path, FORMAT_TOP);
     report->output.may_show_table = !format && !report->output.is_diff && report->output.format == FORMAT_TOP;
-    return !format || output_format_of_name(format, &report->output.format, error);
+    if (format && !output_format_of_name(format, &report->output.format, error))
+        return false;
+    report->filter.has_one_clock = report->output.format == FORMAT_HTML;
+    return settle_view(&report->output, error);
 }
 
 /* Before the output is touched. */
@@ -125,6 +191,8 @@ static bool write_report(struct report *report, struct event_sink *output, GErro
         const struct summary_event *summary = merge_finish(merge, error);
         if (!summary)
             return false;
+        if (!summary->events && (report->filter.frames.focused || report->filter.frames.ignored))
+            log_note("no stack is left by --focus and --ignore, which are matched against the names of functions");
         output_log_summary(summary, merge_profile(merge) == PROFILE_NONE ? "events" : "samples",
                            is_last ? report->output.path : NULL);
     }
@@ -149,9 +217,12 @@ const struct command report_command = {
     .arguments = "[FILE...]",
     .summary = "turn a capture into something to read",
     .details = "FILE is " DEFAULT_CAPTURE " unless given, and - is stdin. Several captures are added up.\n"
-               "These names for -o pick a format: *.svg, *.folded, perf.data or *.perf, *.pb.gz, *.trace.json.\n\n"
+               "These names for -o pick a format: *.html, *.svg, *.folded, *.speedscope.json, perf.data or *.perf,\n"
+               "*.pb.gz, *.trace.json.\n\n"
                "examples:\n"
                "  snag report | head -20\n"
+               "  snag report -o profile.html\n"
+               "  snag report --callers malloc --ignore '^gc_'\n"
                "  snag report -o flame.svg --comm 'worker*' --from 10 --to 20\n"
                "  snag report --diff before.data after.data -o change.svg\n"
                "  ssh host snag record -a -d 10 -o - | snag report -\n",

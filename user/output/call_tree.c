@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "output/append.h"
-#include "output/names.h"
+#include "output/function_match.h"
 #include "output/pair_map.h"
 
 struct call_tree {
@@ -11,17 +11,18 @@ struct call_tree {
     GPtrArray *nodes; /* all but the root */
     struct arena arena;
     GStringChunk *strings;
-    const char *unit, *command_line;
+    struct measure measure;
+    const char *command_line;
     GPtrArray *labels_by_id;
     struct pair_map labels;   /* name and traits, module */
     struct pair_map children; /* parent, the child's first label */
 
     /* These two go by the source's ids, and are forgotten with them. */
     GPtrArray *frame_labels;
-    struct pair_map stack_nodes; /* the node that the stack hangs from, stack */
+    struct pair_map stack_nodes; /* the label of the command or thread, stack */
 
     GString *text;
-    GArray *path; /* label ids, outermost first */
+    GArray *path; /* label ids */
 };
 
 struct call_tree *call_tree_create(const struct call_tree_options *options)
@@ -31,7 +32,7 @@ struct call_tree *call_tree_create(const struct call_tree_options *options)
         .options = *options,
         .nodes = g_ptr_array_new(),
         .strings = g_string_chunk_new(4096),
-        .unit = "",
+        .measure.unit = "",
         .command_line = "",
         .text = g_string_new(NULL),
         .labels_by_id = g_ptr_array_new(),
@@ -81,6 +82,18 @@ static const struct call_label *intern_label(struct call_tree *tree, struct call
     return *slot;
 }
 
+/* The runtime is the module of all managed code, so it takes the source file to tell one `parse` from another. */
+static const char *module_of_frame(const struct frame *frame)
+{
+    if (!frame->language || !frame->file || !*frame->file)
+        return frame->module->name;
+    const char *slash = strrchr(frame->file, '/');
+    bool is_folder_entry = slash && (g_str_has_prefix(slash, "/__init__.") || g_str_has_prefix(slash, "/index."));
+    if (is_folder_entry)
+        slash = memrchr(frame->file, '/', slash - frame->file);
+    return slash ? slash + 1 : frame->file;
+}
+
 static const struct call_label *label_of_frame(struct call_tree *tree, const struct frame *frame)
 {
     if (frame->id >= tree->frame_labels->len)
@@ -93,7 +106,8 @@ static const struct call_label *label_of_frame(struct call_tree *tree, const str
             /* A runtime inlines a function, or not, as it warms up. */
             .inlined = tree->options.with_inlining && frame->inlined && !frame->language,
             .name = intern(tree, *frame->function ? frame->function : "[unknown]"),
-            .module = intern(tree, tree->options.with_modules ? frame->module->name : ""),
+            .module = intern(tree, tree->options.with_modules ? module_of_frame(frame) : ""),
+            .file = intern(tree, frame->file),
         };
         *slot = (void *)intern_label(tree, label);
     }
@@ -111,6 +125,7 @@ static struct call_node *add_node(struct call_tree *tree, struct call_node *pare
 {
     struct call_node node = {
         .label = tree->labels_by_id->pdata[ids[count - 1]], .parent = parent, .lead = ids, .lead_length = count - 1};
+    node.id = tree->nodes->len + 1;
     struct call_node *added = arena_copy(&tree->arena, &node, sizeof node);
     g_ptr_array_add(tree->nodes, added);
     return added;
@@ -146,49 +161,92 @@ static struct call_node *descend(struct call_tree *tree, struct call_node *node,
     return node;
 }
 
-static struct call_node *node_of_thread(struct call_tree *tree, const struct event_thread *thread)
+/* NULL in a tree without commands and threads. */
+static const struct call_label *label_of_thread(struct call_tree *tree, const struct event_thread *thread)
 {
     if (!tree->options.with_commands && !tree->options.by_thread)
-        return &tree->root;
+        return NULL;
     bool has_process_name = thread->process_comm && *thread->process_comm;
     const char *name = has_process_name && !tree->options.by_thread ? thread->process_comm : thread->comm;
     if (!name || !*name)
         name = "[unknown]";
     g_autofree char *numbered =
         tree->options.by_thread ? g_strdup_printf("%s-%d/%d", name, thread->pid, thread->tid) : NULL;
-    struct call_label label = {.is_thread = true, .name = intern(tree, numbered ? numbered : name), .module = ""};
-    return descend(tree, &tree->root, &intern_label(tree, label)->id, 1);
+    const char *shown = intern(tree, numbered ? numbered : name);
+    return intern_label(tree, (struct call_label){.is_thread = true, .name = shown, .module = "", .file = ""});
 }
 
-static struct call_node *node_of_stack(struct call_tree *tree, struct call_node *base, const struct stack *stack)
+static void reverse(uint32_t *ids, size_t count)
 {
-    if (!stack)
-        return base;
-    void **known = pair_map_slot(&tree->stack_nodes, (uintptr_t)base, stack->id);
-    if (*known)
-        return *known;
-    size_t depth = 0;
-    for (const struct stack *node = stack; node; node = node->caller)
-        depth++;
-    uint32_t *ids = (uint32_t *)g_array_set_size(tree->path, depth)->data;
-    size_t first = depth;
+    for (size_t i = 0; i < count / 2; i++) {
+        uint32_t first = ids[i];
+        ids[i] = ids[count - 1 - i];
+        ids[count - 1 - i] = first;
+    }
+}
+
+/* Fills `tree->path` with a stack's labels, the one nearest to the root first. */
+static void trace_path(struct call_tree *tree, const struct stack *stack)
+{
+    GArray *path = g_array_set_size(tree->path, 0);
     for (struct stack_fold fold = {0}; stack; stack = stack->caller) {
         if (!tree->options.folds || !stack_folds_away(&fold, stack))
-            ids[--first] = label_of_frame(tree, stack->frame)->id;
+            g_array_append_vals(path, &label_of_frame(tree, stack->frame)->id, 1);
     }
-    return *known = descend(tree, base, ids + first, depth - first);
+    if (!tree->options.is_inverted)
+        reverse((uint32_t *)path->data, path->len);
+    guint skipped = 0;
+    for (; tree->options.from_function && skipped < path->len; skipped++) {
+        const struct call_label *label = tree->labels_by_id->pdata[g_array_index(path, uint32_t, skipped)];
+        if (function_matches(label->name, tree->options.from_function))
+            break;
+    }
+    if (skipped)
+        g_array_remove_range(path, 0, skipped);
 }
 
-void call_tree_add(struct call_tree *tree, enum side side, const struct event *event)
+static struct call_node *node_of_stack(struct call_tree *tree, const struct call_label *thread,
+                                       const struct stack *stack)
 {
-    if (event->kind == EVENT_SAMPLE) {
-        node_of_stack(tree, node_of_thread(tree, &event->thread), event->stack)->self[side] += event->weight;
-    } else if (event->kind == EVENT_START) {
-        tree->unit = intern(tree, profile_unit_name(&event->start));
+    void **known = pair_map_slot(&tree->stack_nodes, (uintptr_t)thread, stack ? stack->id : 0);
+    if (*known)
+        return *known;
+    trace_path(tree, stack);
+    struct call_node *base = &tree->root;
+    if (thread && tree->options.is_inverted && !tree->options.by_thread)
+        g_array_append_vals(tree->path, &thread->id, 1);
+    else if (thread)
+        base = descend(tree, base, &thread->id, 1);
+    return *known = descend(tree, base, (const uint32_t *)tree->path->data, tree->path->len);
+}
+
+static const struct call_node *add_sample(struct call_tree *tree, enum side side, const struct event *sample)
+{
+    const struct call_tree_options *options = &tree->options;
+    const struct call_label *thread = label_of_thread(tree, &sample->thread);
+    bool charges = options->folds && !options->from_function;
+    const struct stack *charged = charges ? measure_charged_frame(&tree->measure, sample->stack) : sample->stack;
+    /* The roots of an inverted tree are the rows of the table. */
+    const struct stack *stack = options->is_inverted ? charged : sample->stack;
+    struct call_node *node = node_of_stack(tree, thread, stack);
+    node->payer = stack == charged ? node : node_of_stack(tree, thread, charged);
+    node->self[side] += sample->weight;
+    node->payer->charged[side] += sample->weight;
+    return node;
+}
+
+const struct call_node *call_tree_add(struct call_tree *tree, enum side side, const struct event *event)
+{
+    if (event->kind == EVENT_SAMPLE)
+        return add_sample(tree, side, event);
+    if (event->kind == EVENT_START) {
+        tree->measure = measure_of_start(&event->start);
+        tree->measure.unit = intern(tree, tree->measure.unit);
         tree->command_line = intern(tree, event->start.command_line);
     } else if (event->kind == EVENT_FORGET_STACKS || event->kind == EVENT_SUMMARY) {
         forget_stacks(tree);
     }
+    return NULL;
 }
 
 static int compare_nodes(const void *left, const void *right, void *labels)
@@ -232,9 +290,9 @@ const struct call_node *call_tree_finish(struct call_tree *tree)
     return &tree->root;
 }
 
-const char *call_tree_unit(const struct call_tree *tree)
+const struct measure *call_tree_measure(const struct call_tree *tree)
 {
-    return tree->unit;
+    return &tree->measure;
 }
 
 const char *call_tree_command_line(const struct call_tree *tree)
@@ -242,10 +300,55 @@ const char *call_tree_command_line(const struct call_tree *tree)
     return tree->command_line;
 }
 
+const struct call_tree_options *call_tree_options(const struct call_tree *tree)
+{
+    return &tree->options;
+}
+
+const GPtrArray *call_tree_labels(const struct call_tree *tree)
+{
+    return tree->labels_by_id;
+}
+
+size_t call_tree_id_limit(const struct call_tree *tree)
+{
+    return tree->nodes->len + 1;
+}
+
+const struct call_label *call_tree_label_at(const struct call_tree *tree, const struct call_node *node, size_t index)
+{
+    return tree->labels_by_id->pdata[label_id_at(node, index)];
+}
+
+static int heaviest_first(const void *left, const void *right)
+{
+    uint64_t a = (*(const struct call_node *const *)left)->total[SIDE_NEW];
+    uint64_t b = (*(const struct call_node *const *)right)->total[SIDE_NEW];
+    return (a < b) - (a > b);
+}
+
+GPtrArray *call_node_children(const struct call_node *node)
+{
+    GPtrArray *children = g_ptr_array_new();
+    for (struct call_node *child = node->first_child; child; child = child->next_sibling)
+        g_ptr_array_add(children, child);
+    g_ptr_array_sort(children, heaviest_first);
+    return children;
+}
+
+GPtrArray *call_tree_threads(const struct call_tree *tree, const struct call_node *root)
+{
+    if (tree->options.by_thread && root->first_child)
+        return call_node_children(root);
+    GPtrArray *roots = g_ptr_array_new();
+    g_ptr_array_add(roots, (void *)root);
+    return roots;
+}
+
 static void visit_at(const struct call_tree *tree, const struct call_node *node, size_t index, call_visitor *visit,
                      void *data)
 {
-    struct call_node shown = {.label = tree->labels_by_id->pdata[label_id_at(node, index)]};
+    struct call_node shown = {.label = call_tree_label_at(tree, node, index)};
     memcpy(shown.total, node->total, sizeof shown.total);
     visit(index == node->lead_length ? node : &shown, data);
 }

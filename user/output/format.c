@@ -8,14 +8,18 @@
 static const struct format formats[] = {
     [FORMAT_TEXT] = {"text", .create = text_writer_create},
     [FORMAT_JSON] = {"json", .create = json_writer_create},
-    [FORMAT_TOP] = {"top", .create = top_writer_create, .only_samples = true, .can_diff = true},
-    [FORMAT_FOLDED] = {"folded", {".folded"}, folded_writer_create, .only_samples = true, .can_diff = true},
-    [FORMAT_SVG] = {"svg", {".svg"}, svg_writer_create, .only_samples = true, .can_diff = true},
+    [FORMAT_TOP] = {"top", .create = top_writer_create, .only_samples = true, .can_diff = true, .can_invert = true},
+    [FORMAT_FOLDED] =
+        {"folded", {".folded"}, folded_writer_create, .only_samples = true, .can_diff = true, .can_invert = true},
+    [FORMAT_SVG] = {"svg", {".svg"}, svg_writer_create, .only_samples = true, .can_diff = true, .can_invert = true},
     [FORMAT_PERF] =
         {"perf", {"perf.data", ".perf"}, perf_writer_create, OUTPUT_REGULAR | OUTPUT_PRIVATE, .only_samples = true},
     [FORMAT_SCRIPT] = {"script", .create = script_writer_create, .only_samples = true},
     [FORMAT_PPROF] = {"pprof", {".pb.gz", ".pprof"}, pprof_writer_create, OUTPUT_BINARY, .only_samples = true},
     [FORMAT_TRACE] = {"trace", {".trace.json"}, .create = trace_writer_create},
+    [FORMAT_SPEEDSCOPE] =
+        {"speedscope", {".speedscope.json"}, speedscope_writer_create, .only_samples = true, .can_invert = true},
+    [FORMAT_HTML] = {"html", {".html", ".htm"}, page_writer_create, .only_samples = true, .can_invert = true},
     [FORMAT_CAPTURE] = {"capture", .create = capture_writer_create,
                         .file_flags = OUTPUT_BINARY | OUTPUT_PRIVATE | OUTPUT_KEEP_OLD},
 };

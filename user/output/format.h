@@ -9,7 +9,7 @@ struct format {
     writer_create *create;
     unsigned file_flags;
     bool only_samples; /* calls and counts reach it as samples */
-    bool can_diff;
+    bool can_diff, can_invert;
 };
 
 const struct format *format_of(enum output_format format);

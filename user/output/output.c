@@ -150,13 +150,27 @@ static void output_destroy(struct event_sink *sink)
     g_free(output);
 }
 
+static bool check_view(const struct output_options *options, const struct format *format, GError **error)
+{
+    const struct view_options *view = &options->view;
+    if (options->is_diff && !format->can_diff)
+        return fail(error, STATUS_USAGE, "%s cannot show a comparison; use top, folded or svg", format->name);
+    if (view->is_inverted && !format->can_invert)
+        return fail(error, STATUS_USAGE, "%s cannot be inverted; use top, folded, svg, html or speedscope",
+                    format->name);
+    if (view->is_inverted && options->is_diff && options->format == FORMAT_TOP)
+        return fail(error, STATUS_USAGE, "an inverted comparison needs the format folded or svg");
+    if ((view->callers || view->annotated) && options->format != FORMAT_TOP)
+        return fail(error, STATUS_USAGE, "--%s prints text, not %s; --focus narrows any format to a function",
+                    view->callers ? "callers" : "annotate", format->name);
+    return true;
+}
+
 struct event_sink *output_open(const struct output_options *options, GError **error)
 {
     const struct format *format = format_of(options->format);
-    if (options->is_diff && !format->can_diff) {
-        error_set(error, STATUS_USAGE, "%s cannot show a comparison; use top, folded or svg", format->name);
+    if (!check_view(options, format, error))
         return NULL;
-    }
     if (options->rotate_ns)
         return rotation_open(options, error);
     unsigned flags = format->file_flags | (options->is_live ? OUTPUT_SPOOLED : 0);

@@ -15,7 +15,17 @@ enum output_format {
     FORMAT_SCRIPT,
     FORMAT_PPROF,
     FORMAT_TRACE,
+    FORMAT_SPEEDSCOPE,
+    FORMAT_HTML,
     FORMAT_CAPTURE,
+};
+
+/* Other ways to show a profile than a format's usual one. At most one of the first three is set. */
+struct view_options {
+    bool is_inverted;      /* roots and leaves are swapped */
+    const char *callers;   /* top only: who calls this function, and what it calls */
+    const char *annotated; /* top only: this function's weight by source line */
+    double least_percent;  /* a tree in text leaves out the branches below this share of it */
 };
 
 struct output_options {
@@ -29,6 +39,7 @@ struct output_options {
     unsigned limit;      /* of the rows of totals; 0 for the format's default */
     uint64_t rotate_ns;  /* start a new self-contained file this often; 0: never */
     unsigned keep;       /* how many of those files to keep; 0: all */
+    struct view_options view;
 };
 
 /* By its name on the command line. The error lists the names. */

@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 
 #include "base/clock.h"
+#include "output/measure.h"
 #include "output/names.h"
 #include "output/text.h"
 #include "output/totals_text.h"
@@ -21,6 +22,7 @@ struct text_writer {
     struct writer writer;
     uint64_t start_ns;
     bool has_returns;
+    struct measure measure;    /* without its unit */
     enum event_kind last_kind; /* a table's heading goes before its first row */
     unsigned limit;
     bool is_live;
@@ -91,7 +93,7 @@ static void write_sample(struct text_writer *text, const struct event *event)
     GString *out = text->writer.file->buffer;
     append_time_and_thread(text, event);
     append(out, "sample of weight ");
-    append_unsigned(out, event->weight);
+    measure_append(out, &text->measure, event->weight);
     append(out, "\n");
     text_append_stack(out, event->stack, STACK_INDENT, false, text->writer.file->colour);
 }
@@ -170,6 +172,7 @@ static void write_event(struct writer *writer, const struct event *event)
     case EVENT_START:
         text->start_ns = event->time_ns;
         text->has_returns = event->start.has_returns;
+        text->measure.profile = event->start.profile;
         break;
     case EVENT_CALL:
     case EVENT_RETURN:

@@ -1,5 +1,4 @@
 /* A table of functions: what was spent in each (self), and in it and all that it called (total). */
-#include <inttypes.h>
 #include <math.h>
 
 #include "output/names.h"
@@ -18,6 +17,7 @@ struct row {
 };
 
 struct table {
+    const struct measure *measure;
     const uint64_t *whole; /* for each side */
     GPtrArray *rows;
     struct pair_map rows_by_label;
@@ -37,7 +37,7 @@ static void enter(const struct call_node *node, void *table)
 {
     struct row *row = row_of(table, node->label);
     for (int side = 0; side < SIDE_COUNT; side++) {
-        row->self[side] += node->self[side];
+        row->self[side] += node->charged[side];
         if (!row->open)
             row->total[side] += node->total[side];
     }
@@ -68,7 +68,7 @@ static void write_shares(const struct table *table, struct output_file *file)
 {
     GString *out = file->buffer;
     uint64_t whole = table->whole[SIDE_NEW];
-    int count_width = MAX(g_snprintf(NULL, 0, "%" PRIu64, whole), (int)strlen("TOTAL"));
+    int count_width = MAX(measure_width(table->measure, whole), (int)strlen("TOTAL"));
     int module_width = strlen("MODULE");
     for (size_t i = 0; i < table->rows->len; i++) {
         const struct row *row = table->rows->pdata[i];
@@ -81,10 +81,9 @@ static void write_shares(const struct table *table, struct output_file *file)
     append(out, "\n");
     for (size_t i = 0; i < table->rows->len; i++) {
         const struct row *row = table->rows->pdata[i];
-        g_string_append_printf(out, "%6.2f%%  %*" PRIu64 "  %6.2f%%  %*" PRIu64 "  %-*s  ",
-                               percent_of(row->self[SIDE_NEW], whole), count_width, row->self[SIDE_NEW],
-                               percent_of(row->total[SIDE_NEW], whole), count_width, row->total[SIDE_NEW], module_width,
-                               *row->label->module ? row->label->module : "-");
+        measure_append_share(out, table->measure, row->self[SIDE_NEW], whole, count_width);
+        measure_append_share(out, table->measure, row->total[SIDE_NEW], whole, count_width);
+        g_string_append_printf(out, "%-*s  ", module_width, *row->label->module ? row->label->module : "-");
         text_append_function(out, row->label->name, row->label->kind, file->colour);
         append(out, "\n");
         output_file_spill(file);
@@ -137,8 +136,7 @@ static void write_table(const struct call_tree *tree, const struct call_node *ro
                         struct output_file *file)
 {
     g_autoptr(GPtrArray) rows = g_ptr_array_new_with_free_func(g_free);
-    const char *unit = call_tree_unit(tree);
-    struct table table = {.whole = root->total, .rows = rows};
+    struct table table = {.measure = call_tree_measure(tree), .whole = root->total, .rows = rows};
     call_tree_walk(tree, root, enter, leave, &table);
     pair_map_clear(&table.rows_by_label);
     g_ptr_array_sort_with_data(rows, compare_rows, (void *)root->total);
@@ -146,33 +144,29 @@ static void write_table(const struct call_tree *tree, const struct call_node *ro
     append(file->buffer, "# ");
     if (root->label)
         g_string_append_printf(file->buffer, "%s: ", root->label->name);
-    if (is_diff)
-        g_string_append_printf(file->buffer, "old: %" PRIu64 " %s, new: ", root->total[SIDE_OLD], unit);
-    g_string_append_printf(file->buffer, "%" PRIu64 " %s\n", root->total[SIDE_NEW], unit);
+    if (is_diff) {
+        append(file->buffer, "old: ");
+        measure_append_with_unit(file->buffer, table.measure, root->total[SIDE_OLD]);
+        append(file->buffer, ", new: ");
+    }
+    measure_append_with_unit(file->buffer, table.measure, root->total[SIDE_NEW]);
+    if (root->self[SIDE_NEW] && !is_diff) {
+        append(file->buffer, ", of which ");
+        measure_append(file->buffer, table.measure, root->self[SIDE_NEW]);
+        append(file->buffer, " without a frame");
+    }
+    append(file->buffer, "\n");
     if (is_diff)
         write_changes(&table, file);
     else
         write_shares(&table, file);
 }
 
-static int busiest_first(const void *left, const void *right)
-{
-    uint64_t a = (*(const struct call_node *const *)left)->total[SIDE_NEW];
-    uint64_t b = (*(const struct call_node *const *)right)->total[SIDE_NEW];
-    return (a < b) - (a > b);
-}
-
 void top_render(struct call_tree *tree, bool is_diff, struct output_file *file)
 {
-    const struct call_node *root = call_tree_finish(tree);
-    g_autoptr(GPtrArray) threads = g_ptr_array_new();
-    for (struct call_node *node = root->first_child; node && node->label->is_thread; node = node->next_sibling)
-        g_ptr_array_add(threads, node);
-    if (!threads->len)
-        write_table(tree, root, is_diff, file);
-    g_ptr_array_sort(threads, busiest_first);
-    for (size_t i = 0; i < threads->len; i++) {
+    g_autoptr(GPtrArray) roots = call_tree_threads(tree, call_tree_finish(tree));
+    for (size_t i = 0; i < roots->len; i++) {
         append(file->buffer, i ? "\n" : "");
-        write_table(tree, threads->pdata[i], is_diff, file);
+        write_table(tree, roots->pdata[i], is_diff, file);
     }
 }

@@ -33,6 +33,7 @@ static struct writer *create(const struct output_options *options, struct call_t
     if (options->is_diff)
         shape = (struct call_tree_options){0};
     shape.folds = render != folded_render && !options->all_frames;
+    shape.is_inverted = options->view.is_inverted;
     struct tree_writer *writer = g_new(struct tree_writer, 1);
     *writer = (struct tree_writer){
         .writer = {.write = write_event, .destroy = destroy},
@@ -46,6 +47,10 @@ static struct writer *create(const struct output_options *options, struct call_t
 
 struct writer *top_writer_create(const struct output_options *options)
 {
+    if (options->view.annotated)
+        return annotation_writer_create(options);
+    if (options->view.callers || options->view.is_inverted)
+        return callers_writer_create(options);
     return create(options, (struct call_tree_options){.with_modules = true}, top_render);
 }
 

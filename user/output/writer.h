@@ -26,7 +26,13 @@ writer_create perf_writer_create;
 writer_create script_writer_create;
 writer_create pprof_writer_create;
 writer_create trace_writer_create;
+writer_create speedscope_writer_create;
+writer_create page_writer_create;
 writer_create capture_writer_create;
+
+/* What top_writer_create() gives for a view. */
+writer_create callers_writer_create;
+writer_create annotation_writer_create;
 
 /* For a writer that owns nothing but itself. */
 static inline void writer_free(struct writer *writer)

@@ -65,8 +65,8 @@ Test(writers, json_strings_read_back)
 
 Test(writers, no_text_format_passes_on_control_characters)
 {
-    const enum output_format formats[] = {FORMAT_TEXT, FORMAT_JSON,   FORMAT_TOP,  FORMAT_FOLDED,
-                                          FORMAT_SVG,  FORMAT_SCRIPT, FORMAT_TRACE};
+    const enum output_format formats[] = {FORMAT_TEXT,   FORMAT_JSON,  FORMAT_TOP,  FORMAT_FOLDED,    FORMAT_SVG,
+                                          FORMAT_SCRIPT, FORMAT_TRACE, FORMAT_HTML, FORMAT_SPEEDSCOPE};
     for (size_t i = 0; i < G_N_ELEMENTS(formats); i++) {
         write_everything(formats[i]);
         g_autofree char *text = contents_of("out");
