@@ -28,10 +28,10 @@ unit-%: $(BUILD)/unit/%
 	@$(SANITIZER_ENVIRONMENT) timeout 900 $< $(UNIT_FLAGS) > $<.log 2>&1; status=$$?; \
 		sed 's/^/$*: /' $<.log; [ $$status = 0 ] && ! grep -q 'ERROR: LeakSanitizer' $<.log
 
-# Microsoft's client for debug adapters. The test that needs it asks for it.
-$(BUILD)/dap/node_modules/.installed: tests/dap/package.json
-	@mkdir -p $(BUILD)/dap && cp $< $(BUILD)/dap
-	npm install --prefix $(BUILD)/dap --ignore-scripts --no-audit --no-fund --no-package-lock
+# Tools from npm, each set in a folder of tests. The test or the check that needs one asks for it.
+$(BUILD)/%/node_modules/.installed: tests/%/package.json
+	@mkdir -p $(BUILD)/$* && cp $< $(BUILD)/$*
+	npm install --prefix $(BUILD)/$* --ignore-scripts --no-audit --no-fund --no-package-lock
 	@touch $@
 
 # Debian 12's CPython is too old to write a perf map. The test that needs a newer one asks for it.

@@ -54,7 +54,8 @@ const scenarios = {
         assert.deepEqual(frames.slice(0, 4).map((one) => one.name), ['price', 'serve', 'obey', 'main']);
         assert.equal(frames[0].source.path, facts.source);
         const page = (await dap.stackTraceRequest({ threadId, startFrame: 1, levels: 2 })).body;
-        assert.deepEqual([page.stackFrames.map((one) => one.name), page.totalFrames], [['serve', 'obey'], frames.length]);
+        assert.deepEqual([page.stackFrames.map((one) => one.name), page.totalFrames],
+            [['serve', 'obey'], frames.length]);
 
         const { Arguments, Registers } = await scopes(frames[0].id);
         const { count, order } = await variables(Arguments);

@@ -1,8 +1,9 @@
-.PHONY: format lint lint-format lint-layers lint-circles lint-python lint-shell lint-warnings lint-tidy
+.PHONY: format lint lint-format lint-layers lint-circles lint-python lint-javascript lint-shell lint-warnings lint-tidy
 
 TREE := $(wildcard bpf docs registry schemas tests user vmlinux .ci)
 C_FILES = $(shell find $(TREE) -name '*.[ch]' -o -name '*.cc')
 PYTHON_FILES = $(shell find $(TREE) -name '*.py')
+JAVASCRIPT_FILES = $(filter-out tests/fixtures/%,$(shell find $(TREE) -name '*.js' -o -name '*.cjs'))
 SHELL_FILES = $(shell grep -rlIE '^.!/bin/(ba)?sh$$' --exclude='*.*[^h]' $(TREE))
 # Fixtures are left out: they are odd on purpose, and each test picks their flags.
 CHECKED_SOURCES := $(sort $(SOURCES) user/cli/main.c $(UNIT_SUPPORT) \
@@ -11,7 +12,7 @@ CHECKED_SOURCES := $(sort $(SOURCES) user/cli/main.c $(UNIT_SUPPORT) \
 format:
 	@clang-format -i $(C_FILES)
 
-lint: lint-format lint-layers lint-circles lint-python lint-shell lint-warnings lint-tidy
+lint: lint-format lint-layers lint-circles lint-python lint-javascript lint-shell lint-warnings lint-tidy
 
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
@@ -25,6 +26,11 @@ lint-circles: $(patsubst %.c,$(BUILD)/obj/%.o,$(SOURCES) user/cli/main.c)
 lint-python:
 	@$(PYTHON) -m flake8 --max-line-length 120 $(PYTHON_FILES)
 	@$(PYTHON) -m mypy --strict --no-namespace-packages --cache-dir $(BUILD)/mypy $(filter-out tests/%,$(PYTHON_FILES))
+
+lint-javascript: $(BUILD)/lint/node_modules/.installed
+	@NODE_PATH=$(abspath $(<D)) $(<D)/.bin/eslint --config tests/lint/eslint.config.cjs $(JAVASCRIPT_FILES)
+	@$(<D)/.bin/tsc --noEmit --allowJs --checkJs --strict --skipLibCheck --target es2023 --moduleResolution bundler \
+		--module es2022 --lib es2023,dom,dom.iterable $(filter user/%,$(JAVASCRIPT_FILES))
 
 lint-shell:
 	@shellcheck $(SHELL_FILES)
