@@ -5,6 +5,7 @@ import os
 import sys
 
 import machine_rows
+import page_rows
 import probe_rows
 import profile_rows
 import soak_rows
@@ -24,6 +25,7 @@ USUAL = [
     thread_rows.library_loads,
     profile_rows.sampling,
     profile_rows.scaling,
+    page_rows.page,
     machine_rows.machine,
     soak_rows.lifetimes,
 ]
