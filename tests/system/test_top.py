@@ -16,14 +16,21 @@ from terminal import Terminal
 pytestmark = pytest.mark.usefixtures("bpf")
 
 Row = namedtuple("Row", "self total group module function")
-ROW = re.compile(r"^ *[\d.]+% +(\d+) +[\d.]+% +(\d+)  (?:(\S.*?)  +)??(\S+)  +(\S.*?) *$", re.M)
+UNITS = {"": 1, "ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9, "B": 1, "KiB": 2**10, "MiB": 2**20}
+AMOUNT = r"([\d.]+(?: \w+)?)"
+ROW = re.compile(rf"^ *[\d.]+% +{AMOUNT} +[\d.]+% +{AMOUNT}  (?:(\S.*?)  +)??(\S+)  +(\S.*?) *$", re.M)
 GROUPED_ROW = re.compile(ROW.pattern.replace(")??", ")"), re.M)
 QUICK = ["--interval", 0.1]
 
 
+def amount(text):
+    number, _, unit = text.partition(" ")
+    return round(float(number) * UNITS[unit])
+
+
 def rows_in(text):
     pattern = GROUPED_ROW if re.search("  (PROCESS|CGROUP) ", text) else ROW
-    return [Row(int(own), int(whole), *names) for own, whole, *names in pattern.findall(text)]
+    return [Row(amount(own), amount(whole), *names) for own, whole, *names in pattern.findall(text)]
 
 
 def figures(rows):
@@ -181,7 +188,9 @@ def test_the_tables_of_batch_add_up_to_the_report(options):
     program = "import time\nfor _ in range(30): time.sleep(0.002); sum(i * i for i in range(100000))"
     arguments = [*options, *QUICK, "--limit", 10000, "-w", "whole.data", "--", "/usr/bin/python3", "-c", program]
     tables = snag("top", "--batch", *arguments).stdout
-    assert tables.count("FUNCTION") > 1 and figures(rows_in(tables)) == figures(reported("whole.data"))
+    # Times are shown with three digits on both sides.
+    expected = pytest.approx(dict(figures(reported("whole.data"))), rel=0.011 if options else 0)
+    assert tables.count("FUNCTION") > 1 and dict(figures(rows_in(tables))) == expected
 
 
 def test_by_process_and_by_cgroup(callers, start_ready):

@@ -32,7 +32,7 @@ struct columns columns_fit(const struct ranking *ranking, size_t count, int wide
 {
     struct columns columns = {
         .ranking = ranking,
-        .count_width = MAX(g_snprintf(NULL, 0, "%" PRIu64, ranking->whole), width_of("TOTAL")),
+        .count_width = MAX(measure_width(ranking->measure, ranking->whole), width_of("TOTAL")),
         .group_width = width_of(group_headings[ranking->grouping]),
         .module_width = width_of("MODULE"),
     };
@@ -65,9 +65,9 @@ static void append_cell(GString *out, const char *text, int width, bool keeps_en
 
 void columns_append_title(GString *out, const struct ranking *ranking)
 {
-    g_string_append_printf(out, "%" PRIu64 " %s from %.1f to %.1f s, %" PRIu64 " lost", ranking->whole, ranking->unit,
-                           (double)ranking->from_ns / NS_PER_SECOND, (double)ranking->to_ns / NS_PER_SECOND,
-                           ranking->lost);
+    measure_append_with_unit(out, ranking->measure, ranking->whole);
+    g_string_append_printf(out, " from %.1f to %.1f s, %" PRIu64 " lost", (double)ranking->from_ns / NS_PER_SECOND,
+                           (double)ranking->to_ns / NS_PER_SECOND, ranking->lost);
     if (ranking->incomplete)
         g_string_append_printf(out, ", %" PRIu64 " incomplete", ranking->incomplete);
 }
@@ -83,10 +83,9 @@ void columns_append_heading(GString *out, const struct columns *columns)
 
 void columns_append_row(GString *out, const struct columns *columns, const struct ranked_row *row)
 {
-    uint64_t whole = columns->ranking->whole;
-    g_string_append_printf(out, "%6.2f%%  %*" PRIu64 "  %6.2f%%  %*" PRIu64 "  ", percent_of(row->self, whole),
-                           columns->count_width, row->self, percent_of(row->total, whole), columns->count_width,
-                           row->total);
-    append_cell(out, row->subject.group, columns->group_width, columns->ranking->grouping == GROUP_BY_CGROUP);
+    const struct ranking *ranking = columns->ranking;
+    measure_append_share(out, ranking->measure, row->self, ranking->whole, columns->count_width);
+    measure_append_share(out, ranking->measure, row->total, ranking->whole, columns->count_width);
+    append_cell(out, row->subject.group, columns->group_width, ranking->grouping == GROUP_BY_CGROUP);
     append_cell(out, *row->subject.module ? row->subject.module : "-", columns->module_width, false);
 }

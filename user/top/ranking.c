@@ -119,7 +119,7 @@ static void enter(const struct call_node *node, void *user)
         walk->group = group_of(walk, slice_process_of(walk->slice, node->label));
     } else if (path_ends_in_chain(walk)) {
         struct ranked_row *row = step_at(walk, 0)->row = row_of(walk, step_at(walk, walk->chain_length)->label);
-        row->self += node->self[SIDE_NEW];
+        row->self += node->charged[SIDE_NEW];
         row->total += row->open ? 0 : node->total[SIDE_NEW];
         row->open++;
     }
@@ -136,7 +136,7 @@ static void leave(const struct call_node *node G_GNUC_UNUSED, void *user)
 static void add_slice(struct walk *walk, const struct slice *slice)
 {
     struct ranking *ranking = walk->ranking;
-    ranking->unit = call_tree_unit(slice->tree);
+    ranking->measure = call_tree_measure(slice->tree);
     ranking->whole += slice->root->total[SIDE_NEW];
     ranking->to_ns = slice->to_ns;
     ranking->lost += slice->lost;

@@ -53,7 +53,7 @@ struct ranked_row {
 /* It borrows from the window. */
 struct ranking {
     GPtrArray *rows; /* struct ranked_row, in order */
-    const char *unit;
+    const struct measure *measure;
     uint64_t whole; /* the weight of the window, whatever the query */
     uint64_t from_ns, to_ns, lost, incomplete;
     enum grouping grouping;
