@@ -81,6 +81,8 @@ def test_zsh_completes(prefix, start):
 def test_uninstall_leaves_no_file(tmp_path):
     make("install", f"PREFIX={tmp_path}")
     assert (tmp_path / "share/snag/schemas/service.fbs").exists()
+    verified = run("systemd-analyze", "verify", "--man=no", tmp_path / "lib/systemd/system/snag-push.service")
+    assert "snag-push" not in verified.stdout + verified.stderr
     make("uninstall", f"PREFIX={tmp_path}")
     assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == []
 
@@ -90,8 +92,9 @@ def test_the_package_holds_a_working_program(tmp_path):
     version = snag("--version").stdout
     [package] = (ROOT / "build").glob(f"snag_{version.split()[1]}_*.deb")
     depends = run("dpkg-deb", "--field", package, "Depends").stdout
-    assert "libdw1" in depends and "-dev" not in depends
+    assert all(name in depends for name in ("libdw1", "libncursesw6", "libcurl4")) and "-dev" not in depends
     run("dpkg-deb", "--extract", package, tmp_path)
     assert run(tmp_path / "usr/bin/snag", "--version").stdout == version
     for name in ("share/man/man1/snag.1.gz", "share/zsh/vendor-completions/_snag", "lib/libsnag-publish.so.1"):
         assert (tmp_path / "usr" / name).exists()
+    assert "\nExecStart=/usr/bin/snag " in (tmp_path / "usr/lib/systemd/system/snag-push.service").read_text()
