@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import threads
 from harness import FIXTURES, SNAG, Process, events, run, snag, wait_until
+from profile_store import Store
 from puppets import full_pipe, paused
 from runtimes import java_command
 from service_client import ServiceError, serve
@@ -183,6 +184,12 @@ def with_full_pipe(target):
         assert "is not being read" in tracer.finish(1, signal.SIGTERM).stderr
 
 
+def pushing(target):
+    with Store() as store:
+        observing("record", "--wall", "--push", store.open().url, "--rotate", "0.05", saw=bool)(target)
+        assert store.profiles
+
+
 MODES = {
     "count": tracing("--count"),
     "log": tracing(),
@@ -201,6 +208,8 @@ MODES = {
     "record_heap": observing("record", "--heap", saw=anything),
     "events": observing("trace", "--stack", "syscall:*", "signal:*", "tracepoint:sched_switch", saw=something),
     "watch": tracing("--stack", probe="rwatch:turns"),
+    "push": pushing,
+    "top": observing("top", "--batch", "--interval", "0.05", "-e", "probed", saw=something),
     "stack": looking("stack", "--json", "--no-lines", saw=lambda result: len(events(result.stdout, "stack")) >= 2),
     "jit": looking("jit", saw=lambda result: "0 symbols" in result.stderr),
     "jit_watch": observing("jit", "--watch", saw=anything),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import SNAG, TIMEOUT, events, functions, run, snag, wait_until
-from profile_store import Store, answering, hanging, hanging_up
+from profile_store import MOST_STACKS, Store, answering, hanging, hanging_up
 from puppets import Cgroup
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -153,6 +153,20 @@ def test_other_kinds_of_profile(store, options, name, kind):
     assert {(profile.labels["__name__"], profile.types[1]) for profile in store.profiles} == {(name, kind)}
     samples = events(snag("report", "--format", "json", *rotated()).stdout, "sample")
     assert sum(profile.weight for profile in store.profiles) == sum(sample["weight"] for sample in samples) > 0
+
+
+def test_an_interval_beyond_the_limits_of_the_store_is_split(store, build):
+    options = ["-e", "leaf", "--buffer", "512M", "--rotate", 600]
+    snag("record", "--push", store.open().url, *options, "--", build("multitude.c"), "stacks", MOST_STACKS + 1)
+    assert store.stacks().total() == MOST_STACKS + 1
+    assert len({profile.time_ns for profile in store.profiles}) == len(store.profiles) > 1
+
+
+def test_a_process_cannot_make_series_without_end(store, build):
+    options = ["-e", "leaf", "--buffer", "64M", "--rotate", 600]
+    errors = snag("record", "--push", store.open().url, *options, "--", build("multitude.c"), "names", 1100).stderr
+    counts = {profile.labels["service_name"]: profile.stacks.total() for profile in store.profiles}
+    assert len(counts) == 1001 and counts["other"] == 100 and "as the service 'other': 100" in errors
 
 
 def test_credentials_reach_the_store_and_nobody_else(store, burn):
