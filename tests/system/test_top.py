@@ -193,6 +193,11 @@ def test_the_tables_of_batch_add_up_to_the_report(options):
     assert tables.count("FUNCTION") > 1 and dict(figures(rows_in(tables))) == expected
 
 
+def test_a_time_limit_leaves_no_sliver_of_an_interval(target):
+    tables = snag("top", "--batch", "--interval", 0.3, "-d", 0.6, "-p", target.pid).stdout
+    assert re.findall(r"from ([\d.]+) to", tables) in (["0.0", "0.3"], ["0.0"])
+
+
 def test_by_process_and_by_cgroup(callers, start_ready):
     cgroup = Cgroup("top")
     try:

@@ -128,6 +128,7 @@ int target_run(const struct target *target, struct engine *engine, struct event_
     static bool is_over;
     static struct endings *endings;
     endings = endings_create(&is_over, &is_over);
+    start.planned_ns = target->duration_ns;
     if (!write_start(engine, sink, start, error))
         return EXIT_FAILURE;
     endings_set_actions(endings, engine_ending_actions(engine));

@@ -49,6 +49,7 @@ struct start_event {
     /* A live source can tell at any time what its summary would be. Otherwise NULL. */
     const struct summary_event *(*summary_so_far)(void *source);
     void *source;
+    uint64_t planned_ns; /* how long a live run is to last at most; or 0 */
 };
 
 struct event_thread {

@@ -8,6 +8,7 @@ struct intervals {
     uint64_t period_ns;
     struct event start; /* of the current interval */
     bool has_started;
+    uint64_t last_cut_ns; /* a cut at the run's planned end would leave a sliver of an interval after it */
     char *command_line, *weight_label;
     struct {
         uint64_t events, stacks, incomplete;
@@ -74,6 +75,7 @@ static bool finish_early(struct intervals *intervals, uint64_t time_ns, GError *
 static bool cut_if_due(struct intervals *intervals, uint64_t time_ns, GError **error)
 {
     uint64_t start_ns = intervals->start.time_ns, period_ns = intervals->period_ns;
+    time_ns = MIN(time_ns, intervals->last_cut_ns);
     if (!intervals->has_started || time_ns < start_ns + period_ns)
         return true;
     uint64_t elapsed_ns = (time_ns - start_ns) / period_ns * period_ns;
@@ -95,6 +97,8 @@ static bool intervals_write(struct event_sink *sink, const struct event *event, 
         intervals->start.start.command_line = intervals->command_line = g_strdup(event->start.command_line);
         intervals->start.start.weight_label = intervals->weight_label = g_strdup(event->start.weight_label);
         intervals->has_started = true;
+        if (event->start.planned_ns)
+            intervals->last_cut_ns = event->time_ns + event->start.planned_ns - 1;
     } else if (event->kind == EVENT_SAMPLE || event->kind == EVENT_CALL || event->kind == EVENT_RETURN) {
         if (!cut_if_due(intervals, event->time_ns, error))
             return false;
@@ -123,7 +127,8 @@ static uint64_t intervals_interval_end(const struct event_sink *sink, uint64_t t
 {
     const struct intervals *intervals = (const struct intervals *)sink;
     uint64_t start_ns = intervals->start.time_ns, period_ns = intervals->period_ns;
-    return start_ns + ((MAX(time_ns, start_ns) - start_ns) / period_ns + 1) * period_ns;
+    uint64_t end_ns = start_ns + ((MAX(time_ns, start_ns) - start_ns) / period_ns + 1) * period_ns;
+    return end_ns <= intervals->last_cut_ns ? end_ns : UINT64_MAX;
 }
 
 static void intervals_destroy(struct event_sink *sink)
@@ -144,6 +149,7 @@ struct event_sink *intervals_create(uint64_t period_ns, struct event_sink *outpu
         .sink = {intervals_write, intervals_flush, intervals_destroy, intervals_backlog, intervals_interval_end},
         .output = output,
         .period_ns = period_ns,
+        .last_cut_ns = UINT64_MAX,
         .in_earlier = {.incomplete = tally_sums_create(), .troubles = tally_sums_create()},
     };
     return &intervals->sink;

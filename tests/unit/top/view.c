@@ -62,7 +62,7 @@ Test(top, whatever_is_typed_each_row_has_what_a_search_of_the_stacks_finds)
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     struct view view;
     view_init(&view, &(struct ranking_query){0});
-    auto_ptr(stack_table) table = stack_table_create();
+    struct stack_table *table = stack_table_create();
     auto_ptr(event_sink) sink =
         window_sink_create(&(struct window_options){.slice_count = IN_WINDOW, .take = show, .user = &view});
     unsigned longest_chain = 0;
@@ -81,4 +81,5 @@ Test(top, whatever_is_typed_each_row_has_what_a_search_of_the_stacks_finds)
     }
     cr_expect_geq(longest_chain, 3);
     view_deinit(&view);
+    stack_table_destroy(table);
 }
