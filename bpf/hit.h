@@ -135,17 +135,18 @@ INLINE void report(struct scratch *scratch, const struct hit *hit)
     emit(scratch);
 }
 
-INLINE void track_call(struct scratch *scratch, const struct hit *hit, const struct call_key *key)
+INLINE void track_call(struct scratch *scratch, const struct hit *hit, const struct call_key *key, bool sleepable)
 {
     struct record *record = &scratch->event.record;
     bool reports = hit->probe->action == ACTION_REPORT;
     const struct open_call *earlier = reports ? bpf_map_lookup_elem(&open_calls, key) : NULL;
-    if (reports && !(hit->site->flags & SITE_BY_THREAD))
+    if (!(hit->site->flags & SITE_BY_THREAD))
         record->return_address = return_address_at(record->thread.registers[REGISTER_SP] + hit->site->frame_distance);
     if (earlier && earlier->followed)
         record->flags |= RECORD_AFTER_TAIL_CALL;
     scratch->call.start_ns = record->time_ns;
     scratch->call.site = record->site;
+    scratch->call.return_address = record->return_address;
     scratch->call.saved = scratch->vm.saved;
     record->function = key->function;
     bool keeps_record = reports && (hit->site->flags & SITE_DEFERS_CALL);
@@ -154,6 +155,10 @@ INLINE void track_call(struct scratch *scratch, const struct hit *hit, const str
         bpf_map_delete_elem(&open_calls, key);
         count_trouble(COUNTER_CALLS_UNTRACKED);
         record->function = 0;
+    } else if (sleepable && (hit->site->flags & SITE_MAY_LAND)) {
+        __u64 start_ns = cover_call(hit->shared, key, &scratch->call);
+        record->time_ns = start_ns ?: record->time_ns;
+        record->function = start_ns ? record->function : 0;
     }
 }
 
@@ -167,6 +172,8 @@ INLINE void at_entry(struct scratch *scratch, const struct hit *hit, bool sleepa
     struct call_key key = {0};
     if (tracks && !is_span)
         key = locate_call(record, site);
+    if (sleepable && tracks && !is_span)
+        note_pass(hit->shared, hit->index);
     if (!evaluate(scratch, &site->condition, sleepable) || (!defers && !takes_turn(hit->probe))) {
         /* An earlier call that was unwound must not take this one's end. */
         if (tracks && (!is_span || (!site->match.length && locate_span(scratch, site, sleepable, &key))))
@@ -189,7 +196,7 @@ INLINE void at_entry(struct scratch *scratch, const struct hit *hit, bool sleepa
     }
     record->time_ns = scratch->entry_ns ?: bpf_ktime_get_ns();
     if (tracks)
-        track_call(scratch, hit, &key);
+        track_call(scratch, hit, &key, sleepable);
     if (action == ACTION_REPORT && !defers)
         report(scratch, hit);
     else if (action == ACTION_STOP &&
@@ -258,6 +265,11 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
     else if (!evaluate(scratch, &site->condition, sleepable) || !locate_span(scratch, site, sleepable, &key))
         return;
     struct open_call *call = find_open_call(hit->shared, &key);
+    if (sleepable && site->role >= SITE_LANDING) {
+        note_pass(hit->shared, hit->index);
+        if (!call || !has_landed(site, &key, call, record->thread.registers[REGISTER_PC]))
+            return;
+    }
     if (!call || ((site->flags & SITE_AFTER_FOLLOW) && !call->followed)) {
         if (site->flags & SITE_COUNTS_WASTE)
             count_hit(hit->index, site);
@@ -270,59 +282,20 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
     }
     if (jumps && sleepable && !(site->flags & SITE_HAS_NO_LANDING)) {
         __u64 asked_ns = bpf_ktime_get_ns();
-        bool goes_on = await_landing(scratch, site, &key);
-        /* That may have slept, and the time that it waited for a new landing is no part of the call's. */
-        if (!(call = bpf_map_lookup_elem(&open_calls, &key)))
+        /* The engine leaves a function its landings while it finds such a call. */
+        __sync_fetch_and_or(&call->followed, true);
+        int answer = find_landing(call->return_address, hit->index, key.pid, false, true);
+        /* That may have slept. */
+        if (answer == HAS_LANDING || !(call = bpf_map_lookup_elem(&open_calls, &key)))
             return;
         call->start_ns += bpf_ktime_get_ns() - asked_ns;
-        call->followed = true;
-        if (goes_on)
+        if (answer == HAS_NEW_LANDING)
             return;
     }
     record->kind = jumps ? RECORD_TAIL_CALL : RECORD_RETURN;
     bool has_failed =
         (site->flags & SITE_MAY_FAIL) && -record->thread.registers[REGISTER_RESULT] - 1 < MAX_ERROR_NUMBER;
     end_call(scratch, hit->shared, &key, call, has_failed, sleepable);
-}
-
-GLOBAL int end_landed_call(__u32 site, __u32 function, __u64 frame, __u64 goroutine)
-{
-    struct shared_state *shared = get_state();
-    struct scratch *scratch = get_scratch(HOME_TASK);
-    if (!shared || !scratch)
-        return 0;
-    struct record *record = &scratch->event.record;
-    begin_record(record, RECORD_RETURN, current_ids());
-    record->site = site;
-    record->frame = frame;
-    record->goroutine = goroutine;
-    struct call_key key = {frame, goroutine, record->thread.pid, function};
-    const struct open_call *call = find_open_call(shared, &key);
-    if (call && call->followed)
-        end_call(scratch, shared, &key, call, false, true);
-    return 0;
-}
-
-INLINE void at_landing(struct scratch *scratch, const struct hit *hit)
-{
-    struct record *record = &scratch->event.record;
-    struct call_key key = key_of_landing(locate_call(record, hit->site), hit->site);
-    const struct open_call *awaited = find_open_call(hit->shared, &key);
-    if (!awaited || awaited->saved.slots[0] != record->thread.registers[REGISTER_PC] + hit->site->return_distance) {
-        count_hit(hit->index, hit->site);
-        return;
-    }
-    struct vm_saved *list = &scratch->call.saved;
-    *list = awaited->saved;
-    bpf_map_delete_elem(&open_calls, &key);
-    /* A table's jump could lead here too, long after the callee was unwound. */
-    if (hit->site->role == SITE_CANCEL ||
-        list->slots[0] != return_address_at(record->thread.registers[REGISTER_SP] + hit->site->frame_distance))
-        return;
-    for (__u32 i = VM_SAVED_SLOTS - 1; i > 0; i--) {
-        if (i <= list->valid)
-            end_landed_call(hit->index, list->slots[i], key.frame, key.goroutine);
-    }
 }
 
 /* A jump back to an entry leaves a mark beside the open calls, and the entry's next hit in that frame takes it away. */
@@ -358,8 +331,6 @@ INLINE void at_site(__u64 cookie, enum scratch_home home, bool sleepable)
         return;
     if (hit.site->role == SITE_ENTRY && !(hit.site->flags & SITE_ENDS_SPAN))
         at_entry(scratch, &hit, sleepable);
-    else if (sleepable && hit.site->role >= SITE_LANDING)
-        at_landing(scratch, &hit);
     else
         at_exit(scratch, &hit, sleepable);
 }

@@ -13,7 +13,8 @@ enum {
     MAX_SITES = 1 << 17,
     HOT_SITES = 4096, /* the first have a count for each CPU, which no other writes */
     MAX_CODE_OPS = 1 << 18,
-    MAX_KNOWN_LANDINGS = 8192,
+    MAX_KNOWN_LANDINGS = 16384,
+    PASS_PERIOD = 64,
     MAX_BLOCKS = 1 << 21,
     MAX_TARGETS = 1 << 16,
     MAX_CGROUPS = 8,
@@ -74,6 +75,7 @@ enum site_flags {
     SITE_MAY_FAIL = 1 << 13,     /* such a one's exit, whose result may be an error number */
     SITE_COUNTS_WASTE = 1 << 14, /* its `hits` are those that ended no call */
     SITE_HAS_NO_LANDING = 1 << 15, /* a jump after which the same function begins anew */
+    SITE_MAY_LAND = 1 << 16,       /* an entry whose function heeds its enum return_watch */
 };
 
 enum probe_action {
@@ -125,15 +127,20 @@ struct probe_entry {
 /* A key's whole function, for a span. */
 #define CALL_KEY_SPAN 0x40000000U
 
-/* With a probe's index: the calls that await a landing. */
-#define CALL_KEY_LANDING 0x20000000U
+/* Where a function's returns are probed. */
+enum return_watch {
+    WATCH_EXITS,
+    WATCH_BOTH,     /* each new caller is given a landing, without waiting for it */
+    WATCH_LANDINGS, /* its `ret`s have no probes, so a new caller waits */
+};
 
-/* The values of the `landings` map are how far behind the return address the probe is, or this. */
+/* The values of the `landings` map are how far behind the return address the probe is, or one of these. */
+#define LANDING_ASKED_FOR 0xfffffffeU
 #define LANDING_REFUSED 0xffffffffU
 
 struct landing_key {
     __u64 address, exec_count;
-    __u32 pid, probe;
+    __u32 pid, site;
 };
 
 /* What an allocator's entry saves, and then what BPF knew of the old block. */
@@ -187,6 +194,7 @@ struct call_key {
 struct open_call {
     __u64 start_ns;
     __u32 site, followed;
+    __u64 return_address;
     struct vm_saved saved;
 };
 
@@ -256,6 +264,7 @@ enum counter {
     COUNTER_TICKS_LOST,
     COUNTER_NO_MEMORY,
     COUNTER_CALLS_UNTRACKED,
+    COUNTER_CALLS_UNCOVERED,
     COUNTER_TAKEN_FOR_RETRIES,
     COUNTER_CONDITION_BAD_READ,
     COUNTER_CONDITION_DIVISION,
@@ -280,7 +289,7 @@ enum counter {
 
 enum request_kind {
     REQUEST_PROBES,    /* to the engine: new code of this process awaits its probes */
-    REQUEST_LANDING,   /* the same for the landing_key with the probe `value`, and the two numbers of `range` */
+    REQUEST_LANDING,   /* the same for a call that has passed the site `value`: see landing_key_of() */
     REQUEST_SCRIPT,    /* the same for the Python code at `range.start`, which is to run in the globals `range.size` */
     REQUEST_GATE,      /* to the watchdog: this child of the process `value` needs a loader gate like its parent's */
     REQUEST_LOOK,      /* to the watchdog: this process, a target or not, has a new program */
@@ -298,6 +307,17 @@ struct request {
     } range;
     __u64 ticket; /* 0 if the thread does not wait */
 };
+
+/*
+ * A REQUEST_LANDING's range has the return address and the count of execs. Where it has an entry's pc too, the caller
+ * is known by its distance from that, which is the same in every process.
+ */
+static inline struct landing_key landing_key_of(const struct request *request)
+{
+    if (request->range.inode)
+        return (struct landing_key){request->range.start - request->range.inode, .site = request->value};
+    return (struct landing_key){request->range.start, request->range.size, request->pid, request->value};
+}
 
 enum gate_kind {
     GATE_IN_LOADER = 1,
@@ -384,7 +404,7 @@ enum {
 /* The one value of the `state` map, which the engine has mapped. */
 struct shared_state {
     __u32 active;
-    __u32 all_processes;
+    __u16 all_processes, probes_everyone; /* the second: uprobes have no pid filter */
     __u32 measures_rates;
     __u16 has_breakpoints, has_jit_probes;
     __u32 reports_exits;
@@ -401,4 +421,6 @@ struct shared_state {
     struct group_control groups;
     struct hold_table holds;
     struct probe_entry probes[MAX_PROBES];
+    __u8 return_watches[MAX_SITES]; /* by function */
+    __u32 passes[MAX_SITES];        /* of entries that track calls, and of landings: one in PASS_PERIOD */
 };

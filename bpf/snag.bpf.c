@@ -31,23 +31,29 @@ INLINE void time_plainly(struct pt_regs *context)
                            .function = site->function};
     if (site->role == SITE_ENTRY) {
         count_hit(hit.index, site);
-        struct open_call call = {.start_ns = bpf_ktime_get_ns(), .site = hit.index};
+        note_pass(hit.shared, hit.index);
+        struct open_call call = {.site = hit.index, .return_address = return_address_at(key.frame)};
+        call.start_ns = bpf_ktime_get_ns();
         if (bpf_map_update_elem(&open_calls, &key, &call, BPF_ANY)) {
             bpf_map_delete_elem(&open_calls, &key);
             count_trouble(COUNTER_CALLS_UNTRACKED);
+        } else if (site->flags & SITE_MAY_LAND) {
+            cover_call(hit.shared, &key, &call);
         }
         return;
     }
     const struct open_call *call = find_open_call(hit.shared, &key);
-    if (call) {
+    if (site->role != SITE_EXIT)
+        note_pass(hit.shared, hit.index);
+    if (call && (site->role == SITE_EXIT || has_landed(site, &key, call, user_registers()->ip))) {
         add_to_group(&(struct group_key){.site = call->site}, bpf_ktime_get_ns() - call->start_ns,
                      AMOUNT_IS_GIVEN | AMOUNT_IS_SIGNED | AMOUNT_HAS_HISTOGRAM);
         bpf_map_delete_elem(&open_calls, &key);
     }
 }
 
-/* The same for timing alone, at plain entries and returns. */
-SEC("uprobe")
+/* The same for timing alone, at plain entries and ends. It is sleepable to wait for a new caller's landing. */
+SEC("uprobe.s")
 int time_call(struct pt_regs *context)
 {
     time_plainly(context);

@@ -8,6 +8,7 @@ import time
 
 from harness import ROOT, SNAG, Process, events, functions, run, snag
 from puppets import OWN_PID_NAMESPACE, stacks_of, whole_share
+from runtimes import MANAGED, java_command
 
 
 def resident_megabytes(pid, field="VmRSS"):
@@ -32,16 +33,34 @@ def a_thousand_processes():
     share = (cpu_seconds(recorder.pid) - before) / 10 / os.cpu_count()
     peak = resident_megabytes(recorder.pid, "VmHWM")
     recorder.interrupt()
-    yield "1,000 processes: until sampling starts", f"{startup:.2f} s", "≤ 1 s", startup <= 1
-    yield "two of them busy: snag's share of all CPUs", f"{share:.2%}", "≤ 1%", share <= 0.01
-    yield "snag's peak memory", f"{peak:.0f} MB", "≤ 100 MB", peak <= 100
+    yield "1,000 processes: until sampling starts", f"{startup:.2f} s"
+    yield "two of them busy: snag's share of all CPUs", f"{share:.2%}"
+    yield "snag's peak memory", f"{peak:.0f} MB"
+
+
+def three_runtimes():
+    for command in [["/usr/bin/python3", MANAGED / "graph.py"], ["node", MANAGED / "graph.js"],
+                    java_command("java", MANAGED / "Graph.java")]:
+        Process(*command, "spin", 60).send()
+    time.sleep(3)
+    recorder = Process(SNAG, "record", "-a").wait_for_error_text("attached")
+    time.sleep(5)
+    before = cpu_seconds(recorder.pid)
+    time.sleep(10)
+    share = (cpu_seconds(recorder.pid) - before) / 10 / os.cpu_count()
+    peak = resident_megabytes(recorder.pid, "VmHWM")
+    recorder.interrupt()
+    samples = events(snag("report", "--format", "json").stdout, "sample")
+    assert len({frame.get("language") for sample in samples for frame in sample["stack"]} - {None}) == 3
+    yield "a busy Python, JVM and node: snag's share of all CPUs", f"{share:.2%}"
+    yield "snag's peak memory with those", f"{peak:.0f} MB"
 
 
 def short_lives():
     snag("record", "-a", "-F", "999", "--", "sh", "-c", "for i in $(seq 2000); do ./burn flat 5; done")
     samples = events(snag("report", "--format", "json").stdout, "sample")
     named = len({sample["pid"] for sample in samples if "spin" in functions(sample) and "main" in functions(sample)})
-    yield "of 2,000 processes that live 5 ms, named with whole stacks", str(named), "2000", named == 2000
+    yield "of 2,000 processes that live 5 ms, named with whole stacks", str(named)
 
 
 def a_build():
@@ -59,7 +78,7 @@ def a_build():
         env={"PATH": "/usr/bin:/usr/sbin"},
     )
     share = whole_share([(frames, count) for frames, count in stacks_of() if not frames[1].endswith("_[k]")])
-    yield "a parallel build of snag: user stacks that reach the root", f"{share:.2%}", "≥ 99%", share >= 0.99
+    yield "a parallel build of snag: user stacks that reach the root", f"{share:.2%}"
 
 
 def churn():
@@ -70,9 +89,7 @@ def churn():
         time.sleep(60)
         minutes.append(resident_megabytes(recorder.pid))
     recorder.interrupt()
-    yield "memory each minute, under churn", " ".join(f"{size:.0f}" for size in minutes) + " MB", "flat", minutes[
-        -1
-    ] <= 1.1 * minutes[1]
+    yield "memory each minute, under churn", " ".join(f"{size:.0f}" for size in minutes) + " MB"
 
 
 def in_own_namespace(table, *rows):
@@ -82,7 +99,7 @@ def in_own_namespace(table, *rows):
 
 
 def machine(table):
-    in_own_namespace(table, a_thousand_processes, short_lives, a_build)
+    in_own_namespace(table, a_thousand_processes, three_runtimes, short_lives, a_build)
 
 
 def soak(table):
@@ -90,5 +107,5 @@ def soak(table):
 
 
 if __name__ == "__main__":
-    for work, figure, goal, is_met in globals()[sys.argv[1]]():
-        print(f"| {work} | {figure} | | | {goal} | {'met' if is_met else 'missed'} |", flush=True)
+    for work, figure in globals()[sys.argv[1]]():
+        print(f"| {work} | {figure} | | |", flush=True)

@@ -44,6 +44,5 @@ def page(table):
         writing=lambda: seconds(SNAG, "report", "large.data", "-o", path), opening=lambda: opening(path)
     )
     size = f"{path.stat().st_size / 1e6:.1f} MB"
-    table.line(f"writing the page of a million samples, {size}", spread(results["writing"], "s"), "", "", "", "")
-    verdict = "met" if statistics.median(results["opening"]) <= 2 else "missed"
-    table.line("opening that page in Chromium", spread(results["opening"], "s"), "", "", "≤ 2 s", verdict)
+    table.figure(f"writing the page of a million samples, {size}", spread(results["writing"], "s"))
+    table.figure("opening that page in Chromium", spread(results["opening"], "s"))

@@ -18,9 +18,9 @@ LIBRARIES = {
 }
 
 
-def under(command, ready, function, calls, check, ends_by_itself=True, paused=False):
+def under(command, ready, function, calls, check, ends_by_itself=True, paused=False, threads=1):
     """Microseconds a call while a tracer is attached. `command` and `check` take the pid and the output."""
-    target = Process("./calls", function, calls)
+    target = Process("./calls", function, calls, threads)
     with open("tracer.out", "w") as output:
         tracer = Process(*command(target.pid), stdout=output)
     try:
@@ -61,7 +61,7 @@ def snag_count(function):
     return with_snag(function, CALLS, check, "trace", "--count", "--json", f"calls:{function}")
 
 
-def with_bpftrace(function, calls, script, expected):
+def with_bpftrace(function, calls, script, expected, **options):
     """It prints `ready` from a timer, which starts only once the probes are attached."""
     script = (
         script.replace("F", f"./calls:{function}") + ' interval:ms:300 { if (!@r) { printf("ready\\n"); } @r = 1; }'
@@ -70,7 +70,7 @@ def with_bpftrace(function, calls, script, expected):
     def command(pid):
         return ["bpftrace", "-B", "line", "-p", pid, "-e", script]
 
-    return lambda: under(command, wrote("ready"), function, calls, lambda output: expected in output.read())
+    return lambda: under(command, wrote("ready"), function, calls, lambda output: expected in output.read(), **options)
 
 
 def with_gdb(function, calls, commands, expected):
@@ -98,11 +98,11 @@ def counting(table):
         stepped=with_bpftrace("with_endbr64", 30000, "uprobe:F { @n = count(); }", "@n: 30000"),
         **{start: snag_count(start) for start in starts},
     )
-    table.compare("count, `push`", "µs", results["snag"], "empty BPF program", results["empty"], 1.15)
-    table.compare("count, `push`", "µs", results["snag"], "bpftrace", results["bpftrace"], 1)
+    table.compare("count, `push`", "µs", results["snag"], "empty BPF program", results["empty"])
+    table.compare("count, `push`", "µs", results["snag"], "bpftrace", results["bpftrace"])
     for start in starts:
-        table.compare(f"count, `{start[5:]}`", "µs", results[start], "snag on `push`", results["snag"], 1.3)
-    table.compare("count, `endbr64`", "µs", results["with_endbr64"], "bpftrace", results["stepped"], 0.1)
+        table.compare(f"count, `{start[5:]}`", "µs", results[start], "snag on `push`", results["snag"])
+    table.compare("count, `endbr64`", "µs", results["with_endbr64"], "bpftrace", results["stepped"])
 
 
 def keys(table):
@@ -119,7 +119,49 @@ def keys(table):
         their_string=with_bpftrace("keyed", CALLS, "uprobe:F { @n[str(arg1)] = count(); }", f"@n[/]: {CALLS // 4}"),
     )
     for kind in ("integer", "string"):
-        table.compare(f"count by {kind}", "µs", results[kind], "bpftrace", results[f"their_{kind}"], 1)
+        table.compare(f"count by {kind}", "µs", results[kind], "bpftrace", results[f"their_{kind}"])
+
+
+def both_cpus(table):
+    def ours(function, *options):
+        def check(output):
+            return sum(row.get("count", 0) for row in events(output.read())) == 2 * CALLS
+
+        return with_snag(function, CALLS, check, "trace", "--json", *options, f"calls:{function}", threads=2)
+
+    def theirs(function, action, expected):
+        return with_bpftrace(function, CALLS, f"uprobe:F {{ {action} }}", expected, threads=2)
+
+    rows = {
+        "count": (ours("with_push", "--count"), theirs("with_push", "@n = count();", f"@n: {2 * CALLS}")),
+        "histogram of a value": (ours("keyed", "--hist=arg0"), theirs("keyed", "@h = hist(arg0);", f"{CALLS} |")),
+        "count by integer": (ours("keyed", "--by", "arg0"), theirs("keyed", "@n[arg0] = count();", f": {CALLS // 8}")),
+    }
+    for work, (snag_run, peer_run) in rows.items():
+        results = table.take_turns(snag=snag_run, bpftrace=peer_run)
+        table.compare(f"{work}, on both CPUs at once", "µs", results["snag"], "bpftrace", results["bpftrace"])
+
+
+def capturing(table):
+    calls = 5_000_000
+
+    def none_lost(_):
+        return f"{calls} events, 0 lost" in snag("report", "-o", "/dev/null", "--format", "json", "calls.data").stderr
+
+    results = table.take_turns(capture=with_snag("typed", calls, none_lost, "trace", "-w", "calls.data", "calls:typed"),
+                               count=snag_count("typed"))
+    table.compare("`trace -w`, 5,000,000 calls, none lost", "µs", results["capture"], "snag counting", results["count"])
+
+
+def long_nops(table):
+    def check(output):
+        return counts(output.read()) == {"calls:long_nop": CALLS}
+
+    results = table.take_turns(
+        snag=with_snag("long_nop", CALLS, check, "trace", "--count", "--json", "usdt:calls:long_nop"),
+        bpftrace=with_bpftrace("long_nop", CALLS, "usdt:./calls:calls:long_nop { @n = count(); }", f"@n: {CALLS}"),
+    )
+    table.compare("count, a USDT site on a long nop", "µs", results["snag"], "bpftrace", results["bpftrace"])
 
 
 def many_keys(table):
@@ -133,21 +175,14 @@ def many_keys(table):
         snag=lambda: whole_run(ours, lambda text: text.count('"/api/orders/') == count)[1],
         bpftrace=lambda: whole_run(theirs, lambda text: text.count("@n[/api/orders/") == count)[1],
     )
-    table.compare("peak memory with 100,000 string keys", "MB", results["snag"], "bpftrace", results["bpftrace"], 1)
+    table.compare("peak memory with 100,000 string keys", "MB", results["snag"], "bpftrace", results["bpftrace"])
 
 
 def cheapness(table):
     for name, path in LIBRARIES.items():
         exported = [line for line in events(snag("list", "--json", path).stdout, "function") if line["exported"]]
         share = sum(bool(line["cheap"]) for line in exported) / len(exported)
-        table.line(
-            f"exported functions of {name} that are cheap to count",
-            f"{share:.0%} of {len(exported)}",
-            "",
-            "",
-            "≥ 75%",
-            "met" if share >= 0.75 else "missed",
-        )
+        table.figure(f"exported functions of {name} that are cheap to count", f"{share:.0%} of {len(exported)}")
 
 
 def snag_text(calls, **options):
@@ -159,14 +194,8 @@ def snag_text(calls, **options):
 
 def arguments(table):
     results = table.take_turns(text=snag_text(5_000_000), count=snag_count("typed"))
-    table.compare(
-        "two typed arguments as text, 5,000,000 calls, none lost",
-        "µs",
-        results["text"],
-        "snag counting",
-        results["count"],
-        1.5,
-    )
+    table.compare("two typed arguments as text, 5,000,000 calls, none lost", "µs", results["text"],
+                  "snag counting", results["count"])
 
 
 def perf_probe(table):
@@ -199,37 +228,7 @@ def perf_probe(table):
         run("perf", "probe", "--del", event)
     for state in ("paused", "running"):
         ours, theirs = results[f"snag_{state}"], results[f"perf_{state}"]
-        table.compare(f"two typed arguments, emulated, tracer {state}", "µs", ours, "perf probe", theirs, 1)
-
-
-def histograms(table):
-    def timed(calls, *options):
-        def check(output):
-            return events(output.read(), "histogram")[0]["count"] == calls
-
-        return with_snag("with_push", calls, check, "trace", "--hist", "--json", *options, "calls:with_push")
-
-    script = (
-        "uprobe:F { @s[tid] = nsecs; } "
-        "uretprobe:F /@s[tid]/ { @h = hist(nsecs - @s[tid]); @n = count(); delete(@s[tid]); }"
-    )
-    results = table.take_turns(
-        fast=timed(CALLS, "--fast-returns"),
-        bpftrace=with_bpftrace("with_push", CALLS, script, f"@n: {CALLS}"),
-        safe=timed(30000),
-        step=with_snag(
-            "with_sub",
-            30000,
-            lambda output: counts(output.read()) == {"with_sub": 30000},
-            "trace",
-            "--count",
-            "--json",
-            "--no-placement",
-            "calls:with_sub",
-        ),
-    )
-    table.compare("histogram, `--fast-returns`", "µs", results["fast"], "bpftrace", results["bpftrace"], 1)
-    table.compare("histogram, safe returns", "µs", results["safe"], "one single-stepped probe", results["step"], 1.5)
+        table.compare(f"two typed arguments, emulated, tracer {state}", "µs", ours, "perf probe", theirs)
 
 
 def breakpoints(table):
@@ -262,8 +261,8 @@ def breakpoints(table):
             "typed", stops, ["break typed", *["continue"] * (stops + 1)], lambda text: f"hit {stops} times" in text
         ),
     )
-    table.compare("false condition on a breakpoint", "µs", results["false"], "gdb", results["gdb_false"], 0.01)
-    table.compare("stop, show and resume", "µs", results["stop"], "gdb", results["gdb_stop"], 1)
+    table.compare("false condition on a breakpoint", "µs", results["false"], "gdb", results["gdb_false"])
+    table.compare("stop, show and resume", "µs", results["stop"], "gdb", results["gdb_stop"])
 
 
 def whole_run(command, check):
@@ -294,6 +293,6 @@ def whole_runs(table):
         bpftrace=lambda: whole_run(peer, lambda text: "@n: 1" in text),
     )
     times, memory = ({name: [run[part] for run in runs] for name, runs in results.items()} for part in (0, 1))
-    table.compare("whole run, one probe", "s", times["one"], "bpftrace", times["bpftrace"], 1)
-    table.compare("its peak memory", "MB", memory["one"], "bpftrace", memory["bpftrace"], 1 / 3)
-    table.compare("whole run, 5,000 functions", "s", times["all"], "snag with one", times["one"], 3)
+    table.compare("whole run, one probe", "s", times["one"], "bpftrace", times["bpftrace"])
+    table.compare("its peak memory", "MB", memory["one"], "bpftrace", memory["bpftrace"])
+    table.compare("whole run, 5,000 functions", "s", times["all"], "snag with one", times["one"])

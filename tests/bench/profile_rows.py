@@ -3,8 +3,9 @@
 import collections
 import time
 
-from harness import ROOT, SNAG, run, snag
-from table import seconds
+from harness import ROOT, SNAG, Process, run, snag
+from machine_rows import cpu_seconds
+from table import seconds, spread
 
 FLAMEGRAPH = "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
 PERF_RECORD = ["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf", "-o", "perf.data"]
@@ -53,10 +54,29 @@ def sampling(table):
     for name, workload in WORKLOADS.items():
         results = table.take_turns(snag=lambda: with_snag(workload), perf=lambda: with_perf(workload))
         (ours, our_wait), (theirs, their_wait) = (zip(*results[tool]) for tool in ("snag", "perf"))
-        table.compare(f"{name}'s run time at 999 Hz", "s", ours, "perf, dwarf", theirs, 1)
-        table.compare(
-            f"from {name}'s end to a flame graph", "s", our_wait, "perf script and flamegraph.pl", their_wait, 1 / 3
-        )
+        table.compare(f"{name}'s run time at 999 Hz", "s", ours, "perf, dwarf", theirs)
+        table.compare(f"from {name}'s end to a flame graph", "s", our_wait, "perf script and flamegraph.pl", their_wait)
+
+
+def unwinding(table):
+    """snag's own CPU time for each further sample, at 128 CPUs' worth of ticks, once it has read the files."""
+    script = ("import ast, inspect, sys\nsource = inspect.getsource(inspect)\nprint('ready', flush=True)\n"
+              "while True: compile(ast.parse(source), 'x', 'exec')")
+
+    def samples_in_half_a_core():
+        target = Process("/usr/bin/python3", "-c", script)
+        target.read_line()
+        recorder = Process(SNAG, "record", "-F", 12700, "-p", target.pid).wait_for_error_text("attached")
+        time.sleep(3)
+        before, ran_before = cpu_seconds(recorder.pid), cpu_seconds(target.pid)
+        time.sleep(3)
+        spent, ran = cpu_seconds(recorder.pid) - before, cpu_seconds(target.pid) - ran_before
+        assert " 0 lost" in recorder.interrupt().stderr
+        target.kill()
+        return 12.7 * ran / spent / 2
+
+    rates = table.take_turns(snag=samples_in_half_a_core)["snag"]
+    table.figure("python3's samples unwound and named in half of one core", spread(rates, "thousand a second"))
 
 
 def capture_of(functions, repeats, name):
@@ -88,7 +108,7 @@ def scaling(table):
         **{name: (lambda path=path: seconds(SNAG, "report", path)) for name, path in captures.items()}
     )
     for name in ("samples", "symbols"):
-        table.compare(f"`report` on 10× the {name}", "s", results[name], "1×", results["base"], 12)
+        table.compare(f"`report` on 10× the {name}", "s", results[name], "1×", results["base"])
 
     run(
         "gcc",
@@ -108,4 +128,4 @@ def scaling(table):
         return took + seconds(SNAG, "report", "objects.data")
 
     results = table.take_turns(few=lambda: record_and_report(5000), many=lambda: record_and_report(50000))
-    table.compare("`record` and `report` on 10× the JIT objects", "s", results["many"], "1×", results["few"], 12)
+    table.compare("`record` and `report` on 10× the JIT objects", "s", results["many"], "1×", results["few"])

@@ -6,9 +6,12 @@ $(BUILD)/bench/empty_probe: $(BUILD)/obj/tests/bench/empty_probe.o $(BUILD)/libs
 
 $(BUILD)/bench/calls: tests/bench/calls.c
 	@mkdir -p $(@D)
-	$(CC) -O2 -g -fcf-protection=none $< -o $@
+	$(CC) -O2 -g -fcf-protection=none -pthread $< -o $@
 
-bench: $(BUILD)/snag $(BUILD)/bench/empty_probe $(BUILD)/bench/calls
+$(BUILD)/py-spy/bin/py-spy:
+	micromamba create -q -y -p $(abspath $(BUILD))/py-spy -c conda-forge py-spy
+
+bench: $(BUILD)/snag $(BUILD)/bench/empty_probe $(BUILD)/bench/calls $(BUILD)/py-spy/bin/py-spy
 	SNAG=$(abspath $<) PYTHONPATH=tests/system $(PYTHON) -B tests/bench/run.py $(abspath $(BUILD))/bench $(BENCH_FLAGS)
 
 .PHONY: bench-vm

@@ -4,11 +4,15 @@ import argparse
 import os
 import sys
 
+import culprit_rows
 import machine_rows
+import managed_rows
 import page_rows
 import probe_rows
 import profile_rows
+import return_rows
 import soak_rows
+import start_rows
 import thread_rows
 from table import Table
 
@@ -18,7 +22,17 @@ USUAL = [
     probe_rows.many_keys,
     probe_rows.cheapness,
     probe_rows.arguments,
-    probe_rows.histograms,
+    probe_rows.both_cpus,
+    probe_rows.capturing,
+    probe_rows.long_nops,
+    return_rows.returns,
+    return_rows.real_returns,
+    culprit_rows.system_calls,
+    culprit_rows.heaps,
+    managed_rows.python,
+    start_rows.debug_file,
+    start_rows.large_binary,
+    profile_rows.unwinding,
     probe_rows.breakpoints,
     probe_rows.whole_runs,
     thread_rows.crowds,

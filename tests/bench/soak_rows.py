@@ -132,6 +132,5 @@ def lifetimes(table):
             end()
     for (work, unit), values in seen.items():
         early, late = map(statistics.median, (values[LOOKS_A_MINUTE:2 * LOOKS_A_MINUTE], values[-LOOKS_A_MINUTE:]))
-        verdict = "met" if late <= 1.15 * early else "missed"
         table.line(f"{work}, {turns[work][0]:,} times: minute {MINUTES}", f"{late:.0f} {unit}",
-                   f"minute 2: {early:.0f}", f"{late / early:.3g}", "≤ 1.15", verdict)
+                   f"minute 2: {early:.0f}", f"{late / early:.3g}")

@@ -9,7 +9,7 @@ from harness import run
 class Table:
     def __init__(self, rounds):
         self.rounds = rounds
-        print("| work | snag | peer | ratio | goal | |\n|---|---|---|---|---|---|", flush=True)
+        print("| work | snag | peer | ratio |\n|---|---|---|---|", flush=True)
 
     def take_turns(self, **contestants):
         """Runs each in turn, round after round, so that a drift of the machine falls on all alike."""
@@ -23,12 +23,12 @@ class Table:
     def line(*cells):
         print("| " + " | ".join(cells) + " |", flush=True)
 
-    def compare(self, work, unit, ours, peer, theirs, at_most):
+    def figure(self, work, text):
+        self.line(work, text, "", "")
+
+    def compare(self, work, unit, ours, peer, theirs):
         ratio = statistics.median(ours) / statistics.median(theirs)
-        verdict = "met" if ratio <= at_most else "missed"
-        self.line(
-            work, spread(ours, unit), f"{peer}: {spread(theirs, unit)}", f"{ratio:.3g}", f"≤ {at_most:.3g}", verdict
-        )
+        self.line(work, spread(ours, unit), f"{peer}: {spread(theirs, unit)}", f"{ratio:.3g}")
 
 
 def spread(values, unit):

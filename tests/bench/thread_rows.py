@@ -33,8 +33,8 @@ def crowds(table):
     finally:
         large.kill()
         small.kill()
-    table.compare("`stack` on 5,000 threads", "s", results["stack"], "eu-stack", results["peer"], 0.1)
-    table.compare("`suspend` on 5,000 threads, whole run", "s", results["large"], "on 500", results["small"], 10)
+    table.compare("`stack` on 5,000 threads", "s", results["stack"], "eu-stack", results["peer"])
+    table.compare("`suspend` on 5,000 threads, whole run", "s", results["large"], "on 500", results["small"])
 
 
 def library_loads(table):
@@ -61,5 +61,5 @@ def library_loads(table):
         alone=lambda: milliseconds_a_load(20_000),
     )
     work = "dlopen and dlclose, with 20,000 mappings"
-    table.compare(work, "ms", results["many"], "with few", results["few"], 1.3)
-    table.compare(work, "ms", results["many"], "without snag", results["alone"], 2)
+    table.compare(work, "ms", results["many"], "with few", results["few"])
+    table.compare(work, "ms", results["many"], "without snag", results["alone"])

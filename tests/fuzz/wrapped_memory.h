@@ -1,4 +1,5 @@
-/* The input as a process's memory, repeated without end, so that every pointer leads somewhere and most lead in circles. */
+/* The input as a process's memory, repeated without end, so that every pointer leads somewhere and most lead in
+ * circles. */
 #pragma once
 
 #include <glib.h>

@@ -110,7 +110,7 @@ def test_tail_calls(bpf, program):
     assert endings(result, "tail_first") == [10 * n + 11 for n in range(10)]
     assert endings(result, "tail_second") == [value for n in range(10) for value in (10 * n + 11, 10 * n + 1)]
     assert endings(result, "tail_to_library") == [7] * 10
-    assert endings(result, "tail_to_pointer") == list(range(10))
+    assert endings(result, "tail_to_pointer") == [11 * n + 10 for n in range(10)]
 
 
 @each(OPTIMISED)

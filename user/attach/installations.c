@@ -66,7 +66,7 @@ static bool store_sites(struct site_table *table, struct installation *installat
         const struct site *site = &g_array_index(sites, struct site, i);
         struct site_entry *entry = &entries[i];
         entry->probe = installation->probe->index;
-        entry->function = installation->first_site + site->function->index;
+        entry->function = installation->plan->landed ?: installation->first_site + site->function->index;
         entry->role = site->role;
         entry->flags = site->flags;
         entry->frame_distance = site->frame_distance;
@@ -111,6 +111,7 @@ static void installation_free(struct installation *installation)
 {
     plan_destroy(installation->plan);
     g_array_unref(installation->code);
+    g_clear_pointer(&installation->landed, g_hash_table_unref);
     g_free(installation->module_name);
     g_free(installation);
 }

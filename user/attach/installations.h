@@ -15,6 +15,7 @@ struct installation {
     GArray *code;        /* the struct code_range that it has stored */
     uint64_t retired_ns; /* or 0 */
     bool is_wasteful;    /* its sites with SITE_COUNTS_WASTE have been taken away */
+    GHashTable *landed;  /* the set of the struct plan_function whose `ret`s have no probes now; or NULL */
 };
 
 struct installation_observer {

@@ -10,36 +10,38 @@ enum {
     /* Each is a link, or without uprobe_multi a few perf events that are slow to close. */
     MAX_LANDINGS = 2048,
     MAX_PERF_LANDINGS = 16,
-    /* Hits that end no call are put up with until there are this many, and this many for each call. */
-    TOLERATED_WASTE = 4096,
-    WASTE_FACTOR = 16,
 };
 
-/* A landing that was taken away keeps its installation, and is not put back. */
-static struct installation *find_landing(const struct probe *probe, const struct binary *binary, uint64_t address,
-                                         size_t *count)
+static struct installation *find_landing(const struct probe *probe, const struct binary *binary,
+                                         const struct landing_request *request, size_t *count)
 {
     for (size_t i = 0; i < probe->installations->len; i++) {
         struct installation *installation = probe->installations->pdata[i];
-        if (!installation->plan->landing || installation->retired_ns)
+        const struct plan *plan = installation->plan;
+        if (!plan->landing || installation->retired_ns)
             continue;
-        if (installation->plan->binary == binary && installation->plan->landing == address)
+        if (plan->binary == binary && plan->landing == request->return_address && plan->landed == request->function)
             return installation;
         ++*count;
     }
     return NULL;
 }
 
-static struct installation *install(const struct landings_setup *setup, struct probe *probe,
-                                    const struct context *context, const struct module *module, uint64_t address)
+static struct installation *install(const struct landings_setup *setup, const struct installation *callee,
+                                    const struct site *site, const struct context *context, const struct module *module,
+                                    uint64_t address)
 {
-    size_t count = 0;
-    struct installation *known = find_landing(probe, module->backing, address, &count);
-    if (known || count >= (kernel_has_multi(setup->kernel) ? MAX_LANDINGS : MAX_PERF_LANDINGS))
-        return known;
+    struct probe *probe = callee->probe;
     const struct probe_request *wanted = &probe->request;
+    bool is_entry = site->role == SITE_ENTRY, is_same_file = module->backing == callee->plan->binary;
+    /* A file that was not asked for may check its own code, and speed is not worth that. */
+    if (is_entry && !is_same_file)
+        return NULL;
     struct landing_request request = {
         address,
+        callee->first_site + site->function->index,
+        .entry = is_entry ? site->origin : 0,
+        .is_for_speed = is_entry,
         .needs_results =
             wanted->plan.heap || probe->spec->condition || !question_is_only_duration(wanted->plan.question),
         .stays = wanted->plan.heap || wanted->stack || wanted->action == BREAKPOINT_SAMPLE,
@@ -47,63 +49,59 @@ static struct installation *install(const struct landings_setup *setup, struct p
         .call_sites =
             shadow_stacks_judge(module->backing, tracked_of(context)->has_shadow_stack, setup->is_for_everyone),
     };
+    size_t count = 0, limit = kernel_has_multi(setup->kernel) ? MAX_LANDINGS : MAX_PERF_LANDINGS;
+    struct installation *known = find_landing(probe, module->backing, &request, &count);
+    /* Some room is kept for jumps. */
+    if (known || count >= limit - (is_entry ? limit / 4 : 0))
+        return known;
     struct plan *plan = plan_landing(module->backing, &request);
-    return plan ? probed_files_install(setup->files, probe, plan, module->name, false, NULL) : NULL;
+    return plan ? probed_files_install(setup->files, probe, plan, module->name, is_same_file, NULL) : NULL;
 }
 
-void landings_serve(const struct landings_setup *setup, struct probe *probe, struct context *context,
-                    const struct request *request)
+uint32_t landings_provide(const struct landings_setup *setup, uint32_t site_index, struct context *context,
+                          uint64_t return_address)
 {
-    struct landing_key key = {request->range.start, request->range.size, request->pid, probe->index};
-    const struct module *module = module_at(context, key.address - 1);
-    bool takes_uprobes = module && module->kind == MODULE_FILE && module->backing &&
-                         (key.address < module->copy_start || key.address >= module->copy_end);
-    struct installation *landing =
-        takes_uprobes ? install(setup, probe, context, module, key.address - module->bias) : NULL;
-    uint32_t distance = LANDING_REFUSED;
+    struct installation *callee;
+    const struct site *site = installations_find_site(setup->installations, site_index, &callee);
+    const struct module *module = module_at(context, return_address - 1);
+    if (!site || callee->retired_ns || !module || module->kind != MODULE_FILE || !module->backing ||
+        (return_address >= module->copy_start && return_address < module->copy_end))
+        return LANDING_REFUSED;
+    struct installation *landing = install(setup, callee, site, context, module, return_address - module->bias);
+    if (!landing)
+        return LANDING_REFUSED;
     bool is_new;
-    if (landing)
-        probed_files_join(setup->files, landing, context);
-    if (landing && !landing->is_wasteful &&
-        probed_files_attach(setup->files, landing, setup->is_for_everyone ? 0 : context->pid, &is_new, NULL))
-        distance = -g_array_index(landing->plan->sites, struct site, 0).return_distance;
-    map_put(kernel_map(setup->kernel, "landings"), &key, &distance);
+    probed_files_join(setup->files, landing, context);
+    if (!probed_files_attach(setup->files, landing, setup->is_for_everyone ? 0 : context->pid, &is_new, NULL))
+        return LANDING_REFUSED;
+    return -g_array_index(landing->plan->sites, struct site, 0).return_distance;
 }
 
-static uint64_t count_hits(const struct landings_setup *setup, const struct installation *installation, bool of_waste)
+struct dropping {
+    const struct installations *installations;
+    uint32_t function;
+};
+
+static bool is_of_function(void *user, const void *key, const void *distance G_GNUC_UNUSED)
 {
-    const GArray *sites = installation->plan->sites;
-    g_autofree struct site_entry *entries = NULL;
-    uint64_t hits = 0;
-    for (size_t i = 0; i < sites->len && !installation->retired_ns; i++) {
-        if (!(g_array_index(sites, struct site, i).flags & SITE_COUNTS_WASTE) == of_waste)
-            continue;
-        entries = entries ?: installation_read_sites(setup->installations, installation);
-        hits += entries[i].hits;
-    }
-    return hits;
+    const struct dropping *dropping = user;
+    struct installation *callee;
+    const struct site *site =
+        installations_find_site(dropping->installations, ((const struct landing_key *)key)->site, &callee);
+    return !site || callee->first_site + site->function->index == dropping->function;
 }
 
-/* BPF counts those of totals, and the engine the others. */
-static uint64_t count_calls(const struct landings_setup *setup, const struct probe *probe)
+void landings_forget(const struct landings_setup *setup, uint32_t function)
 {
-    uint64_t calls = probe->breakpoint.hit_count;
-    for (size_t i = 0; i < probe->installations->len; i++)
-        calls += count_hits(setup, probe->installations->pdata[i], false);
-    return calls;
+    map_sweep(kernel_map(setup->kernel, "landings"), is_of_function,
+              &(struct dropping){setup->installations, function});
 }
 
-void landings_curb_waste(const struct landings_setup *setup, struct probe *probe)
+void landings_drop(const struct landings_setup *setup, struct probe *probe, uint32_t function)
 {
-    uint64_t calls = 0;
     for (size_t i = 0; i < probe->installations->len; i++) {
         struct installation *installation = probe->installations->pdata[i];
-        uint64_t waste = installation->is_wasteful ? 0 : count_hits(setup, installation, true);
-        if (waste < TOLERATED_WASTE || waste / WASTE_FACTOR < (calls = calls ?: count_calls(setup, probe)))
-            continue;
-        installation->is_wasteful = true;
-        if (!installation->plan->landing)
-            kernel_state(setup->kernel)->probes[probe->index].has_no_followers = true;
-        probed_files_drop_wasteful(setup->files, installation);
+        if (installation->plan->landed == function)
+            probed_files_retire(setup->files, installation);
     }
 }

@@ -11,7 +11,7 @@ enum {
 struct probed_file {
     struct installation *installation; /* its probe's */
     GHashTable *attached;              /* pid, or 0 for all -> an array of struct uprobes */
-    GHashTable *dispensable;           /* the same for its sites with SITE_COUNTS_WASTE */
+    GHashTable *ends;                  /* the same for the ends of calls, which may change */
     GHashTable *users;                 /* a set of struct context */
     bool is_lasting;
 };
@@ -29,7 +29,7 @@ static void probed_file_destroy(void *pointer)
 {
     struct probed_file *file = pointer;
     g_hash_table_unref(file->attached);
-    g_hash_table_unref(file->dispensable);
+    g_hash_table_unref(file->ends);
     g_hash_table_unref(file->users);
     g_free(file);
 }
@@ -120,7 +120,9 @@ struct installation *probed_files_find_touched(struct probed_files *files, const
 struct installation *probed_files_install(struct probed_files *files, struct probe *probe, struct plan *plan,
                                           const char *module_name, bool is_lasting, GError **error)
 {
-    bound_idle(files, MAX_IDLE_SITES - MIN(plan->sites->len, MAX_IDLE_SITES));
+    /* A landing is small, and its callee must not go meanwhile. */
+    if (!plan->landing)
+        bound_idle(files, MAX_IDLE_SITES - MIN(plan->sites->len, MAX_IDLE_SITES));
     struct installation *installation = installation_create(files->installations, probe, plan, module_name, error);
     if (!installation)
         return NULL;
@@ -140,23 +142,37 @@ bool probed_files_attach(struct probed_files *files, const struct installation *
     *is_new = !g_hash_table_contains(file->attached, GINT_TO_POINTER(pid));
     if (!*is_new)
         return true;
-    g_autoptr(GPtrArray) dispensable =
-        installation->is_wasteful ? g_ptr_array_new()
-                                  : site_uprobes_attach(files->uprobes, files->guard, installation, true, pid, error);
+    g_autoptr(GPtrArray) ends = site_uprobes_attach(files->uprobes, files->guard, installation, true, pid, error);
     GPtrArray *uprobes =
-        dispensable ? site_uprobes_attach(files->uprobes, files->guard, installation, false, pid, error) : NULL;
+        ends ? site_uprobes_attach(files->uprobes, files->guard, installation, false, pid, error) : NULL;
     if (!uprobes)
         return false;
     g_hash_table_insert(file->attached, GINT_TO_POINTER(pid), uprobes);
-    g_hash_table_insert(file->dispensable, GINT_TO_POINTER(pid), g_steal_pointer(&dispensable));
+    g_hash_table_insert(file->ends, GINT_TO_POINTER(pid), g_steal_pointer(&ends));
     return true;
 }
 
-void probed_files_drop_wasteful(struct probed_files *files, const struct installation *installation)
+/* For a moment each end fires twice, and the second time finds its call gone. */
+bool probed_files_renew_ends(struct probed_files *files, const struct installation *installation)
+{
+    struct probed_file *file = g_hash_table_lookup(files->all, installation);
+    g_autoptr(GList) pids = file ? g_hash_table_get_keys(file->ends) : NULL;
+    bool is_renewed = true;
+    for (GList *pid = pids; pid; pid = pid->next) {
+        GPtrArray *ends =
+            site_uprobes_attach(files->uprobes, files->guard, installation, true, GPOINTER_TO_INT(pid->data), NULL);
+        if (ends)
+            g_hash_table_insert(file->ends, pid->data, ends);
+        is_renewed &= ends != NULL;
+    }
+    return is_renewed;
+}
+
+void probed_files_retire(struct probed_files *files, const struct installation *installation)
 {
     struct probed_file *file = g_hash_table_lookup(files->all, installation);
     if (file)
-        g_hash_table_remove_all(file->dispensable);
+        retire(files, file);
 }
 
 void probed_files_join(struct probed_files *files, const struct installation *installation,
@@ -186,7 +202,7 @@ void probed_files_leave(struct probed_files *files, const struct context *contex
 static void detach_from(void *key G_GNUC_UNUSED, void *file, void *pid)
 {
     g_hash_table_remove(((struct probed_file *)file)->attached, pid);
-    g_hash_table_remove(((struct probed_file *)file)->dispensable, pid);
+    g_hash_table_remove(((struct probed_file *)file)->ends, pid);
 }
 
 void probed_files_detach_process(struct probed_files *files, pid_t pid)
@@ -205,9 +221,12 @@ void probed_files_detach_probe(struct probed_files *files, const struct probe *p
 
 void probed_files_drop_deleted(struct probed_files *files)
 {
-    for (GList *link = files->idle.head, *next; link; link = next) {
-        next = link->next;
+    /* One takes its landings along. */
+    g_autoptr(GPtrArray) deleted = g_ptr_array_new();
+    for (GList *link = files->idle.head; link; link = link->next) {
         if (files_is_deleted(binary_of(link->data)))
-            retire(files, link->data);
+            g_ptr_array_add(deleted, ((struct probed_file *)link->data)->installation);
     }
+    for (size_t i = 0; i < deleted->len; i++)
+        probed_files_retire(files, deleted->pdata[i]);
 }

@@ -29,8 +29,11 @@ void probed_files_join(struct probed_files *files, const struct installation *in
                        const struct context *context);
 void probed_files_leave(struct probed_files *files, const struct context *context, struct binary *binary);
 
-/* Detaches its sites with SITE_COUNTS_WASTE, everywhere. */
-void probed_files_drop_wasteful(struct probed_files *files, const struct installation *installation);
+/* Attaches the ends that it wants now, everywhere, before the old ones go. On a failure, some old ones stay. */
+bool probed_files_renew_ends(struct probed_files *files, const struct installation *installation);
+
+/* Does nothing to one that is retired already. */
+void probed_files_retire(struct probed_files *files, const struct installation *installation);
 
 void probed_files_detach_process(struct probed_files *files, pid_t pid);
 

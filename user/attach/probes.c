@@ -18,7 +18,8 @@ struct probes {
 struct probes *probes_create(const struct probes_setup *setup)
 {
     struct probes *probes = g_new(struct probes, 1);
-    *probes = (struct probes){*setup, g_ptr_array_new(), g_ptr_array_new(), slots_create(MAX_PROBES), .last_unnumbered = UINT64_MAX};
+    *probes = (struct probes){*setup, g_ptr_array_new(), g_ptr_array_new(), slots_create(MAX_PROBES),
+                              .last_unnumbered = UINT64_MAX};
     return probes;
 }
 

@@ -10,7 +10,8 @@ enum {
 /* What is being attached. */
 struct selection {
     const struct installation *installation;
-    bool is_dispensable;
+    bool of_ends;
+    GHashTable *lasting; /* the set of the addresses whose sites never change */
     GHashTable *untimed; /* if the probe only times: the set of the addresses that need the whole program; else NULL */
 };
 
@@ -19,18 +20,42 @@ static GHashTable *find_untimed(const struct installation *installation)
 {
     const struct probe_request *request = &installation->probe->request;
     if (request->action != BREAKPOINT_HISTOGRAM || request->every > 1 ||
-        !question_is_only_duration(request->plan.question))
+        !question_is_only_duration(request->plan.question) ||
+        (installation->probe->spec->condition && expr_awaits_end(installation->probe->spec->condition, true)))
         return NULL;
     const GArray *sites = installation->plan->sites;
     GHashTable *addresses = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < sites->len; i++) {
         const struct site *site = &g_array_index(sites, struct site, i);
-        bool is_plain = site->role == SITE_ENTRY ? (site->flags & ~SITE_MAY_FAULT) == FLAGS_OF_TIMING
-                                                 : site->role == SITE_EXIT && !(site->flags & ~SITE_AFTER_RETURN);
+        bool is_plain = site->role == SITE_ENTRY ? (site->flags & ~(SITE_MAY_FAULT | SITE_MAY_LAND)) == FLAGS_OF_TIMING
+                                                 : (site->role == SITE_EXIT || site->role >= SITE_LANDING) &&
+                                                       !(site->flags & ~SITE_AFTER_RETURN);
         if (!is_plain || site->guard.length || site->condition.length)
             g_hash_table_add(addresses, GSIZE_TO_POINTER(site->address));
     }
     return addresses;
+}
+
+static GHashTable *find_lasting(const GArray *sites)
+{
+    GHashTable *addresses = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < sites->len; i++) {
+        const struct site *site = &g_array_index(sites, struct site, i);
+        if (!(site->flags & SITE_COUNTS_WASTE) && (site->role != SITE_EXIT || (site->flags & SITE_AFTER_RETURN)))
+            g_hash_table_add(addresses, GSIZE_TO_POINTER(site->address));
+    }
+    return addresses;
+}
+
+static bool is_selected(const struct selection *selection, const struct site *site)
+{
+    const struct installation *installation = selection->installation;
+    bool is_lasting = g_hash_table_contains(selection->lasting, GSIZE_TO_POINTER(site->address));
+    if (is_lasting || !selection->of_ends)
+        return is_lasting && !selection->of_ends;
+    if (installation->is_wasteful && (site->flags & SITE_COUNTS_WASTE))
+        return false;
+    return !installation->landed || !g_hash_table_contains(installation->landed, site->function);
 }
 
 static enum program_id program_for(const struct selection *selection, const struct site *site)
@@ -54,8 +79,7 @@ static bool attach_group(struct uprobe_set *set, struct copy_guard *guard, const
     g_autofree struct uprobe_point *points = g_new(struct uprobe_point, sites->len);
     for (size_t i = 0; i < sites->len; i++) {
         const struct site *site = &g_array_index(sites, struct site, i);
-        bool is_dispensable = site->flags & SITE_COUNTS_WASTE;
-        if (is_dispensable == selection->is_dispensable && program_for(selection, site) == request.program &&
+        if (is_selected(selection, site) && program_for(selection, site) == request.program &&
             !(site->flags & SITE_AFTER_RETURN) == !request.at_return)
             points[request.count++] = (struct uprobe_point){site->offset, site->semaphore_offset,
                                                             installation->first_site + i, site->emulation.bits};
@@ -82,10 +106,11 @@ static bool check_shadow_stack(const struct plan *plan, pid_t pid, GError **erro
 }
 
 GPtrArray *site_uprobes_attach(struct uprobe_set *set, struct copy_guard *guard,
-                               const struct installation *installation, bool is_dispensable, pid_t pid, GError **error)
+                               const struct installation *installation, bool of_ends, pid_t pid, GError **error)
 {
     g_autoptr(GHashTable) untimed = find_untimed(installation);
-    struct selection selection = {installation, is_dispensable, untimed};
+    g_autoptr(GHashTable) lasting = find_lasting(installation->plan->sites);
+    struct selection selection = {installation, of_ends, lasting, untimed};
     /* Returns come first, so that no call is tracked whose return could not be seen. */
     const struct uprobes_request groups[] = {
         {.program = PROGRAM_PROBE, .at_return = true},

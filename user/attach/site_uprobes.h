@@ -4,6 +4,7 @@
 #include "attach/installations.h"
 #include "safeguard/copy_guard.h"
 
-/* Either those with SITE_COUNTS_WASTE or the others, in a new array whose freeing detaches them. `pid` 0: for all. */
+/* Either the ends of calls that it wants now, or its lasting sites, in a new array whose freeing detaches them. `pid`
+ * 0: for all. */
 GPtrArray *site_uprobes_attach(struct uprobe_set *set, struct copy_guard *guard,
-                               const struct installation *installation, bool is_dispensable, pid_t pid, GError **error);
+                               const struct installation *installation, bool of_ends, pid_t pid, GError **error);

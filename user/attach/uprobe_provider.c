@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "arch/shadow_stacks.h"
-#include "attach/landings.h"
+#include "attach/return_watches.h"
 #include "base/log.h"
 #include "kernel/closer.h"
 #include "runtime/modules.h"
@@ -20,6 +20,7 @@ struct uprobe_provider {
     struct uprobe_provider_setup setup;
     GPtrArray *probes; /* those that are attached, oldest first */
     struct probed_files *files;
+    struct return_watches *return_watches;
     GHashTable *stray_parents; /* a set of pids, whose children are no targets and still carry their traps */
 };
 
@@ -110,6 +111,7 @@ static struct installation *install(struct uprobe_provider *self, struct probe *
     struct plan_options options = probe->request.plan;
     options.call_sites = shadow_stacks_judge(binary, has_shadow_stack_in_a_target(self), are_programs_to_come(self));
     options.has_emulation = kernel_has_emulation(self->setup.kernel);
+    options.may_land = kernel_has_multi(self->setup.kernel) && !options.has_emulation;
     options.fast_returns &=
         !options.has_emulation && uretprobes_are_safe(NULL) && options.call_sites != CALL_SITES_FORBIDDEN;
     auto_ptr(plan) plan = bindings_plan(self->setup.bindings, probe, binary, options, error);
@@ -400,21 +402,6 @@ static void forget_process(struct uprobe_provider *self, pid_t pid)
     g_hash_table_remove(self->stray_parents, GINT_TO_POINTER(pid));
 }
 
-static struct landings_setup setup_for_landings(const struct uprobe_provider *self)
-{
-    return (struct landings_setup){self->setup.kernel, self->files, self->setup.installations,
-                                   self->setup.is_for_everyone};
-}
-
-static void serve_landing(struct uprobe_provider *self, const struct announcement *news)
-{
-    struct landings_setup setup = setup_for_landings(self);
-    for (size_t i = 0; i < self->probes->len; i++) {
-        if (((const struct probe *)self->probes->pdata[i])->index == news->request->value)
-            landings_serve(&setup, self->probes->pdata[i], news->context, news->request);
-    }
-}
-
 static void hear(struct provider *provider, const struct announcement *news)
 {
     struct uprobe_provider *self = (struct uprobe_provider *)provider;
@@ -429,7 +416,7 @@ static void hear(struct provider *provider, const struct announcement *news)
     else if (news->kind == PROCESS_PROGRAM_ENDING)
         probed_files_leave(self->files, news->context, NULL);
     else if (news->kind == PROCESS_ASKS && news->request->kind == REQUEST_LANDING)
-        serve_landing(self, news);
+        return_watches_serve(self->return_watches, news->context, news->request);
     else if (news->kind == PROCESS_FORKED_STRAY)
         g_hash_table_add(self->stray_parents, GINT_TO_POINTER(news->pid));
     else if (news->kind == PROCESS_THREAD_BEGAN || news->kind == PROCESS_THREAD_ENDED)
@@ -453,14 +440,13 @@ static void upkeep(struct provider *provider)
     struct uprobe_provider *self = (struct uprobe_provider *)provider;
     g_hash_table_foreach_remove(self->stray_parents, free_children, self->setup.uprobes);
     probed_files_drop_deleted(self->files);
-    struct landings_setup setup = setup_for_landings(self);
-    for (size_t i = 0; i < self->probes->len; i++)
-        landings_curb_waste(&setup, self->probes->pdata[i]);
+    return_watches_review(self->return_watches, self->probes);
 }
 
 static void destroy(struct provider *provider)
 {
     struct uprobe_provider *self = (struct uprobe_provider *)provider;
+    return_watches_destroy(self->return_watches);
     probed_files_destroy(self->files);
     g_hash_table_unref(self->stray_parents);
     g_ptr_array_unref(self->probes);
@@ -477,5 +463,7 @@ struct provider *uprobe_provider_create(const struct uprobe_provider_setup *setu
         .files = probed_files_create(setup->installations, setup->uprobes, setup->copy_guard),
         .stray_parents = g_hash_table_new(NULL, NULL),
     };
+    self->return_watches = return_watches_create(&(struct landings_setup){
+        setup->kernel, setup->registry, self->files, setup->installations, setup->is_for_everyone});
     return &self->provider;
 }

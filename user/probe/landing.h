@@ -5,6 +5,9 @@
 
 struct landing_request {
     uint64_t return_address;
+    uint32_t function;  /* BPF's number for it */
+    uint64_t entry;     /* of that function, if it is in this binary; or 0 */
+    bool is_for_speed;  /* and not for a jump, which has no other */
     bool needs_results; /* and memory, as the callee left them */
     bool stays;         /* a stack is taken there */
     bool has_emulation;

@@ -254,6 +254,7 @@ struct plan *plan_landing(struct binary *binary, const struct landing_request *r
     static const struct plan_function nameless = {.name = ""};
     auto_ptr(plan) plan = plan_create(binary);
     plan->landing = request->return_address;
+    plan->landed = request->function;
     if (!landing_find(binary, request, plan->sites, &plan->arena))
         return NULL;
     for (size_t i = 0; i < plan->sites->len; i++) {

@@ -48,6 +48,7 @@ struct plan_options {
     bool hardware;     /* generated code: sites are hardware breakpoints, on any instruction, at entries only */
     bool heap;         /* in place of the function that the probe names: all those of allocators */
     bool has_emulation;
+    bool may_land;             /* a function's `ret`s may give way to landings */
     event_lister *list_events; /* in place of a binary */
     void *events_user;
     enum call_sites call_sites;
@@ -103,6 +104,7 @@ struct plan {
     struct binary *binary; /* NULL for events */
     struct binary *lender; /* of their types, with a reference; or NULL */
     uint64_t landing;      /* the return address that it is for; or 0 */
+    uint32_t landed;       /* BPF's number for the function whose calls end there */
     GPtrArray *functions;  /* struct plan_function, each with at least one site */
     GArray *sites;         /* struct site */
     GPtrArray *refusals;   /* lines: what matched but cannot be probed, and why */

@@ -413,6 +413,9 @@ void planner_add_entry(struct planner *planner, const struct entry *entry, GHash
     }
     if (!settle(planner, &draft, &place))
         return;
+    if (exits && !has_uretprobe && planner->options.may_land && !binary_is_go(plan->binary) &&
+        exits_allow_uretprobe(plan->binary, entry, exits))
+        draft.site.flags |= SITE_MAY_LAND;
     add_site(planner, draft.name, draft.site);
     add_reentries(planner, &draft, reentries);
     if (has_uretprobe)

@@ -314,7 +314,8 @@ static const struct location *from_constant(Dwarf_Attribute *attribute, uint64_t
 static bool find_expression(const struct location_site *site, Dwarf_Attribute *attribute, Dwarf_Op **ops, size_t *count)
 {
     /* Go writes DWARF 2's form in later versions, where libdw refuses it. A short one has the same bytes. */
-    if (attribute->form == DW_FORM_block1 && dwarf_formblock(attribute, &(Dwarf_Block){0}) == 0 && *attribute->valp < 0x80)
+    if (attribute->form == DW_FORM_block1 && dwarf_formblock(attribute, &(Dwarf_Block){0}) == 0 &&
+        *attribute->valp < 0x80)
         attribute->form = DW_FORM_exprloc;
     Dwarf_Addr base, start, end;
     for (ptrdiff_t at = 0;

@@ -64,6 +64,7 @@ bool go_rule(struct binary *binary, const struct memory *code, uint64_t pc, bool
     int32_t depth;
     if (!function || !go_function_stack_depth(binary, function->address, pc - is_return, &depth))
         return false;
-    *rule = (struct rule){RULE_OFFSETS, REGISTER_SP, RETURN_ADDRESS_OFFSET, .offset = depth + (int32_t)sizeof(uint64_t)};
+    *rule =
+        (struct rule){RULE_OFFSETS, REGISTER_SP, RETURN_ADDRESS_OFFSET, .offset = depth + (int32_t)sizeof(uint64_t)};
     return true;
 }
