@@ -95,6 +95,14 @@ def test_trees_have_the_weight_of_every_path(seed):
     assert sorted((stack[::-1], weight) for stack, weight in inverted) == sorted(folded(report("folded")))
 
 
+def test_the_start_of_an_interpreter_takes_one_line_among_callers():
+    start = ["_start", "cpython:main", "cpython:run", "python:serve"]
+    write_recording([Sample([*start, "cpython:evaluate", "python:parse"])])
+    lines = [line[16:].strip() for line in report("top", "--invert").splitlines()[2:]]
+    assert lines == ["parse  (python3)", "← serve", "← 3 native frames, out to _start"]
+    assert ("parse", "evaluate", "serve", "run", "main", "_start") in paths_of(report("top", "--invert", "--all-frames"))
+
+
 def test_a_function_is_found_without_its_parameters_or_by_any_of_its_names():
     write_recording([Sample(["main", "add(int, int)"], 3), Sample(["main", "memcpy|memmove"], 2), Sample(["adder"])])
     assert "callers of add: 3 of 6 samples" in report("top", "--callers", "add")

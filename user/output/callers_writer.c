@@ -9,6 +9,10 @@
 #include "output/text.h"
 #include "output/writer.h"
 
+enum {
+    SHORTEST_FOLD = 3
+};
+
 struct callers_writer {
     struct writer writer;
     struct view_options view;
@@ -29,6 +33,11 @@ struct branch {
     size_t indent_size;
 };
 
+struct tail {
+    size_t length, omitted;
+    const struct call_label *last;
+};
+
 struct printer {
     const struct call_tree *tree;
     struct output_file *file;
@@ -41,12 +50,16 @@ struct printer {
     uint64_t omitted;
 };
 
+static bool is_shown(const struct printer *printer, const struct call_node *node)
+{
+    return node->total[SIDE_NEW] >= printer->least_weight;
+}
+
 static void schedule_children(struct printer *printer, const struct call_node *node, bool are_roots)
 {
     g_autoptr(GPtrArray) children = call_node_children(node);
     size_t shown = 0;
-    while (shown < children->len &&
-           ((const struct call_node *)children->pdata[shown])->total[SIDE_NEW] >= printer->least_weight)
+    while (shown < children->len && is_shown(printer, children->pdata[shown]))
         shown++;
     printer->omitted += children->len - shown;
     for (size_t i = shown; i--;) {
@@ -54,6 +67,47 @@ static void schedule_children(struct printer *printer, const struct call_node *n
         struct branch branch = {children->pdata[i], are_roots ? JOINT_ROOT : joint, printer->indent->len};
         g_array_append_val(printer->pending, branch);
     }
+}
+
+/* The rest of a branch from the label at `index` on. It is empty unless it is all native, and does not fork. */
+static struct tail native_tail(const struct printer *printer, const struct call_node *node, size_t index)
+{
+    struct tail tail = {0};
+    for (; node; index = 0) {
+        for (; index <= node->lead_length; index++, tail.length++) {
+            tail.last = call_tree_label_at(printer->tree, node, index);
+            if (tail.last->language)
+                return (struct tail){0};
+        }
+        const struct call_node *only = NULL;
+        for (const struct call_node *child = node->first_child; child; child = child->next_sibling) {
+            if (!is_shown(printer, child))
+                tail.omitted++;
+            else if (only)
+                return (struct tail){0};
+            else
+                only = child;
+        }
+        node = only;
+    }
+    return tail;
+}
+
+/* The frames that start an interpreter would end every branch of callers, so they share a line. */
+static bool fold_runtime_start(struct printer *printer, const struct call_node *node, size_t index, const char *joint)
+{
+    const struct call_tree_options *shape = call_tree_options(printer->tree);
+    if (!shape->folds || !shape->is_inverted || !call_tree_label_at(printer->tree, node, index)->language)
+        return false;
+    struct tail tail = native_tail(printer, node, index + 1);
+    if (tail.length < SHORTEST_FOLD)
+        return false;
+    printer->omitted += tail.omitted;
+    GString *out = printer->file->buffer;
+    append_spaces(out, strlen("100.00%    ") + printer->width);
+    g_string_append_printf(out, "%s%s%s%zu native frames, out to %s\n", printer->indent->str, joint, printer->arrow,
+                           tail.length, tail.last->name);
+    return true;
 }
 
 static void print_branch(struct printer *printer, struct branch branch)
@@ -76,6 +130,8 @@ static void print_branch(struct printer *printer, struct branch branch)
             g_string_append_printf(out, "  (%s)", label->module);
         append(out, "\n");
         output_file_spill(printer->file);
+        if (fold_runtime_start(printer, branch.node, i, lines[branch.joint].below))
+            return;
     }
     append(printer->indent, lines[branch.joint].below);
     schedule_children(printer, branch.node, false);
