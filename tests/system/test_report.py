@@ -100,7 +100,8 @@ def test_the_start_of_an_interpreter_takes_one_line_among_callers():
     write_recording([Sample([*start, "cpython:evaluate", "python:parse"])])
     lines = [line[16:].strip() for line in report("top", "--invert").splitlines()[2:]]
     assert lines == ["parse  (python3)", "← serve", "← 3 native frames, out to _start"]
-    assert ("parse", "evaluate", "serve", "run", "main", "_start") in paths_of(report("top", "--invert", "--all-frames"))
+    unfolded = paths_of(report("top", "--invert", "--all-frames"))
+    assert ("parse", "evaluate", "serve", "run", "main", "_start") in unfolded
 
 
 def test_a_function_is_found_without_its_parameters_or_by_any_of_its_names():
@@ -192,6 +193,9 @@ def test_the_heap_is_bytes_under_the_function_that_allocated():
     assert "remember (48 B in use" in report("svg", "--ignore", "load") and "weight 1.50 KiB" in report("text")
     in_use = sum(block.weight for block in blocks)
     assert total() == in_use
+    snag("report", "-o", "perf.data")
+    for script in (run("perf", "script").stdout, report("script")):
+        assert [int(size) for size in re.findall(r"(\d+) +heap", script)] == [block.weight for block in blocks]
     (shown,) = json.loads(report("speedscope"))["profiles"]
     assert (shown["unit"], shown["endValue"]) == ("bytes", in_use)
     assert re.search(rf"Type: inuse_space\n(.|\n)*of {in_use}B total", pprof_top("-inuse_space", "-unit=B"))
