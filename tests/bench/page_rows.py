@@ -1,7 +1,6 @@
 """How soon the HTML page of a large profile can be read."""
 
 import random
-import statistics
 import time
 from pathlib import Path
 

@@ -75,7 +75,7 @@ def measure(table, name, workload):
                 if line["exported"] and not line["refused"]}
     workload.seconds()
     called = counts(workload.under("--count", f"{workload.module}:*")[1])
-    busiest = sorted((name for name in called if called[name] and name.split("|")[0] in exported), key=called.get)[-200:]
+    busiest = sorted((one for one in called if called[one] and one.split("|")[0] in exported), key=called.get)[-200:]
     probes = [f"{workload.module}:{function.split('|')[0]}" for function in busiest]
     calls = sum(called[function] for function in busiest)
 

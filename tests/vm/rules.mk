@@ -1,9 +1,12 @@
 # The system tests on Debian's kernels under QEMU. `make test-vm-6.1 VM_TESTS=tests/system` runs them all on one.
-VM_KERNELS ?= 6.1 6.12
+VM_KERNELS ?= 6.1 6.12 newest
 VM_PACKAGE_6.1 := linux-image-amd64
 VM_PACKAGE_6.12 := linux-image-6.12-amd64
+# From the backports of the next release. Only there can BPF do an instruction in the kernel's place.
+VM_PACKAGE_newest := linux-image-amd64/trixie-backports
 # Emulation is slow, so these are the tests of what differs between kernels.
 VM_TESTS ?= $(patsubst %,'%',$(shell grep ^tests tests/vm/core.txt))
+test-vm-newest: VM_TESTS += tests/system/newest_only.py
 
 .PHONY: test-vm
 test-vm: all

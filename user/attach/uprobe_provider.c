@@ -111,7 +111,7 @@ static struct installation *install(struct uprobe_provider *self, struct probe *
     struct plan_options options = probe->request.plan;
     options.call_sites = shadow_stacks_judge(binary, has_shadow_stack_in_a_target(self), are_programs_to_come(self));
     options.has_emulation = kernel_has_emulation(self->setup.kernel);
-    options.may_land = kernel_has_multi(self->setup.kernel) && !options.has_emulation;
+    options.may_land = kernel_has_multi(self->setup.kernel) && !options.has_emulation && !options.heap;
     options.fast_returns &=
         !options.has_emulation && uretprobes_are_safe(NULL) && options.call_sites != CALL_SITES_FORBIDDEN;
     auto_ptr(plan) plan = bindings_plan(self->setup.bindings, probe, binary, options, error);

@@ -22,6 +22,7 @@ struct blocks {
     struct collector collector;
     const struct collector_setup *setup;
     GHashTable *origins; /* a set, which owns them */
+    GArray *unnamed;     /* struct block_key: of those whose stacks may have frames that were put off */
     GStringChunk *names;
     size_t next_sweep;
     uint64_t gap_count, gap_noticed_ns, last_tick_ns;
@@ -57,7 +58,33 @@ static gboolean is_freed(void *origin, void *unused G_GNUC_UNUSED, void *blocks)
     return !is_in_use(blocks, origin, ((struct origin *)origin)->time_ns);
 }
 
-/* Most blocks are freed before their records are read, and cost no unwinding. */
+static const struct stack *named(struct stacks *stacks, const struct context *context, const struct stack *stack,
+                                 uint64_t time_ns)
+{
+    if (!stack)
+        return NULL;
+    const struct stack *caller = named(stacks, context, stack->caller, time_ns);
+    return stacks_is_put_off(stack->frame) ? stacks_name_now(stacks, caller, context, stack->frame, time_ns)
+                                           : stacks_push(stacks, caller, stack->frame);
+}
+
+static void name_origins(struct blocks *blocks)
+{
+    const struct collector_setup *setup = blocks->setup;
+    for (size_t i = 0; i < blocks->unnamed->len; i++) {
+        const struct block_key *key = &g_array_index(blocks->unnamed, struct block_key, i);
+        struct origin *origin = g_hash_table_lookup(blocks->origins, key);
+        const struct context *context = registry_find_process(setup->registry, (pid_t)key->pid);
+        if (origin && context && is_in_use(blocks, key, origin->time_ns))
+            origin->recorded.stack = named(setup->stacks, context, origin->recorded.stack, origin->time_ns);
+    }
+    g_array_set_size(blocks->unnamed, 0);
+}
+
+/*
+ * Most blocks are freed before their records are read, and cost no unwinding. Names are put off, since a thread that
+ * asks for a landing while snag reads DWARF would go without.
+ */
 static void take(struct collector *collector, struct context *context, const struct record *record)
 {
     struct blocks *blocks = (struct blocks *)collector;
@@ -67,10 +94,13 @@ static void take(struct collector *collector, struct context *context, const str
     struct event event = event_of_record(blocks->setup->jobs, context, record, EVENT_SAMPLE);
     struct installation *installation;
     const struct site *site = installations_find_site(blocks->setup->installations, record->site, &installation);
-    struct stack_origin from = {.returned_from = site && site->role == SITE_LANDING ? record->return_address : 0};
+    struct stack_origin from = {.returned_from = site && site->role == SITE_LANDING ? record->return_address : 0,
+                                .is_hurried = true};
     struct origin origin = {key, record->time_ns, stacks_of_record(blocks->setup->stacks, context, record, from),
                             event.thread.tid, g_string_chunk_insert_const(blocks->names, event.thread.comm)};
     g_hash_table_add(blocks->origins, g_memdup2(&origin, sizeof origin));
+    if (g_array_append_val(blocks->unnamed, key)->len >= LEAST_BEFORE_SWEEP)
+        name_origins(blocks);
     if (g_hash_table_size(blocks->origins) < blocks->next_sweep)
         return;
     g_hash_table_foreach_remove(blocks->origins, is_freed, blocks);
@@ -129,6 +159,7 @@ static void sweep(struct harvest harvest)
     if (!shared->heap_period || blocks->is_over)
         return;
     tick(&blocks->collector, harvest.time_ns);
+    name_origins(blocks);
     map_sweep(blocks->setup->maps.blocks, report, &harvest);
 }
 
@@ -136,7 +167,9 @@ static void sweep(struct harvest harvest)
 static void hear(struct collector *collector, const struct announcement *news)
 {
     struct blocks *blocks = (struct blocks *)collector;
-    if (news->kind == PROCESS_PROGRAM_ENDING && news->context)
+    if (news->kind == PROCESS_UNMAPPED)
+        name_origins(blocks);
+    else if (news->kind == PROCESS_PROGRAM_ENDING && news->context)
         sweep((struct harvest){blocks, news->context, news->time_ns ?: clock_now_ns(), true});
 }
 
@@ -164,6 +197,7 @@ static void destroy(struct collector *collector)
 {
     struct blocks *blocks = (struct blocks *)collector;
     g_hash_table_unref(blocks->origins);
+    g_array_unref(blocks->unnamed);
     g_string_chunk_free(blocks->names);
     g_free(blocks);
 }
@@ -176,6 +210,7 @@ struct collector *blocks_create(const struct collector_setup *setup)
                       .carry_over = carry_over, .destroy = destroy},
         .setup = setup,
         .origins = g_hash_table_new_full(hash_key, keys_equal, g_free, NULL),
+        .unnamed = g_array_new(false, false, sizeof(struct block_key)),
         .names = g_string_chunk_new(256),
         .next_sweep = LEAST_BEFORE_SWEEP,
     };

@@ -12,7 +12,7 @@
 static bool try_programs(struct kernel **kernel, GError **error)
 {
     struct kernel_request everything = {(1U << PROGRAM_IDS) - 1, CPU_PAGE_SIZE, .may_have_cgroups = true,
-                                        .has_trails = true};
+                                        .has_uprobes = true, .has_trails = true};
     return (*kernel = kernel_load(&everything, error));
 }
 
@@ -85,7 +85,7 @@ GArray *support_check(void)
         {"uretprobes", uretprobes_are_safe, "--fast-returns has no effect"},
         {"perf_events", try_timer, NULL},
         {"ptrace", ptrace_works, "no stops, and a launched command is probed late"},
-        {"hardware_breakpoints", try_hardware_breakpoint, "no jit: probes"},
+        {"hardware_breakpoints", try_hardware_breakpoint, "no jit:, py: or watch: probes"},
         {"cgroup_v2", try_cgroups, "no --cgroup"},
         {"kernel_symbols", try_kernel_symbols, "kernel frames have no names"},
     };
@@ -100,6 +100,9 @@ GArray *support_check(void)
     g_autofree char *one_by_one =
         g_strdup_printf("a probe has at most %d sites, and detaches slowly", MAX_PERF_UPROBES);
     add(results, "uprobe_multi", g_steal_pointer(&error), one_by_one);
+    if (!kernel || !kernel_has_emulation(kernel))
+        error_set(&error, STATUS_UNAVAILABLE, "BPF may not change a uprobe's registers");
+    add(results, "emulation", g_steal_pointer(&error), "more probes are single-stepped");
     for (size_t i = 0; i < G_N_ELEMENTS(checks); i++) {
         checks[i].try(&error);
         add(results, checks[i].name, g_steal_pointer(&error), checks[i].otherwise);
