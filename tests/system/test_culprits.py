@@ -61,10 +61,8 @@ def test_system_calls_of_a_build_equal_straces():
 
 
 def test_the_path_of_a_failing_open_in_nginx(start, attach):
-    Path("nginx.conf").write_text("""daemon off; user root; pid pid; error_log stderr notice; events {}
-        http { access_log off; client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t;
-                scgi_temp_path t; server { listen unix:web.sock; root /no/such/site; } }""")
-    server = start(shutil.which("nginx") or "/usr/sbin/nginx", "-e", "stderr", "-p", os.getcwd(), "-c", "nginx.conf")
+    shutil.copy(FIXTURES / "culprits/nginx.conf", ".")
+    server = start("/usr/sbin/nginx", "-e", "stderr", "-p", os.getcwd(), "-c", "nginx.conf")
     server.wait_for_error_text("start worker process ")
     tracer = attach("trace", "--json", "--stack", "syscall:open* if errno == ENOENT", "-f", "-p", server.pid)
     with socket.socket(socket.AF_UNIX) as client:

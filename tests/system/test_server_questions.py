@@ -1,14 +1,27 @@
-"""The questions of docs/recipes.md on Debian's PostgreSQL and redis, held against the servers' own counts."""
+"""The questions of docs/recipes.md on real servers: each as it is written, and two against the servers' own counts."""
 
+import os
 import re
+import shlex
 import shutil
 import signal
+import socket
 import tempfile
 from pathlib import Path
 
 import pytest
-from harness import events, run, wait_until
+from harness import FIXTURES, ROOT, events, run, wait_until
 from jit_runtimes import POSTGRES_PROGRAMS
+
+ON_SERVERS = (ROOT / "docs/recipes.md").read_text().split("## With the demo")[0].replace("\\\n", "")
+
+
+def commands_of(section):
+    written = re.findall(r"^(?:\$|   ) snag (.*)", section, re.M)
+    return written + [f"trace {cell} -p 1234" for cell in re.findall(r"^\| `u.* \| `(.*)` \|", section, re.M)]
+
+
+QUESTIONS = {section.split("\n")[0]: commands_of(section) for section in ON_SERVERS.split("\n## ")[1:]}
 
 
 @pytest.fixture
@@ -27,6 +40,55 @@ def postgres(start):
         server.wait_for_error_text("ready to accept connections")
         yield server.pid, ["-h", folder, "-U", "snag", "postgres"]
         server.finish(None, signal.SIGQUIT)
+
+
+def asking(path):
+    def ask():
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(path)
+            client.sendall(b"GET /logo.png HTTP/1.0\r\n\r\n")
+            assert b" 404 " in client.makefile("rb").read()
+
+    wait_until(Path(path).exists, "the server")
+    return ask
+
+
+@pytest.fixture
+def serve(request, start, start_ready, build):
+    """serve(QUESTION) starts the server that it is about, and gives its pid and a function that keeps it busy."""
+
+    def begin(question):
+        if "PostgreSQL" in question:
+            pid, connection = request.getfixturevalue("postgres")
+            return pid, lambda: run(POSTGRES_PROGRAMS / "psql", "-c", "select pg_sleep(0.02)", *connection)
+        if "redis" in question:
+            server = start("redis-server", "--port", 0, "--unixsocket", "redis.sock", "--save", "")
+            wait_until(Path("redis.sock").exists, "redis")
+            return server.pid, lambda: run("redis-cli", "-s", "redis.sock", "get", "key")
+        if "nginx" in question:
+            shutil.copy(FIXTURES / "culprits/nginx.conf", ".")
+            server = start("/usr/sbin/nginx", "-e", "stderr", "-p", os.getcwd(), "-c", "nginx.conf")
+            return server.wait_for_error_text("start worker process ").pid, asking("web.sock")
+        if "Go" in question:
+            return start(build("questions/web.go")).pid, asking("web.sock")
+        if "Python" in question:
+            return start("/usr/bin/python3", FIXTURES / "questions/web.py").pid, asking("web.sock")
+        worker = start_ready(build("questions/worker.c", "-g", "-fno-builtin"))
+        return worker.pid, lambda: (worker.send(), worker.read_line())
+
+    return begin
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_a_recipe_as_it_is_written(serve, attach, question):
+    pid, work = serve(question)
+    assert QUESTIONS[question]
+    for command in QUESTIONS[question]:
+        with open("out", "w") as output:
+            observer = attach(*(pid if word == "1234" else word for word in shlex.split(command)), stdout=output)
+        for _ in range(3 if command.startswith("trace") else 200):
+            work()
+        assert re.search(r"snag: [1-9]\d* (event|sample)s?, 0 lost", observer.interrupt().stderr), command
 
 
 def test_postgres_latency_by_query(postgres, attach):

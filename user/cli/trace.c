@@ -9,7 +9,7 @@ extern const struct command trace_command;
 struct trace_options {
     struct probe_options probes;
     struct question_options asked;
-    bool json;
+    bool json, all_frames;
     unsigned limit;
     const char *output, *capture;
 };
@@ -50,6 +50,7 @@ static struct event_sink *open_outputs(const struct trace_options *options, GErr
     struct output_options lines = {.format = options->json ? FORMAT_JSON : FORMAT_TEXT,
                                    .path = options->output,
                                    .is_live = true,
+                                   .all_frames = options->all_frames,
                                    .limit = options->limit};
     if (!options->capture)
         return output_open(&lines, error);
@@ -71,7 +72,7 @@ static int run(int argc, char **argv, GError **error)
         TARGET_OPTIONS(target),
         {"returns", 'r', NULL, option_flag, &request->plan.returns, "also returns, with values and durations"},
         {"fast-returns", 0, NULL, option_flag, &request->plan.fast_returns,
-         "before Linux 6.18, use uretprobes: cheaper, but an exception through one kills"},
+         "use uretprobes: often cheaper, but an exception through one kills"},
         {"print", 0, "[NAME=]EXPR,...", option_expressions, options.asked.question.prints,
          "show these in place of the arguments"},
         RAW_OPTION,
@@ -86,6 +87,7 @@ static int run(int argc, char **argv, GError **error)
          "print the totals this often, and start afresh"},
         {"limit", 0, "N", option_count, &options.limit, "the N largest rows, and one for the rest"},
         {"stack", 0, NULL, option_flag, &request->stack, "the stack of each call"},
+        ALL_FRAMES_OPTION(options.all_frames),
         PROBE_OPTIONS(options.probes),
         {"json", 0, NULL, option_flag, &options.json, "one JSON object a line"},
         {"output", 'o', "FILE", option_string, &options.output, "write there instead of stdout"},

@@ -21,7 +21,8 @@ enum {
 struct text_writer {
     struct writer writer;
     uint64_t start_ns;
-    bool has_returns;
+    bool has_returns, folds;
+    uint64_t last_call_id;     /* of the line before, if that was a call */
     struct measure measure;    /* without its unit */
     enum event_kind last_kind; /* a table's heading goes before its first row */
     unsigned limit;
@@ -85,7 +86,10 @@ static void write_call(struct text_writer *text, const struct event *event)
     if (event->kind == EVENT_RETURN)
         append_outcome(out, call, colour);
     append(out, "\n");
-    text_append_stack(out, event->stack, STACK_INDENT, false, colour);
+    /* A return right behind its call would repeat that one's stack. */
+    if (event->kind == EVENT_CALL || !call->call_id || call->call_id != text->last_call_id)
+        text_append_stack(out, event->stack, STACK_INDENT, text->folds, colour);
+    text->last_call_id = event->kind == EVENT_CALL ? call->call_id : 0;
 }
 
 static void write_sample(struct text_writer *text, const struct event *event)
@@ -95,7 +99,7 @@ static void write_sample(struct text_writer *text, const struct event *event)
     append(out, "sample of weight ");
     measure_append(out, &text->measure, event->weight);
     append(out, "\n");
-    text_append_stack(out, event->stack, STACK_INDENT, false, text->writer.file->colour);
+    text_append_stack(out, event->stack, STACK_INDENT, text->folds, text->writer.file->colour);
 }
 
 static void write_heading(struct text_writer *text, enum event_kind kind, const char *heading)
@@ -201,7 +205,9 @@ static void write_event(struct writer *writer, const struct event *event)
 struct writer *text_writer_create(const struct output_options *options)
 {
     struct text_writer *text = g_new(struct text_writer, 1);
-    *text = (struct text_writer){
-        {.write = write_event, .destroy = writer_free}, .limit = options->limit, .is_live = options->is_live};
+    *text = (struct text_writer){{.write = write_event, .destroy = writer_free},
+                                 .folds = !options->all_frames,
+                                 .limit = options->limit,
+                                 .is_live = options->is_live};
     return &text->writer;
 }
