@@ -22,11 +22,13 @@ extern const char svg_modules[], page_modules[];
 static void append_joined(GString *out, const char *modules)
 {
     append(out, "\"use strict\";\n");
-    g_auto(GStrv) lines = g_strsplit(modules, "\n", -1);
-    for (char **line = lines; *line; line++) {
-        if (g_str_has_prefix(*line, "import "))
+    for (const char *line = modules, *end; *line; line = end + (*end == '\n')) {
+        end = strchrnul(line, '\n');
+        if (!strncmp(line, "import ", strlen("import ")))
             continue;
-        append(out, *line + (g_str_has_prefix(*line, "export ") ? strlen("export ") : 0));
+        if (!strncmp(line, "export ", strlen("export ")))
+            line += strlen("export ");
+        append_bytes(out, line, end - line);
         append(out, "\n");
     }
 }

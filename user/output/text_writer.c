@@ -120,7 +120,8 @@ static void redraw(struct text_writer *text, GString *table, const struct winsiz
     if (text->drawn_lines)
         g_string_append_printf(out, "\r\033[%uA\033[J", text->drawn_lines);
     const char *end = table->str;
-    for (text->drawn_lines = 0; *end && text->drawn_lines + 2 < (window->ws_row ?: USUAL_HEIGHT); text->drawn_lines++)
+    unsigned height = window->ws_row ?: USUAL_HEIGHT;
+    for (text->drawn_lines = 0; *end && text->drawn_lines + 2 < height; text->drawn_lines++)
         end = strchr(end, '\n') + 1;
     append(out, "\033[?7l");
     append_bytes(out, table->str, end - table->str);
