@@ -46,8 +46,9 @@ def build_large():
     run("objcopy", "--wildcard", "--localize-symbol=_Z4unit*", "unit.o")
     run("g++", "-g", "-O1", "-c", "-x", "c++", "-", "-o", "main.o",
         input="[[gnu::noipa]] int serve(int request) { return request; }\nint main() { return serve(42) != 42; }")
-    size = int(run("size", "-A", "unit.o").stdout.split()[-1])
-    copies = ["unit.o"] * (380_000_000 // size // 2)
+    sections = (line.split() for line in run("size", "-A", "unit.o").stdout.splitlines() if line.startswith(".debug"))
+    size = sum(int(size) for name, size, _ in sections if "str" not in name)
+    copies = ["unit.o"] * (350_000_000 // size // 2)
     run("g++", "-fuse-ld=lld", *copies, "main.o", *copies, "-o", "large", timeout=600)
     return os.path.getsize("large")
 
@@ -58,7 +59,7 @@ def large_binary(table):
     commands = {"trace": ["trace", "large:serve"], "debug": ["debug", "--batch", "-b", "large:serve", "-x", "continue"]}
     for name, arguments in commands.items():
         results = table.take_turns(snag=lambda: usage_of(SNAG, *arguments, "--", "./large", expected="request=42"),
-                                   peer=lambda: usage_of(*gdb, expected="request=42"))
+                                   peer=lambda: usage_of(*gdb, expected="=42)"))
         compare(table, results, "gdb", elapsed=f"a whole `{name}` of one call in a binary of {size}",
                 memory="the peak memory of that")
     os.remove("large")

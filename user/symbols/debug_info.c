@@ -138,6 +138,9 @@ static Dwarf *begin_dwarf(struct debug_info *info, Elf *elf)
         return NULL;
     }
     Dwarf *dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
+    /* What was compressed has been copied. */
+    if (info->file)
+        mapped_elf_let_go(info->file, info->file->bytes, info->file->size);
     if (!dwarf && has_debug_section(elf, "info"))
         give_up(info, "it is damaged, or compressed in a way that this libdw does not know");
     return dwarf;
@@ -157,6 +160,11 @@ Dwarf *binary_dwarf(struct binary *binary)
     }
     info->is_unusable |= !info->dwarf || (info->shared && !info->shared_dwarf);
     return info->is_unusable ? NULL : info->dwarf;
+}
+
+void debug_info_let_go(struct binary *binary, const void *bytes, size_t size)
+{
+    mapped_elf_let_go(debug_info_of(binary)->file, bytes, size);
 }
 
 static struct cursor pooled_strings(Elf *elf)

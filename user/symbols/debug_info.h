@@ -9,5 +9,8 @@ Elf *debug_info_elf(struct binary *binary);
 /* False only if no name in the DWARF contains this text. */
 bool debug_info_may_mention(struct binary *binary, const char *text);
 
+/* Says that these bytes of its DWARF will not be needed soon, so that they need not stay resident. */
+void debug_info_let_go(struct binary *binary, const void *bytes, size_t size);
+
 /* The small ELF file of symbols that is kept compressed in .gnu_debugdata (MiniDebugInfo), or NULL. */
 Elf *debug_info_mini(struct binary *binary);

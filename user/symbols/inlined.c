@@ -1,4 +1,5 @@
-/* Finding where functions were inlined. No index in the DWARF lists that, so each unit with code is walked. */
+/* Finding where functions were inlined. No index in the DWARF lists that, so each unit that may have the name is
+ * walked. */
 #include <dwarf.h>
 
 #include "symbols/debug_info.h"
@@ -6,6 +7,7 @@
 #include "symbols/names.h"
 #include "symbols/source.h"
 #include "symbols/split_units.h"
+#include "symbols/unit_sieve.h"
 
 struct search {
     struct binary *binary;
@@ -103,8 +105,11 @@ GArray *source_inlined_copies(struct binary *binary, const char *pattern)
     bool ends_in_word = !strpbrk(pattern, "*?<([{ ");
     struct search search = {binary, pattern, ends_in_word ? last_word : "", verdicts, copies};
     Dwarf *dwarf = binary_dwarf(binary);
+    auto_ptr(unit_sieve) sieve = unit_sieve_create(binary, search.own_word);
     Dwarf_Die root;
     for (Dwarf_CU *unit = NULL; dies_next_unit(dwarf, &unit, &root);) {
+        if (!unit_sieve_passes(sieve, &root))
+            continue;
         Dwarf_Die entries = split_unit_entries(binary, &root);
         dies_walk(&entries, visit, &search);
     }

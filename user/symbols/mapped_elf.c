@@ -69,6 +69,14 @@ struct mapped_elf *mapped_elf_open(int fd)
     return file;
 }
 
+void mapped_elf_let_go(const struct mapped_elf *file, const void *bytes, size_t size)
+{
+    size_t offset = file ? (uintptr_t)bytes - (uintptr_t)file->bytes : 0, before = file ? offset % page_size : 0;
+    /* libelf reads a file into its heap where it cannot map it. */
+    if (file && offset < file->size && size <= file->size - offset && (uintptr_t)file->bytes % page_size == 0)
+        madvise((char *)bytes - before, before + size, MADV_DONTNEED);
+}
+
 bool mapped_elf_has_changed(const struct mapped_elf *file)
 {
     return file && (memcmp(file->head, file->bytes, MIN(file->size, sizeof file->head)) != 0 ||

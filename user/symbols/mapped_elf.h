@@ -27,5 +27,8 @@ struct mapped_elf {
 struct mapped_elf *mapped_elf_open(int fd);
 void mapped_elf_close(struct mapped_elf *file);
 
+/* Drops the pages of these bytes, which are read again if they are needed. Does nothing if they are not the file's. */
+void mapped_elf_let_go(const struct mapped_elf *file, const void *bytes, size_t size);
+
 /* Whether the file was truncated since, or overwritten as by cp, which leaves no page missing. */
 bool mapped_elf_has_changed(const struct mapped_elf *file);
