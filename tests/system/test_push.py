@@ -182,7 +182,7 @@ def test_credentials_reach_the_store_and_nobody_else(store, burn):
 
 
 def test_a_file_of_settings_overrides_the_environment(store, burn):
-    Path("settings").write_bytes(f"\ufeff# ours\r\n\r\nSNAG_PUSH_TOKEN = '{SECRET}'\r\nSNAG_PUSH_TENANT=a".encode())
+    Path("settings").write_bytes(f"\ufeff# ours\rSNAG_PUSH_TOKEN = '{SECRET}'\r\n\r\nSNAG_PUSH_TENANT=a".encode())
     Path("settings").chmod(0o644)
     arguments = ["record", "--push", store.open().url, "--push-config", "settings", "--", burn, "flat", 30]
     assert "every user may read settings" in snag(*arguments, env=environment(token="old")).stderr

@@ -64,10 +64,11 @@ bool push_config_parse(struct push_config *config, const char *text, size_t size
 {
     if (memchr(text, '\0', size))
         return fail(error, STATUS_USAGE, "it is not text in UTF-8");
-    g_autofree char *whole = g_strndup(text, size);
-    char *rest = whole + (g_str_has_prefix(whole, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
+    g_autoptr(GString) whole = g_string_new_len(text, size);
+    g_string_replace(whole, "\r\n", "\n", 0);
+    char *rest = whole->str + (g_str_has_prefix(whole->str, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
     for (unsigned number = 1; rest; number++) {
-        if (!parse_line(config, strsep(&rest, "\n"), error)) {
+        if (!parse_line(config, strsep(&rest, "\r\n"), error)) {
             g_prefix_error(error, "line %u: ", number);
             return false;
         }
