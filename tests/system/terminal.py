@@ -27,13 +27,16 @@ class Terminal:
     def fact(self, *names):
         return self.tmux("display-message", "-p", " ".join(f"#{{{name}}}" for name in names)).strip()
 
-    def state(self):
-        """All that a program with a screen must put back."""
+    def on_device(self, function, *arguments):
         device = os.open(self.fact("pane_tty"), os.O_RDONLY | os.O_NOCTTY)
         try:
-            return termios.tcgetattr(device), self.fact("alternate_on", "cursor_flag", "keypad_cursor_flag")
+            return function(device, *arguments)
         finally:
             os.close(device)
+
+    def state(self):
+        """All that a program with a screen must put back."""
+        return self.on_device(termios.tcgetattr), self.fact("alternate_on", "cursor_flag", "keypad_cursor_flag")
 
     def press(self, *keys):
         self.tmux("send-keys", *keys)

@@ -4,6 +4,7 @@ import os
 import re
 import select
 import signal
+import termios
 from collections import Counter, namedtuple
 from contextlib import suppress
 from pathlib import Path
@@ -168,6 +169,20 @@ def test_a_closed_terminal_ends_the_run_with_a_whole_capture(terminal, target):
     assert select.select([handle], [], [], TIMEOUT)[0]
     os.close(handle)
     assert "truncated" not in snag("report", "whole.data").stderr and reported("whole.data")[0].function == "hot"
+
+
+def test_a_stalled_terminal_holds_up_neither_sampling_nor_the_end(terminal, target):
+    before = terminal.state()
+    terminal.enter(SNAG, "top", *QUICK, "-w", "whole.data", "-p", target.pid)
+    terminal.wait_for(" hot$")
+    pid = snag_in(terminal)
+    terminal.on_device(termios.tcflow, termios.TCOOFF)
+    at_stall = total(stacks_of("whole.data"))
+    wait_until(lambda: total(stacks_of("whole.data")) > at_stall + 300, "more samples")
+    os.kill(pid, signal.SIGTERM)
+    wait_until(lambda: not os.path.exists(f"/proc/{pid}"), "the end")
+    terminal.on_device(termios.tcflow, termios.TCOON)
+    wait_until(lambda: terminal.state() == before, "the terminal as it was")
 
 
 def test_names_stay_text(terminal, callers, start_ready):
