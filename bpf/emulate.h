@@ -34,6 +34,19 @@ GLOBAL int is_last_consumer(void)
     return node == head && (user_registers()->ip - BPF_CORE_READ(own, offset)) % CPU_PAGE_SIZE == 0;
 }
 
+/* Apart, so that its copy of the registers is not on the stack while a probe's own calls are. */
+GLOBAL int compute_assigned(__u32 bits, __u64 *value)
+{
+    union emulation what = {bits};
+    __u64 registers[REGISTER_COUNT + 1];
+    copy_registers(registers, user_registers());
+    registers[REGISTER_COUNT] = 0;
+    if (value)
+        *value = registers[at_most(what.base, REGISTER_COUNT)] +
+                 (registers[at_most(what.index, REGISTER_COUNT)] << what.shift) + what.displacement;
+    return 0;
+}
+
 INLINE void emulate(struct pt_regs *context)
 {
     union emulation what = {bpf_get_attach_cookie(context) >> COOKIE_RANK_SHIFT};
@@ -43,12 +56,9 @@ INLINE void emulate(struct pt_regs *context)
         emulate_return(context);
         return;
     }
-    __u64 registers[REGISTER_COUNT + 1];
-    copy_registers(registers, context);
-    registers[REGISTER_COUNT] = 0;
-    __u64 next = registers[REGISTER_PC] + what.length;
-    __u64 value = registers[at_most(what.base, REGISTER_COUNT)] +
-                  (registers[at_most(what.index, REGISTER_COUNT)] << what.shift) + what.displacement;
+    __u64 next = context->ip + what.length, value = 0;
+    if (what.kind == EMULATE_ASSIGN)
+        compute_assigned(what.bits, &value);
     if (what.kind == EMULATE_ASSIGN && what.to == REGISTER_PC)
         next = value;
     else if (what.kind == EMULATE_ASSIGN)

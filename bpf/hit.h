@@ -255,6 +255,12 @@ INLINE void end_call(struct scratch *scratch, struct shared_state *shared, const
     }
 }
 
+/* A goroutine's frame is no address. */
+INLINE bool is_followed(const struct site_entry *site, const struct call_key *key, const struct open_call *call)
+{
+    return call->followed && ((site->flags & SITE_GO_STACK) || call->return_address == return_address_at(key->frame));
+}
+
 INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepable)
 {
     struct site_entry *site = hit->site;
@@ -270,13 +276,17 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
         if (!call || !has_landed(site, &key, call, record->thread.registers[REGISTER_PC]))
             return;
     }
-    if (!call || ((site->flags & SITE_AFTER_FOLLOW) && !call->followed)) {
+    if (!call || ((site->flags & SITE_AFTER_FOLLOW) && !is_followed(site, &key, call))) {
         if (site->flags & SITE_COUNTS_WASTE)
             count_hit(hit->index, site);
         return;
     }
     bool jumps = site->role == SITE_TAIL_CALL || site->role == SITE_TAIL_FOLLOW;
-    if (site->role == SITE_TAIL_FOLLOW && !hit->probe->has_no_followers) {
+    bool has_followers = site->role == SITE_TAIL_FOLLOW && !hit->probe->has_no_followers;
+    /* If the call is unwound, the next from its place could be one of the function that it jumps to. */
+    if (has_followers &&
+        (!sleepable || (site->flags & SITE_HAS_NO_LANDING) ||
+         is_fixed_call(call->return_address, record->thread.registers[REGISTER_PC] + site->return_distance))) {
         call->followed = true;
         return;
     }
@@ -289,7 +299,7 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
         if (answer == HAS_LANDING || !(call = bpf_map_lookup_elem(&open_calls, &key)))
             return;
         call->start_ns += bpf_ktime_get_ns() - asked_ns;
-        if (answer == HAS_NEW_LANDING)
+        if (answer == HAS_NEW_LANDING || has_followers)
             return;
     }
     record->kind = jumps ? RECORD_TAIL_CALL : RECORD_RETURN;

@@ -103,7 +103,7 @@ struct site_entry {
     __u32 function; /* the same for an entry and its exits */
     __u32 role : 8, flags : 24;
     __s32 frame_distance;  /* from the stack pointer here to the function's canonical frame address */
-    __s32 return_distance; /* at a landing or a SITE_CANCEL: from here to the return address that it is for */
+    __s32 return_distance; /* from here to a landing's or a SITE_CANCEL's return address; at an exit, to the entry */
     struct code_range guard, condition, weight, fetch, match, tally;
     struct code_range saves, exit_condition, exit_fetch; /* an entry's, for the end of its calls */
     __u16 probe;

@@ -94,6 +94,11 @@ def test_the_line_of_a_crash(during):
     assert line_in(crash, "crash_at") == line_with("the crash", SOURCE) and functions(crash)[-1] == "_start"
 
 
+def test_the_caller_of_a_null_pointer(during):
+    [crash] = calls(during("null_call", "trace", "--json", "--stack", "signal:fatal", status=-signal.SIGSEGV))
+    assert functions(crash)[1:3] == ["null_call", "main"] and functions(crash)[-1] == "_start"
+
+
 def test_every_crash_of_a_machine(incidents):
     script = """mkfifo said; "$0" trace --json --stack -o out signal:fatal -a 2>said & exec 3<said; read attached <&3
         for incident in crash handled abort; do "$1" $incident </dev/null; done; kill -TERM $!; cat <&3; wait"""
@@ -194,7 +199,7 @@ def test_a_paused_snag_shows_no_freed_block_as_a_leak(incidents, start_ready, at
     recorder.popen.send_signal(signal.SIGSTOP)
     target.send()
     wait_until(lambda: ") Z " in Path(f"/proc/{target.pid}/stat").read_text(), "the target's end")
-    assert "lost, since allocations came too quickly: 1" in recorder.finish(0, signal.SIGCONT).stderr
+    assert "lost, since allocations came too quickly for --buffer: 1" in recorder.finish(0, signal.SIGCONT).stderr
     assert total(stacks_of()) == 48
 
 

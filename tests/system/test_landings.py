@@ -112,6 +112,21 @@ def test_a_call_that_leaves_through_the_plt_has_its_duration():
     assert sum(bucket["count"] for bucket in buckets if bucket["high_ns"] > 20e6) >= 10
 
 
+@pytest.mark.parametrize("later", ["call(work, 42)", "!again(42)"], ids=["same_site", "other_site"])
+def test_a_jump_that_was_unwound_does_not_end_with_a_later_call_of_its_target(later):
+    source = """#define APART extern "C" __attribute__((noipa))
+        APART long work(long n) { if (!n) throw n; return n; }
+        APART long tail(long n) { return work(n); }
+        APART long call(long (*function)(long), long n) { try { return function(n) + 1; } catch (long) { return 0; } }
+        APART long first(long n) { try { return tail(n) + 1; } catch (long) { return 0; } }
+        APART long again(long n) { try { return work(n) + 1; } catch (long) { return 0; } }
+        int main() { call(tail, 7); FIRST; LATER; }"""
+    first = "call(tail, 0)" if "work" in later else "first(0)"
+    run("g++", "-O2", "-w", f"-DFIRST={first}", f"-DLATER={later}", "-x", "c++", "-", "-o", "stale", input=source)
+    ends = events(snag("trace", "-r", "--json", "stale:tail", "--", "./stale").stdout, "return")
+    assert [(end["how"], end["value"]) for end in ends] == [("returned", 7), ("unwound", None)]
+
+
 def test_a_histogram_heeds_a_condition_on_the_result(build):
     result = snag("trace", "--json", "--hist", "landings:busy if retval == 3", "--",
                   shutil.copy(build("probes/landings.c", "-O2", "-g", "-pthread"), "./landings"), input="directly\n")

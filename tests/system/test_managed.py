@@ -70,6 +70,9 @@ def test_python_call_graph(start_ready, attach, python):
     stacks = samples()
     judge(stacks, "graph.py", PYTHON_CALLS, 0.99)
     assert lines_of(stacks, "graph.py", "leaf").most_common(1)[0][0] == line_with("total += i", "managed/graph.py")
+    # Debian's debug file tells what was inlined into the evaluator. That runs for the Python frames, and calls none.
+    callers = [(inner, outer) for stack in stacks for inner, outer in zip(stack, stack[1:]) if "language" in inner]
+    assert not any(outer.get("inlined") for _, outer in callers)
     mixed = next(stack for stack in stacks if "größe" in functions({"stack": stack}))
     names = [frame["function"] if "language" in frame else "native" for frame in mixed]
     assert names[names.index("größe") + 1] == "native"

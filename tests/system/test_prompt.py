@@ -79,6 +79,12 @@ def test_types_source_frames_and_help(program):
     assert "#2" not in text
 
 
+def test_a_row_of_an_array_has_its_own_type():
+    run("gcc", "-g", "-x", "c", "-", "-o", "rows", input="int rows[2][3];\nint main(void) { return rows[0][0]; }")
+    result = batch(["./rows"], "whatis rows[0]", "whatis &rows[0]", options=["--json"])
+    assert [event["name"] for event in events(result.stdout, "type")] == ["int[3]", "int (*)[3]"]
+
+
 def test_the_frames_address_equals_gdbs(program):
     ours = dict(values(batch([program, "order 3"], AT_LINE, "continue", "info frame", options=["--json"])))
     theirs = by_gdb([program, "order 3"], AT_LINE, "run", "info frame", "print/x $sp")

@@ -158,7 +158,7 @@ def test_stacks_stay_whole(bpf, program, option):
 def test_fast_returns_say_what_they_lose(bpf, program):
     result = trace("--fast-returns", "recurse", "--", program, "recurse")
     returned = [value for value in endings(result, "recurse") if value != "unwound"]
-    if is_supported("uretprobes"):
+    if is_supported("uretprobes") and not is_supported("emulation"):
         assert "64" in result.stderr and returned == list(range(937, 1001))
     else:
         assert returned == list(range(1, 1001))

@@ -6,7 +6,7 @@ VM_PACKAGE_6.12 := linux-image-6.12-amd64
 VM_PACKAGE_newest := linux-image-amd64/trixie-backports
 # Emulation is slow, so these are the tests of what differs between kernels.
 VM_TESTS ?= $(patsubst %,'%',$(shell grep ^tests tests/vm/core.txt))
-test-vm-newest: VM_TESTS += tests/system/newest_only.py
+test-vm-newest: VM_TESTS := tests/system/newest_only.py $(VM_TESTS)
 
 .PHONY: test-vm
 test-vm: all

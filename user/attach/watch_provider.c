@@ -115,8 +115,9 @@ static bool arm(struct watch_provider *self, struct probe *probe, struct context
     struct hardware_site whole = {.kind = HARDWARE_DATA, watched.type.size, watched.address};
     struct process_memory live = process_memory_while_stopped(context_live_thread(context));
     if (!memory_read(&live.memory, watched.address, &whole.value, whole.size))
-        return fail(error, STATUS_OUT_OF_RANGE, "cannot watch '%s': process %d has no memory at 0x%" PRIx64,
-                    probe->spec->name, context->pid, watched.address);
+        return fail(error, STATUS_OUT_OF_RANGE,
+                    "cannot watch '%s': process %d has no memory at 0x%" PRIx64 ", or has ended", probe->spec->name,
+                    context->pid, watched.address);
     struct trap_request pieces[sizeof(uint64_t)];
     size_t count = 0;
     for (uint64_t at = watched.address, end = at + whole.size; at < end; at += pieces[count++].size) {

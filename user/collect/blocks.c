@@ -122,7 +122,7 @@ static bool report(void *user, const void *key_bytes, const void *block_bytes)
     }
     const struct origin *origin = g_hash_table_lookup(harvest->blocks->origins, key);
     struct origin unknown = {.recorded = {stacks_name(setup->stacks, NULL, NULL, 0, UNWIND_NO_RULE, NULL),
-                                          "lost, since allocations came too quickly"},
+                                          "lost, since allocations came too quickly for --buffer"},
                              context->pid,
                              context->comm};
     if (!origin || origin->time_ns != block->time_ns)

@@ -425,9 +425,10 @@ bool thread_stop_locate(struct thread_stop *stop, uint32_t index, size_t *frame,
     *frame = 0;
     *inline_depth = node ? whole->depth - node->depth : 0;
     for (uint32_t i = 0; node && i < index; i++, node = node->caller) {
-        if (!node->frame->language)
-            *frame = find_physical(stop, *frame, node->frame) + !node->frame->inlined;
-        *inline_depth = node->frame->inlined && !node->frame->language ? *inline_depth + 1 : 0;
+        if (node->frame->language)
+            continue;
+        *frame = find_physical(stop, *frame, node->frame) + !node->frame->inlined;
+        *inline_depth = node->frame->inlined ? *inline_depth + 1 : 0;
     }
     if (node && node->frame->language) {
         *frame = MIN(*frame, stop->frame_count - 1);

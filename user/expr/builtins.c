@@ -113,11 +113,9 @@ static const struct type *type_measured(struct compiler *compiler, const struct 
     return size->operands[0] ? type_of_operand(compiler, size->operands[0]) : compile_type(compiler, size);
 }
 
-const struct type *expr_type(const struct expr *expr, const struct expr_scope *scope, struct arena *arena,
-                             GError **error)
+const struct type *compile_type_of(struct compiler *compiler, const struct node *node)
 {
-    struct compiler compiler = {expr, scope, arena, error, .is_stopped = true};
-    return (expr->root->kind == NODE_SIZEOF ? type_measured : type_of_operand)(&compiler, expr->root);
+    return (node->kind == NODE_SIZEOF ? type_measured : type_of_operand)(compiler, node);
 }
 
 bool compile_sizeof(struct compiler *compiler, const struct node *node, struct operand *out)

@@ -51,9 +51,9 @@ static bool belongs_to_call(const struct compiler *compiler, const struct node *
     return !node->needs_return && (!node->reads_errno || compile_names_variable(compiler, node));
 }
 
-bool compile_node(struct compiler *compiler, const struct node *node, struct operand *out)
+bool compile_any_node(struct compiler *compiler, const struct node *node, struct operand *out)
 {
-    static bool (*const compilers[])(struct compiler *, const struct node *, struct operand *) = {
+    static node_compiler *const compilers[] = {
         [NODE_TOKEN] = compile_token,   [NODE_UNARY] = compile_unary, [NODE_BINARY] = compile_binary,
         [NODE_MEMBER] = compile_member, [NODE_INDEX] = compile_index, [NODE_CONDITIONAL] = compile_conditional,
         [NODE_CAST] = compile_cast,     [NODE_CALL] = compile_call,   [NODE_SIZEOF] = compile_sizeof,
@@ -75,16 +75,18 @@ bool compile_node(struct compiler *compiler, const struct node *node, struct ope
     return !out->type->is_reference || (compile_load(compiler, out) && compile_dereference(compiler, out));
 }
 
-bool compile_value(struct compiler *compiler, const struct node *node, struct operand *out)
+const struct type *expr_type(const struct expr *expr, const struct expr_scope *scope, struct arena *arena,
+                             GError **error)
 {
-    return compile_node(compiler, node, out) && compile_load(compiler, out);
+    return compile_type_of(&(struct compiler){compile_any_node, expr, scope, arena, error, .is_stopped = true},
+                           expr->root);
 }
 
 bool expr_compile(const struct expr *expr, const struct expr_scope *scope, struct arena *arena, struct program *out,
                   GError **error)
 {
     g_autoptr(GArray) code = code_new();
-    struct compiler compiler = {expr, scope, arena, error, .code = code};
+    struct compiler compiler = {compile_any_node, expr, scope, arena, error, .code = code};
     struct operand operand;
     return compile_value(&compiler, expr->root, &operand) && compiler_finish(&compiler, code, out);
 }
@@ -135,7 +137,7 @@ bool expr_compile_split(const struct expr *expr, const struct expr_scope *entry,
     g_autoptr(GArray) exit_refusals = g_array_new(false, false, sizeof(size_t));
     g_autoptr(GPtrArray) conjuncts = g_ptr_array_new();
     list_conjuncts(expr->root, conjuncts);
-    struct compiler compiler = {expr, entry, arena, error, .code = entry_code};
+    struct compiler compiler = {compile_any_node, expr, entry, arena, error, .code = entry_code};
     if (!compile_conjuncts(&compiler, conjuncts, false, entry_refusals))
         return false;
     compiler.code = exit_code;

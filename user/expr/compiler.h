@@ -33,7 +33,11 @@ struct operand {
     size_t text_length;
 };
 
+struct compiler;
+typedef bool node_compiler(struct compiler *compiler, const struct node *node, struct operand *out);
+
 struct compiler {
+    node_compiler *descend; /* compile_any_node(), which its parts are given so that they need not know each other */
     const struct expr *expr;
     const struct expr_scope *scope;
     struct arena *arena;
@@ -63,11 +67,20 @@ void compiler_list_name(GString *list, size_t *count, const char *name);
 struct program compiler_cut(struct compiler *compiler, size_t start);
 
 /* Any form of operand. */
-bool compile_node(struct compiler *compiler, const struct node *node, struct operand *out);
+node_compiler compile_any_node;
+
+static inline bool compile_node(struct compiler *compiler, const struct node *node, struct operand *out)
+{
+    return compiler->descend(compiler, node, out);
+}
 
 /* Makes it an OPERAND_VALUE. An array becomes a pointer to its start. */
 bool compile_load(struct compiler *compiler, struct operand *operand);
-bool compile_value(struct compiler *compiler, const struct node *node, struct operand *out);
+
+static inline bool compile_value(struct compiler *compiler, const struct node *node, struct operand *out)
+{
+    return compile_node(compiler, node, out) && compile_load(compiler, out);
+}
 
 /* Makes it an OPERAND_ADDRESS. */
 bool compile_address(struct compiler *compiler, struct operand *operand);
@@ -75,7 +88,10 @@ bool compile_address(struct compiler *compiler, struct operand *operand);
 /* Fails if a value was lacking or the code is too large for the machine. */
 bool compiler_finish(struct compiler *compiler, const GArray *code, struct program *out);
 
-/* The parts of compile_node(). */
+/* Emits nothing. Of a sizeof, it gives the type that is measured. NULL with the error set. */
+const struct type *compile_type_of(struct compiler *compiler, const struct node *node);
+
+/* The parts of compile_any_node(). */
 bool compile_name(struct compiler *compiler, const struct node *node, struct operand *out);
 bool compile_member(struct compiler *compiler, const struct node *node, struct operand *out);
 bool compile_index(struct compiler *compiler, const struct node *node, struct operand *out);

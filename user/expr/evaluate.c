@@ -80,7 +80,7 @@ static struct evaluation evaluation_of(const struct expr *expr, const struct exp
                                        const struct value_source *source, GArray *code, struct arena *arena,
                                        GError **error)
 {
-    return (struct evaluation){{expr, scope, arena, error, code, .is_stopped = true}, source};
+    return (struct evaluation){{compile_any_node, expr, scope, arena, error, code, .is_stopped = true}, source};
 }
 
 bool values_evaluate(const struct expr *expr, const struct expr_scope *scope, const struct value_source *source,

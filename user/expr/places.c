@@ -11,7 +11,7 @@ enum {
 bool compile_address(struct compiler *compiler, struct operand *operand)
 {
     if ((operand->form != OPERAND_ADDRESS && operand->form != OPERAND_LOCATED) || operand->bit_size)
-        return compiler_fail(compiler, operand->node, "this has no address");
+        return compiler_fail(compiler, operand->node, "%s has no address", operand->bit_size ? "a bit field" : "this");
     if (operand->form == OPERAND_LOCATED &&
         !location_emit_address(operand->location, operand->offset, operand->type->size, compiler->code))
         compiler_lack(compiler, operand, "it is not in memory");

@@ -80,8 +80,13 @@ struct asking {
 static struct compiler compiler_for(const struct asking *asking, const struct expr *expr, GArray *code, GError **error)
 {
     bool is_at_end = asking->keeping && expr_awaits_end(expr, true);
-    return (struct compiler){expr,  asking->scope, asking->arena,
-                             error, code,          .keeping = is_at_end ? asking->keeping : NULL};
+    return (struct compiler){compile_any_node,
+                             expr,
+                             asking->scope,
+                             asking->arena,
+                             error,
+                             code,
+                             .keeping = is_at_end ? asking->keeping : NULL};
 }
 
 static void emit_attempt(GArray *into, struct program program, enum vm_opcode store, unsigned slot)
@@ -359,7 +364,7 @@ bool question_compile_match(const struct expr *match, const struct expr_scope *s
                             struct program *out, GError **error)
 {
     g_autoptr(GArray) code = code_new();
-    struct compiler compiler = {match, scope, arena, error, .code = code};
+    struct compiler compiler = {compile_any_node, match, scope, arena, error, .code = code};
     struct operand operand;
     if (!compile_node(&compiler, match->root, &operand) || !compile_unwrap(&compiler, &operand, UNWRAP_POINTERS))
         return false;

@@ -287,6 +287,7 @@ static void add_exits(struct planner *planner, const struct draft *draft, const 
         site.flags |= exit->after_follow ? SITE_AFTER_FOLLOW : 0;
         site.flags |= exit->begins_anew || (site.flags & SITE_GO_STACK) ? SITE_HAS_NO_LANDING : 0;
         site.guard = exit->guard;
+        site.return_distance = (int32_t)(draft->site.origin - site.address);
         add_site(planner, draft->name, site);
     }
 }

@@ -124,7 +124,8 @@ static const struct word *take_word(const struct word *words, const char **text,
     if (choices)
         error_set(error, STATUS_INVALID_ARGUMENT, "say which: %s", choices);
     else
-        error_set(error, STATUS_INVALID_ARGUMENT, "unknown command '%s'; help lists them", typed);
+        error_set(error, STATUS_INVALID_ARGUMENT, "unknown %s '%s'; help lists them",
+                  words == commands ? "command" : "word", typed);
     return NULL;
 }
 

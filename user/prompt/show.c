@@ -52,7 +52,8 @@ bool show_source(struct debugger *debugger, const struct rpc_frame *frame, unsig
 
     GString *out = debugger->out->buffer;
     const char *line = text, *end = text + size;
-    for (uint64_t number = 1; line < end && number <= (uint64_t)frame->line + radius; number++) {
+    uint64_t number = 1;
+    for (; line < end && number <= (uint64_t)frame->line + radius; number++) {
         const char *next = memchr(line, '\n', end - line) ?: end;
         if (number + radius >= frame->line) {
             g_string_append_printf(out, "%s%" PRIu64 "\t", !radius ? "" : number == frame->line ? "> " : "  ", number);
@@ -60,7 +61,8 @@ bool show_source(struct debugger *debugger, const struct rpc_frame *frame, unsig
         }
         line = next + 1;
     }
-    return true;
+    return number > frame->line ||
+           fail(error, STATUS_OUT_OF_RANGE, "%s has %" PRIu64 " lines", frame->file, number - 1);
 }
 
 /* The frames come innermost first. */

@@ -1,7 +1,6 @@
 #include "runtime/runtimes.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "runtime/java.h"
 #include "runtime/javascript.h"
 #include "runtime/jit.h"
@@ -31,15 +30,6 @@ struct runtimes {
 #define FOR_EACH_WITH(operation, each, runtimes)                 \
     for (struct runtime **each = (runtimes)->all; *each; each++) \
         if ((*each)->operation)
-
-void runtime_refuse(const struct module *module, const char *reason)
-{
-    static const char key;
-    if (binary_attachment(module->backing, &key))
-        return;
-    binary_attach(module->backing, &key, g_strdup(reason), g_free);
-    log_note("%s, so its stacks have only native frames", reason);
-}
 
 static void on_code(void *user, const struct jit_change *change)
 {

@@ -169,32 +169,40 @@ static const struct place *name_kernel_place(struct stacks *stacks, const struct
     return add_place(stacks, key, frame, &(struct source_frame){name ? name : "[unknown]", NULL, 0}, 1);
 }
 
-static const struct stack *push_place(struct stacks *stacks, const struct stack *stack, const struct place *place)
+/* Managed frames go between an interpreter's frame and the functions that were inlined into it. */
+enum place_part {
+    PART_PHYSICAL = 1 << 1,
+    PART_INLINED = 1 << 2,
+    PARTS_ALL = PART_PHYSICAL | PART_INLINED,
+};
+
+static const struct stack *push_place(struct stacks *stacks, const struct stack *stack, const struct place *place,
+                                      unsigned parts)
 {
-    for (size_t i = 0; i < place->frame_count; i++)
+    for (size_t i = !(parts & PART_PHYSICAL); i < (parts & PART_INLINED ? place->frame_count : 1); i++)
         stack = stack_table_push(stacks->table, stack, place->frames[i]);
     return stack;
 }
 
-/* It has no name, and its module's address says whether it is a return address. */
+/* It has no name, and its module's address has the parts, with a bit below them for a return address. */
 static const struct stack *push_put_off(struct stacks *stacks, const struct stack *stack, const struct place *key,
-                                        enum frame_kind kind)
+                                        enum frame_kind kind, unsigned parts)
 {
     static const struct frame_module nowhere = {.name = "", .path = "", .build_id = ""};
     struct frame frame = {
-        .kind = kind, .function = "", .module = &nowhere, .address = key->pc, .module_address = key->is_return};
+        .kind = kind, .function = "", .module = &nowhere, .address = key->pc, .module_address = parts | key->is_return};
     return stack_table_push(stacks->table, stack, stack_table_frame(stacks->table, &frame));
 }
 
 static const struct stack *push_user_frame(struct stacks *stacks, const struct stack *stack,
-                                           const struct unwind_frame *frame)
+                                           const struct unwind_frame *frame, unsigned parts)
 {
     const struct module *module = frame->owner;
     struct place key = {module ? module->id : 0, frame->pc, .is_return = frame->is_return};
     const struct place *place = g_hash_table_lookup(stacks->places, &key);
     if (!place && stacks->is_hurried && module && module->kind == MODULE_FILE)
-        return push_put_off(stacks, stack, &key, FRAME_NATIVE);
-    return push_place(stacks, stack, place ?: name_user_place(stacks, &key, module));
+        return push_put_off(stacks, stack, &key, FRAME_NATIVE, parts);
+    return push_place(stacks, stack, place ?: name_user_place(stacks, &key, module), parts);
 }
 
 static const struct stack *push_kernel_frame(struct stacks *stacks, const struct stack *stack, uint64_t pc,
@@ -203,8 +211,8 @@ static const struct stack *push_kernel_frame(struct stacks *stacks, const struct
     struct place key = {0, pc, .is_return = is_return};
     const struct place *place = g_hash_table_lookup(stacks->places, &key);
     if (!place && stacks->is_hurried && !stacks->kernel)
-        return push_put_off(stacks, stack, &key, FRAME_KERNEL);
-    return push_place(stacks, stack, place ?: name_kernel_place(stacks, &key));
+        return push_put_off(stacks, stack, &key, FRAME_KERNEL, PARTS_ALL);
+    return push_place(stacks, stack, place ?: name_kernel_place(stacks, &key), PARTS_ALL);
 }
 
 bool stacks_is_put_off(const struct frame *frame)
@@ -215,13 +223,14 @@ bool stacks_is_put_off(const struct frame *frame)
 const struct stack *stacks_name_now(struct stacks *stacks, const struct stack *caller, const struct context *context,
                                     const struct frame *frame, uint64_t time_ns)
 {
-    bool is_return = frame->module_address;
+    bool is_return = frame->module_address & 1;
     struct region region = {0};
     if (frame->kind == FRAME_KERNEL)
         return push_kernel_frame(stacks, caller, frame->address, is_return);
     region_at(context, frame->address - is_return, time_ns, &region);
     return push_user_frame(stacks, caller,
-                           &(struct unwind_frame){frame->address, .owner = region.module, .is_return = is_return});
+                           &(struct unwind_frame){frame->address, .owner = region.module, .is_return = is_return},
+                           frame->module_address & PARTS_ALL);
 }
 
 /* What cannot be confirmed is not remembered, since the next sample may have better luck. */
@@ -231,7 +240,7 @@ static const struct stack *push_spot(struct stacks *stacks, const struct stack *
     struct place key = {spot->identity, spot->position, .is_spot = true};
     const struct place *place = g_hash_table_lookup(stacks->places, &key);
     if (place)
-        return push_place(stacks, stack, place);
+        return push_place(stacks, stack, place, PARTS_ALL);
     struct spot_names names = {0};
     spot->runtime->name_spot(spot->runtime, context, spot, &names);
     if (!names.module)
@@ -245,7 +254,7 @@ static const struct stack *push_spot(struct stacks *stacks, const struct stack *
     if (!names.count)
         return stack_table_push(stacks->table, stack, stack_table_frame(stacks->table, &frame));
     frame.address = frame.module_address = names.address;
-    return push_place(stacks, stack, add_place(stacks, &key, frame, names.frames, names.count));
+    return push_place(stacks, stack, add_place(stacks, &key, frame, names.frames, names.count), PARTS_ALL);
 }
 
 const struct stack *stacks_name(struct stacks *stacks, const struct context *context, const struct unwind_frame *frames,
@@ -256,10 +265,14 @@ const struct stack *stacks_name(struct stacks *stacks, const struct context *con
     size_t left = spots && spots->items ? spots->items->len : 0;
     const struct spot *all = left ? (const struct spot *)spots->items->data : NULL;
     for (size_t i = count + 1; i-- > 0;) {
-        if (i < count && !(left && all[left - 1].native == i && all[left - 1].replaces))
-            stack = push_user_frame(stacks, stack, &frames[i]);
+        bool has_spots = left && all[left - 1].native == i;
+        bool is_shown = i < count && !(has_spots && all[left - 1].replaces);
+        if (is_shown)
+            stack = push_user_frame(stacks, stack, &frames[i], has_spots ? PART_PHYSICAL : PARTS_ALL);
         while (left && all[left - 1].native == i)
             stack = push_spot(stacks, stack, context, &all[--left]);
+        if (is_shown && has_spots)
+            stack = push_user_frame(stacks, stack, &frames[i], PART_INLINED);
     }
     return stack;
 }

@@ -39,9 +39,18 @@ const struct type *type_integer(size_t size, bool is_signed)
     return &integers[2 * (g_bit_storage(size) - 1) + is_signed];
 }
 
+/* Of the part of its name that comes before an array's dimensions. */
+static int base_length(const struct type *type)
+{
+    return (int)strcspn(type->name, type->kind == TYPE_ARRAY ? "[" : "");
+}
+
 const struct type *type_pointer_to(const struct type *target, struct arena *arena)
 {
-    g_autofree char *name = g_strconcat(target->name, g_str_has_suffix(target->name, "*") ? "*" : " *", NULL);
+    int base = base_length(target);
+    g_autofree char *name = target->name[base]
+                                ? g_strdup_printf("%.*s (*)%s", base, target->name, target->name + base)
+                                : g_strconcat(target->name, g_str_has_suffix(target->name, "*") ? "*" : " *", NULL);
     struct type *pointer = arena_new(arena, struct type, 1);
     *pointer = (struct type){TYPE_POINTER, arena_strdup(arena, name), 8, 8, .target = target};
     return pointer;
@@ -49,7 +58,8 @@ const struct type *type_pointer_to(const struct type *target, struct arena *aren
 
 const struct type *type_array_of(const struct type *element, uint64_t size, struct arena *arena)
 {
-    g_autofree char *name = g_strdup_printf("%s[%" G_GUINT64_FORMAT "]", element->name, size / element->size);
+    g_autofree char *name = g_strdup_printf("%.*s[%" G_GUINT64_FORMAT "]%s", base_length(element), element->name,
+                                            size / element->size, element->name + base_length(element));
     struct type *array = arena_new(arena, struct type, 1);
     *array = (struct type){TYPE_ARRAY,         arena_strdup(arena, name),     size,
                            element->alignment, .count = size / element->size, .target = element};
@@ -168,6 +178,8 @@ static void read_array(struct type *type, struct arena *arena)
         if (!element->size || counts[dimensions] > MAX_TYPE_SIZE / element->size)
             return;
         array->kind = TYPE_ARRAY;
+        if (dimensions && counts[dimensions])
+            array->name = type_array_of(element, counts[dimensions] * element->size, arena)->name;
         array->target = element;
         array->count = counts[dimensions];
         array->size = array->count * element->size;

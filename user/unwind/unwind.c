@@ -202,6 +202,13 @@ static bool step_by_guess(struct walk *walk, struct rule guess, struct unwind_fr
                                      : step_without_rule(walk, frame);
 }
 
+/* A call through a bad pointer faults before anything has run, so its return address is on top. */
+static bool step_out_of_nowhere(struct walk *walk, struct unwind_frame *frame)
+{
+    struct rule guess = {RULE_IF_AFTER_CALL, REGISTER_SP, RETURN_ADDRESS_OFFSET, .offset = WORD};
+    return !walk->is_return && passes_test(walk, &guess) && step_by_offsets(walk, &guess, walk->preserved, frame);
+}
+
 /* The displaced instruction could come from anywhere, but most probes are near a function's entry or exit. */
 static bool step_out_of_uprobes_page(struct walk *walk, struct unwind_frame *frame)
 {
@@ -365,8 +372,10 @@ enum unwind_end unwind(const struct unwind_request *request, struct unwind_frame
         }
         struct unwind_frame *frame = &frames[(*count)++];
         *frame = (struct unwind_frame){.pc = pc, .owner = code ? code->is.owner : NULL, .is_return = walk.is_return};
-        if (!code)
+        if (!code && !step_out_of_nowhere(&walk, frame))
             return UNWIND_UNMAPPED_CODE;
+        if (!code)
+            continue;
         if (*count == 1 && code->rules &&
             code_begins_thread(rule_cache_code(code->rules), pc - code->is.bias, &walk.registers))
             return UNWIND_ROOT;

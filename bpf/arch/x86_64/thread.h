@@ -19,6 +19,11 @@ INLINE struct pt_regs *user_registers(void)
     return (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
 }
 
+#define OPCODE_CALL 0xe8
+#define OPCODE_JUMP_BY_SLOT 0x25ff
+#define OPCODE_ENDBR64 0xfa1e0ff3
+#define PREFIX_BND 0xf2
+
 INLINE __u64 stack_pointer(const struct pt_regs *registers)
 {
     return registers->sp;
@@ -32,6 +37,18 @@ INLINE __u64 thread_pointer(struct task_struct *task)
 INLINE __u64 return_address_at(__u64 frame_address)
 {
     return peek_user(frame_address - sizeof(__u64));
+}
+
+/* Whether the call before a return address always calls this entry, or an entry of the PLT. */
+INLINE bool is_fixed_call(__u64 return_address, __u64 entry)
+{
+    __u64 bytes = peek_user(return_address - sizeof(__u64)), target = return_address + (__s32)(bytes >> 32);
+    if ((__u8)(bytes >> 24) != OPCODE_CALL)
+        return false;
+    __u64 start = target == entry ? OPCODE_JUMP_BY_SLOT : peek_user(target);
+    start >>= (__u32)start == OPCODE_ENDBR64 ? 32 : 0;
+    start >>= (__u8)start == PREFIX_BND ? 8 : 0;
+    return (__u16)start == OPCODE_JUMP_BY_SLOT;
 }
 
 /* The first three are also where a function gets them. A system call leaves them all as they were. */
