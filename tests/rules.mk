@@ -34,10 +34,6 @@ $(BUILD)/%/node_modules/.installed: tests/%/package.json
 	npm install --prefix $(BUILD)/$* --ignore-scripts --no-audit --no-fund --no-package-lock
 	@touch $@
 
-# Debian 12's CPython is too old to write a perf map. The test that needs a newer one asks for it.
-$(BUILD)/python312/bin/python3.12:
-	micromamba create -q -y -p $(abspath $(BUILD))/python312 -c conda-forge python=3.12
-
 # Debian 12 has one Go. These are the oldest and the newest that snag reads, from conda-forge.
 GO_VERSIONS ?= 1.18 1.26
 $(BUILD)/go%/bin/go:
@@ -55,14 +51,15 @@ $(BUILD)/java%/bin/java:
 $(BUILD)/node%/bin/node:
 	micromamba create -q -y -p $(abspath $(BUILD))/node$* -c conda-forge nodejs=$*
 
-TOOLCHAIN_TESTS := $(addprefix tests/system/test_,go.py standard_types.py managed.py python_probes.py)
+TOOLCHAIN_TESTS := $(addprefix tests/system/test_,go.py standard_types.py managed.py python_probes.py jit_runtimes.py)
+PYTHON_312 := $(BUILD)/cpython3.12/bin/python3
 
 .PHONY: test-toolchains
 test-toolchains: $(GO_VERSIONS:%=$(BUILD)/go%/bin/go) $(PYTHON_VERSIONS:%=$(BUILD)/cpython%/bin/python3) \
-		$(JAVA_VERSIONS:%=$(BUILD)/java%/bin/java) $(NODE_VERSIONS:%=$(BUILD)/node%/bin/node) all
+		$(JAVA_VERSIONS:%=$(BUILD)/java%/bin/java) $(NODE_VERSIONS:%=$(BUILD)/node%/bin/node) $(PYTHON_312) all
 	@SNAG_GO='$(abspath $(filter %/go,$^))' SNAG_PYTHON='$(abspath $(filter %/python3,$^))' \
 		SNAG_JAVA='$(abspath $(filter %/java,$^))' SNAG_NODE='$(abspath $(filter %/node,$^))' \
-		$(MAKE) test-system SYSTEM_TESTS="$(TOOLCHAIN_TESTS)" \
+		SNAG_PYTHON312=$(abspath $(PYTHON_312)) $(MAKE) test-system SYSTEM_TESTS="$(TOOLCHAIN_TESTS)" \
 		PYTEST_FLAGS="$(PYTEST_FLAGS) -k 'go or cpython or _java_ or _node_'"
 
 SYSTEM_TESTS ?= tests/system

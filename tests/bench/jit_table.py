@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from harness import Process, run, wait_until
-from jit_workloads import WORKLOADS, Snag, is_compiling, missing_for, remove_perf_map, shares_of
+from jit_workloads import WORKLOADS, Snag, is_compiling, remove_perf_map, shares_of
 
 GENERATED = re.compile(r"/perf-\d+\.map|/jitted-\d+-\d+\.so|//anon")
 # Frame pointers cannot lead past main, because libc has none. That counts as the root.
@@ -70,7 +70,7 @@ def main():
         if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
             continue
         profilers = Snag(), Perf("fp"), Perf("dwarf")
-        cells = [missing_for(name)] if missing_for(name) else [measure(workload, profiler) for profiler in profilers]
+        cells = [measure(workload, profiler) for profiler in profilers]
         print("|", " | ".join([name, *cells]), "|", flush=True)
 
 

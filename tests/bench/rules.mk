@@ -21,5 +21,5 @@ bench-vm: $(BUILD)/snag $(BUILD)/bench/calls $(BUILD)/vm/6.12/initrd
 		$(PYTHON) -B tests/bench/run.py /tmp perf_probe $(BENCH_FLAGS)
 
 .PHONY: bench-jit
-bench-jit: $(BUILD)/snag
-	SNAG=$(abspath $<) PYTHONPATH=tests/system $(PYTHON) -B tests/bench/jit_table.py $(BENCH_FLAGS)
+bench-jit: $(BUILD)/snag $(BUILD)/cpython3.12/bin/python3
+	SNAG_PYTHON312=$(abspath $(lastword $^)) SNAG=$(abspath $<) PYTHONPATH=tests/system $(PYTHON) -B tests/bench/jit_table.py $(BENCH_FLAGS)

@@ -22,6 +22,14 @@ def bpf():
         pytest.skip(f"BPF is not allowed here: {result.stderr.strip()}")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run every Nth test only")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = items[::config.getoption("--one-in")]
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
     report = (yield).get_result()

@@ -11,8 +11,8 @@ from harness import FIXTURES, ROOT, Process, run
 
 WORK = FIXTURES / "jit"
 POSTGRES_PROGRAMS = Path("/usr/lib/postgresql/15/bin")
-# Debian 12 has CPython 3.11, which cannot write a perf map.
-PYTHON_312 = os.environ.get("SNAG_PYTHON312") or str(ROOT / "build" / "python312" / "bin" / "python3.12")
+# Debian 12 has CPython 3.11, which cannot write a perf map. `make test-toolchains` sets this.
+PYTHON_312 = os.environ.get("SNAG_PYTHON312")
 LONG_QUERY = "select sum(i % 7 + i % 11 * (i % 13) + i % 17) from numbers where i % 3 + i % 5 + i % 19 < 20;"
 
 # MCJIT also writes a jitdump, by default under the home folder.

@@ -98,23 +98,14 @@ def openjdk(profiler):
 
 
 def cpython(profiler):
-    profiler.launch(*leaving_its_pid(PYTHON_312, "-X", "perf", WORK / "work.py", 1))
+    script = "import os; print(os.getpid(), file=open('pid', 'w'))\n" + (WORK / "work.py").read_text()
+    profiler.launch(PYTHON_312, "-X", "perf", "-c", script, 1)
 
 
 def php(flag):
     options = ["enable_cli=1", "file_update_protection=0", "jit_buffer_size=16M", "jit=tracing", f"jit_debug={flag}"]
     command = ["php", *(f"-dopcache.{option}" for option in options), WORK / "work.php"]
     return lambda profiler: profiler.launch(*leaving_its_pid(*command))
-
-
-def missing_for(name):
-    """Why a workload cannot run here, or None. CPython comes from conda-forge, if there is micromamba to fetch it."""
-    if name != "CPython 3.12" or os.path.exists(PYTHON_312):
-        return None
-    if "SNAG_PYTHON312" in os.environ or not shutil.which("micromamba"):
-        return f"there is no {PYTHON_312}; install micromamba, or set SNAG_PYTHON312 to a CPython of 3.12 or later"
-    make("BUILD=build", os.path.relpath(PYTHON_312, ROOT))
-    return None
 
 
 # Each with a pattern that one of its folded stacks must have.
@@ -128,5 +119,6 @@ WORKLOADS = {
     "unknown node jitdump": (node("--perf-prof", unknown_node), r";node::Start;.*drive .*fib "),
     "OpenJDK": (openjdk, r";JavaMain;.*Work\.main.*Work\.fib|;JavaMain;.*;Interpreter_\[j\];.*Work\.fib"),
     "PHP perf map": (php(16), r";zend_execute;execute_ex;TRACE-\d+\$spin"),
-    "CPython 3.12": (cpython, r"^(?!.*py::).*;Py_BytesMain;.*;drive_\[j\];.*;fib_\[j\]"),
 }
+if PYTHON_312:
+    WORKLOADS["CPython 3.12"] = cpython, r"^(?!.*py::).*;Py_BytesMain;.*;drive_\[j\];.*;fib_\[j\]"

@@ -7,8 +7,10 @@ Target through its first two phases, and shows that it did its work. The third p
 import contextlib
 import functools
 import itertools
+import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -240,7 +242,7 @@ def outcome_without_snag(program):
     return outcome
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture
 def program(request, build, bpf):
     """A copy of its own, since probes for everyone would reach other tests' processes."""
     source, *flags = TARGETS[request.param]
@@ -248,13 +250,32 @@ def program(request, build, bpf):
     return Path(shutil.copy(built, "target")).resolve(), outcome_without_snag(built)
 
 
-@pytest.mark.parametrize("mode", MODES)
+PTRACE_SEIZE, WAIT_FOR_THREADS = 0x4206, 0x40000000
+# No tracer can spare a seized thread the signals that it ignores: the test after this one shows that. See safety.md.
+BEYOND_PTRACE = {("blocked_calls", "catching"), ("blocked_calls", "logging_watch")}
+CELLS = [(target, mode) for target in TARGETS for mode in MODES if (target, mode) not in BEYOND_PTRACE]
+
+
+@pytest.mark.parametrize("program, mode", CELLS, indirect=["program"])
 def test_attached(start, program, mode):
     path, expected = program
     target = Target(start, path)
     MODES[mode](target)
     wait_until(lambda: target.process.popen.poll() is not None or threads.is_untouched(target.pid), "the release")
     assert target.finish() == expected
+
+
+@pytest.mark.parametrize("program", ["blocked_calls"], indirect=True)
+def test_to_be_seized_at_all_lets_an_ignored_signal_wake_a_thread(start, program):
+    """Without snag. If a kernel ever stops doing this, the cells above are to be filled in."""
+    target = Target(start, program[0])
+    sleeper = max(set(map(int, os.listdir(f"/proc/{target.pid}/task"))) - {target.pid})
+    seize = (f"import ctypes, os; assert ctypes.CDLL(None).ptrace({PTRACE_SEIZE}, {sleeper}, 0, 0) == 0\n"
+             f"print('seized', flush=True); print(os.WSTOPSIG(os.waitpid({sleeper}, {WAIT_FOR_THREADS})[1]))")
+    tracer = start(sys.executable, "-c", seize)
+    assert tracer.read_line() == "seized"
+    target.begin_phase()
+    assert tracer.read_line() == str(int(signal.SIGWINCH))
 
 
 RUNTIME_MODES = {
@@ -285,6 +306,7 @@ def test_a_launched_command_inherits_what_snag_ignores(bpf):
     assert ignored(SNAG, "record", "--") == ignored()
 
 
+@pytest.mark.parametrize("program", TARGETS, indirect=True)
 @pytest.mark.parametrize("follow", [[], ["-f"]], ids=["alone", "followed"])
 def test_launched(start, program, follow):
     path, expected = program

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import SNAG, events, functions, line_with, run, snag, wait_until
 from jit_runtimes import WORK, compile_for_lli, perf_map_path, postgres
-from jit_workloads import WORKLOADS, Snag, leaving_its_pid, missing_for, remove_perf_map
+from jit_workloads import WORKLOADS, Snag, leaving_its_pid, remove_perf_map
 from puppets import total, whole_share
 from runtimes import unknown_java, unknown_node
 
@@ -17,8 +17,6 @@ pytestmark = pytest.mark.usefixtures("bpf")
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_jit_code_is_named_and_reaches_the_root(name, request):
-    if missing_for(name):
-        pytest.skip(missing_for(name))
     workload, expected = WORKLOADS[name]
     profiler = Snag()
     request.addfinalizer(remove_perf_map)

@@ -138,7 +138,7 @@ def test_a_target_that_crashes_is_said_to(puppet, attach, command):
 
 
 def test_the_debugger_says_that_its_target_has_crashed():
-    result = snag("debug", "--batch", "-x", "continue", "--", "sh", "-c", "kill -ABRT $$", status=None)
+    result = snag("debug", "--batch", *["-x", "continue"] * 2, "--", "sh", "-c", "kill -ABRT $$", status=None)
     assert "died of SIGABRT" in result.stderr
 
 

@@ -52,13 +52,24 @@ static void add_used(struct hardware_traps *traps, pid_t pid, int more)
         g_hash_table_remove(traps->used, GINT_TO_POINTER(pid));
 }
 
+enum {
+    SIGNAL_MASK_LOOKS = 40,
+    SIGNAL_MASK_PAUSE_US = 2500,
+};
+
 /* If snag dies between a hit and its stop, the signal goes to the target, which must take no notice of it. */
 bool hardware_traps_may_stop(const struct context *context, GError **error)
 {
     struct proc_status status;
-    if (g_getenv("SNAG_FORCE_SIGURG") || !proc_read_status(context_live_thread(context), &status, NULL))
-        return true;
-    bool catches = status.caught_signals >> (SIGURG - 1) & 1, blocks = status.blocked_signals >> (SIGURG - 1) & 1;
+    bool catches = false, blocks = true;
+    /* The C library blocks every signal for a moment, as it starts a thread or a child. */
+    for (int look = 0; look < SIGNAL_MASK_LOOKS && blocks && !catches; look++) {
+        g_usleep(look ? SIGNAL_MASK_PAUSE_US : 0);
+        if (g_getenv("SNAG_FORCE_SIGURG") || !proc_read_status(context_live_thread(context), &status, NULL))
+            return true;
+        catches = status.caught_signals >> (SIGURG - 1) & 1;
+        blocks = status.blocked_signals >> (SIGURG - 1) & 1;
+    }
     return (!catches && !blocks) ||
            fail(error, STATUS_FAILED_PRECONDITION,
                 "a hardware breakpoint stops a thread with SIGURG, which process %d %s; set SNAG_FORCE_SIGURG=1 to do "

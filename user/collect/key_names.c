@@ -44,7 +44,7 @@ void key_names_destroy(struct key_names *names)
 static struct value value_of_name(const char *name, struct arena *arena)
 {
     if (!name || !*name)
-        return (struct value){VALUE_UNAVAILABLE};
+        return (struct value){.kind = VALUE_UNAVAILABLE};
     return (struct value){VALUE_ENUM, .text = arena_strdup(arena, name), .length = strlen(name)};
 }
 
@@ -54,7 +54,7 @@ struct value name_of_caller(const struct collector_setup *setup, const struct co
     uint64_t address = return_address - 1;
     struct unwind_code code;
     if (!context || !runtimes_find_code(setup->runtimes, context, address, time_ns, &code) || !code.owner)
-        return (struct value){VALUE_UNAVAILABLE};
+        return (struct value){.kind = VALUE_UNAVAILABLE};
     const struct module *module = code.owner;
     size_t count;
     const struct source_frame *frames = runtimes_describe(setup->runtimes, module, address, false, &count);
@@ -106,7 +106,7 @@ static struct value look_up(const struct key_names *names, uint64_t word, struct
         return *known;
     if (map_get(names->setup->maps.short_texts, &word, &text) || map_get(names->setup->maps.long_texts, &word, &text))
         return value_of_text(&text, arena);
-    return (struct value){VALUE_UNAVAILABLE};
+    return (struct value){.kind = VALUE_UNAVAILABLE};
 }
 
 struct value key_names_value(const struct key_names *names, const struct key_part *part, uint64_t word,

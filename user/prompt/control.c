@@ -123,7 +123,7 @@ bool debugger_visit_threads(struct debugger *debugger, const char *tids, debug_l
     if (!ids || !suspend_threads(debugger, ids, &reply, error))
         return false;
     /* The command may wait for an outcome of its own. */
-    auto_arena kept = debugger->outcome_arena;
+    auto_arena kept G_GNUC_UNUSED = debugger->outcome_arena;
     debugger->outcome_arena = (struct arena){0};
     pid_t tid = debugger->tid;
     uint32_t frame = debugger->frame;

@@ -181,7 +181,10 @@ static void find_spots(struct runtime *runtime, const struct walked *walked, str
     else if (walked->has_trail)
         place_groups(runtime, walked, spots);
     for (size_t i = 0; i < walked->count; i++) {
-        if (!walked->has_trail && is_evaluator(interpreter, &walked->frames[i]))
+        const struct module *caller = i + 1 < walked->count ? walked->frames[i + 1].owner : interpreter->module;
+        /* Without a trail, a trampoline of -X perf still names the frame. */
+        bool is_named_otherwise = !caller || caller->kind != MODULE_FILE;
+        if (!walked->has_trail && is_evaluator(interpreter, &walked->frames[i]) && !is_named_otherwise)
             spots_add(spots, (struct spot){runtime, .native = i});
         else if (walked->has_trail && is_trampoline(&walked->frames[i]))
             spots_add(spots, (struct spot){runtime, i, true, .identity = TRAMPOLINE});

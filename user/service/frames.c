@@ -231,7 +231,7 @@ static const struct wire_value *evaluate(const struct open_frame *open, const ch
 {
     auto_ptr(expr) expr = expr_parse(text ? text : "", error);
     struct expr_scope scope = scope_for_names(open, arena);
-    auto_ptr(binder) binder = scope.binder = binder_of(open);
+    auto_ptr(binder) binder G_GNUC_UNUSED = scope.binder = binder_of(open);
     struct value value;
     if (!expr || !values_evaluate(expr, &scope, &open->source, arena, &value, error))
         return NULL;
@@ -298,7 +298,7 @@ bool handle_describe_type(struct call *call, GError **error)
     g_autofree char *measured = g_strdup_printf("sizeof(%s)", request->expression ?: "");
     auto_ptr(expr) expr = expr_parse(measured, NULL) ?: expr_parse(request->expression ?: "", error);
     struct expr_scope scope = scope_for_names(&open, &call->arena);
-    auto_ptr(binder) binder = scope.binder = binder_of(&open);
+    auto_ptr(binder) binder G_GNUC_UNUSED = scope.binder = binder_of(&open);
     const struct type *type = expr ? expr_type(expr, &scope, &call->arena, error) : NULL;
     if (!type)
         return false;
@@ -334,7 +334,7 @@ bool handle_set_invocation_local(struct call *call, GError **error)
     if (!is_named && !check_local_index(&open, request->local_index, error))
         return false;
     struct expr_scope scope = scope_for_names(&open, &call->arena);
-    auto_ptr(binder) binder = scope.binder = binder_of(&open);
+    auto_ptr(binder) binder G_GNUC_UNUSED = scope.binder = binder_of(&open);
     const char *name = is_named ? request->name : open.scope.variables.items[request->local_index].name;
     /* The index picks a variable even where another of its name hides it. */
     for (size_t i = 0; !is_named && i < scope.variables.count; i++)
