@@ -70,5 +70,5 @@ struct group_control {
 /* An unsigned number that orders values as their type does. It is its own inverse. */
 VM_INLINE __u64 value_rank(__u64 value, _Bool is_signed)
 {
-    return value ^ (__u64)is_signed << 63;
+    return is_signed ? value ^ 1ULL << 63 : value;
 }

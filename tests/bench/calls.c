@@ -9,6 +9,7 @@
 
 typedef long function(long number, int other);
 function with_push, with_endbr64, with_sub, with_test, typed;
+long keyed(long number, const char *text);
 static function *call;
 static long count;
 
@@ -28,7 +29,7 @@ __attribute__((noinline)) long typed(long number, int other)
     return with_push(number, other) + other;
 }
 
-__attribute__((noipa)) long keyed(long number, const char *text)
+__attribute__((noinline)) long keyed(long number, const char *text)
 {
     return with_push(number, *text) + number;
 }

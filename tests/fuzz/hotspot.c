@@ -8,7 +8,7 @@ enum {
 };
 
 static const bool is_needed[] = {
-#define FIELD(name, spellings, needed) [name] = needed,
+#define FIELD(name, spellings, needed) [name] = (needed),
 #include "managed/hotspot_fields.def"
 #undef FIELD
 };

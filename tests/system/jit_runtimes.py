@@ -7,7 +7,7 @@ import signal
 import tempfile
 from pathlib import Path
 
-from harness import FIXTURES, ROOT, Process, run
+from harness import FIXTURES, Process, run
 
 WORK = FIXTURES / "jit"
 POSTGRES_PROGRAMS = Path("/usr/lib/postgresql/15/bin")

@@ -1,12 +1,10 @@
 """One workload for each runtime and source, run under a profiler that can launch a command or attach to a pid."""
 
 import contextlib
-import os
-import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import ROOT, SNAG, Process, folded, make, run
+from harness import SNAG, Process, folded, run
 from jit_runtimes import LONG_QUERY, PYTHON_312, WORK, compile_for_lli, perf_map_path, postgres
 from runtimes import unknown_node
 

@@ -121,7 +121,7 @@ static bool arm(struct watch_provider *self, struct probe *probe, struct context
     struct trap_request pieces[sizeof(uint64_t)];
     size_t count = 0;
     for (uint64_t at = watched.address, end = at + whole.size; at < end; at += pieces[count++].size) {
-        unsigned size = MIN(at & -at, 1U << g_bit_nth_msf(end - at, -1));
+        unsigned size = MIN(at & -at, UINT64_C(1) << g_bit_nth_msf(end - at, -1));
         pieces[count] = (struct trap_request){
             .address = at, .size = size, .takes_reads = probe->spec->kind == PROBE_ACCESS_WATCH, .site = whole};
     }

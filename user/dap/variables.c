@@ -383,7 +383,7 @@ bool dap_data_breakpoint_info(struct adapter *adapter, struct dap_request *reque
     const char *watchable = find_watchable(adapter, request, name, &why);
     json_object_update_new(request->body,
                            json_pack("{s:o?, s:o, s:[s, s]}", "dataId", dap_text(watchable), "description",
-                                     dap_text(watchable ? name : why->message), "accessTypes", "write", "readWrite"));
+                                     dap_text(why ? why->message : name), "accessTypes", "write", "readWrite"));
     return true;
 }
 

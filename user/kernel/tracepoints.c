@@ -54,7 +54,7 @@ GPtrArray *tracepoints_match(const struct tracepoints *tracepoints, const char *
     return names;
 }
 
-static const struct type *type_with_id(struct tracepoints *tracepoints, uint32_t id);
+static const struct type *type_with_id(struct tracepoints *tracepoints, uint32_t written);
 
 static const char *name_at(const struct tracepoints *tracepoints, uint32_t offset)
 {

@@ -68,7 +68,7 @@ bool uprobe_multi_can_emulate(void)
     int16_t pc = (int16_t)emulation_trial.pc_offset;
     const struct bpf_insn skip[] = {
         {BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_2, BPF_REG_1, pc, 0},
-        {BPF_ALU64 | BPF_ADD | BPF_K, BPF_REG_2, .imm = (int)emulation_trial.length},
+        {BPF_ALU64 | BPF_ADD, BPF_REG_2, .imm = (int)emulation_trial.length},
         {BPF_STX | BPF_MEM | BPF_DW, BPF_REG_1, BPF_REG_2, pc, 0},
         {.code = BPF_ALU64 | BPF_MOV | BPF_K},
         {.code = BPF_JMP | BPF_EXIT},

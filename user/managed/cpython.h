@@ -32,7 +32,7 @@ struct python_code {
     GBytes *lines; /* the table, or as much of it as could be read */
 };
 
-struct python_code *python_code_read(const struct python_layout *layout, const struct memory *memory, uint64_t code);
+struct python_code *python_code_read(const struct python_layout *layout, const struct memory *memory, uint64_t address);
 void python_code_destroy(struct python_code *code);
 DEFINE_AUTO(python_code, python_code_destroy)
 

@@ -98,5 +98,5 @@ struct java_method {
 
 /* Valid until the next call; NULL for what is no method. */
 const struct java_method *hotspot_method_at(struct hotspot *vm, uint64_t address);
-void java_method_destroy(void *method);
+void java_method_destroy(void *pointer);
 uint32_t java_method_line(const struct hotspot *vm, const struct java_method *method, int64_t index);

@@ -61,7 +61,7 @@ struct v8_script {
     GArray *line_starts; /* uint32_t; NULL if the source cannot be read */
 };
 
-struct v8_script *v8_script_read(const struct v8_heap *heap, uint64_t script);
+struct v8_script *v8_script_read(const struct v8_heap *heap, uint64_t address);
 void v8_script_destroy(struct v8_script *script);
 /* 0 if unknown. */
 uint32_t v8_script_line(const struct v8_script *script, int32_t position);

@@ -54,8 +54,8 @@ static int bar_of(__int128 value)
 static __int128 start_of_bar(int bar)
 {
     if (bar < BAR_OF_ZERO)
-        return -((__int128)1 << (BAR_OF_ZERO - 1 - bar));
-    return ((__int128)1 << (bar - BAR_OF_ZERO)) / 2;
+        return -((__int128)1 << MAX(BAR_OF_ZERO - 1 - bar, 0));
+    return ((__int128)1 << MAX(bar - BAR_OF_ZERO, 0)) / 2;
 }
 
 /* A bound is a power of two, so K, M and the others give it exactly. */

@@ -68,7 +68,7 @@ struct value value_in_format(struct value value, char letter, size_t size, struc
     size_t count = is_text ? value.length : value.member_count;
     size_t element_size = value.kind == VALUE_ARRAY && !value.cut && count ? size / count : 0;
     /* The size of a container is not that of its elements. */
-    if (!strchr(value.type_name ?: "", '[') || *value.type_name == '[' || *value.type_name == '&')
+    if (!value.type_name || !strchr(value.type_name, '[') || *value.type_name == '[' || *value.type_name == '&')
         element_size = 0;
     struct value *members = arena_new(arena, struct value, count);
     for (size_t i = 0; i < count; i++)

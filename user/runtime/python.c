@@ -113,7 +113,7 @@ static void learn(struct runtime *runtime, const struct context *context, const 
 static bool is_evaluator(const struct interpreter *interpreter, const struct unwind_frame *frame)
 {
     const struct module *module = interpreter->module;
-    return frame->owner == module &&
+    return module && frame->owner == module &&
            python_is_in_evaluator(module->backing, frame->pc - frame->is_return - module->bias);
 }
 

@@ -61,7 +61,8 @@ void recipes_put(struct recipes *recipes, const struct context *context, const s
                  const struct recipe *recipe)
 {
     const struct placed *known = g_hash_table_lookup(recipes->placed, context);
-    if (known && !memcmp(&known->recipe, recipe, sizeof *recipe))
+    /* Padding that differs only costs a write. */
+    if (known && !memcmp((const char *)&known->recipe, (const char *)recipe, sizeof *recipe))
         return;
     recipes_drop(recipes, context);
     const struct placed *inherited = g_hash_table_lookup(recipes->placed, parent);

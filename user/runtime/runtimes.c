@@ -27,9 +27,9 @@ struct runtimes {
     struct recipes *recipes; /* NULL without BPF */
 };
 
-#define FOR_EACH_WITH(operation, each, runtimes)                 \
-    for (struct runtime **each = (runtimes)->all; *each; each++) \
-        if ((*each)->operation)
+#define FOR_EACH_WITH(operation, each, runtimes)                        \
+    for (struct runtime * *(each) = (runtimes)->all; *(each); (each)++) \
+        if ((*(each))->operation)
 
 static void on_code(void *user, const struct jit_change *change)
 {

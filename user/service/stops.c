@@ -27,7 +27,7 @@ void stops_announce_step(void *service, struct debugged_thread *thread, uint64_t
     };
     if (thread->stop)
         event.arguments = frames_arguments(thread, &arena, &event.arguments_count);
-    event.cause_count = breakpoint_id ? thread->stop->cause_count : 0;
+    event.cause_count = breakpoint_id && thread->stop ? thread->stop->cause_count : 0;
     event.cause = event.cause_count ? values_to_wire(thread->stop->cause, event.cause_count, &arena) : NULL;
     bool has_arrived = thread->step && !thread->step_failure && !breakpoint_id;
     size_t count = 0;

@@ -56,7 +56,7 @@ static bool try_file(void *user, int fd)
         zstd_sections_unpack(file->elf, unpacked);
         search->fd = split_file_extract(file->elf, search->id);
     }
-    if (search->fd >= 0 && !search->units->package && section_named(file->elf, ".debug_cu_index", &header)) {
+    if (file && search->fd >= 0 && !search->units->package && section_named(file->elf, ".debug_cu_index", &header)) {
         search->units->package = g_steal_pointer(&file);
         g_ptr_array_extend_and_steal(search->units->unpacked, g_steal_pointer(&unpacked));
     }

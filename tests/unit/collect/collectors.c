@@ -36,7 +36,7 @@ static void set_up(void)
                                      .runtimes = runtimes_create(NULL),
                                      .installations = installations_create(sites),
                                      .shared = &shared,
-                                     .maps = {-1, -1, -1, -1}};
+                                     .maps = {.open_calls = -1, .deferred_calls = -1, .sleepers = -1, .groups = -1}};
     setup.jobs = jobs_create(setup.registry);
     setup.stacks = stacks_create(setup.runtimes, false);
     collectors = collectors_create(&setup);
