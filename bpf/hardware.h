@@ -17,8 +17,9 @@ struct last_access {
 
 MAP(last_accesses, PERCPU_ARRAY, 1, __u32, struct last_access, 0);
 
-/* What is watched may take several breakpoints, and one instruction then sets off each. */
-INLINE bool repeats_last_access(__u32 site, __u64 address)
+/* What is watched may take several breakpoints, and one instruction then sets off each. Inlined, it would take too much
+ * of the stack. */
+GLOBAL int repeats_last_access(__u32 site, __u64 address)
 {
     __u32 zero = 0;
     struct last_access *last = bpf_map_lookup_elem(&last_accesses, &zero);

@@ -34,8 +34,9 @@ def test_arguments_and_results(go):
     padded, spilled, failed, nothing = events(result.stdout, "return")
     assert padded["args"] == {"p": {"A": 1, "B": 2, "C": 3, "D": 4}, "n": {"On": True, "Name": "depot"}}
     assert padded["value"] == {"A": 2, "B": 3, "C": 4, "D": 5}
-    # Where those on the stack are depends on parameters that the DWARF may leave out, as it does the blank one.
-    passed = {"small": -5, "row": None, "a": "a", "b": "bb", "c": "ccc", "last": None, "tail": 200}
+    # Where those on the stack are depends on parameters that the DWARF may leave out, as older ones do the blank.
+    passed = {"small": -5, "a": "a", "b": "bb", "c": "ccc", "tail": 200}
+    assert (spilled["args"]["row"], spilled["args"]["last"]) in [(None, None), ([6, 7, 8], {"Name": "last", "On": True})]
     assert {name: spilled["args"][name] for name in passed} == passed
     assert spilled["value"] is None
     assert failed["args"]["code"] == 42 and failed["args"]["problem"] == "no"

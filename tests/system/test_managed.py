@@ -50,13 +50,18 @@ def profile(start_ready, attach, *command):
 def judge(stacks, file, calls, least_share):
     """Of the threads that run the program: the runtime's own, such as its compilers', have no managed frames."""
     stacks = [stack for stack in stacks if any(frame.get("kind") == "jit" for frame in stack)]
-    wrong, seen = Counter(), set()
+    wrong, seen, whole = Counter(), set(), 0
     for stack in filter(is_named_and_whole, stacks):
         names = [short(frame) for frame in frames_in(stack, file)]
         seen.update(names)
-        wrong.update({(caller, callee) for caller, callee in zip(names, names[1:])
-                      if callee not in calls.get(caller, "").split()})
-    assert len(stacks) > 200 and sum(map(is_named_and_whole, stacks)) >= least_share * len(stacks)
+        odd = {(caller, callee) for caller, callee in zip(names, names[1:])
+               if callee not in calls.get(caller, "").split()}
+        # What Maglev has inlined is not shown. Such a stack has no wrong function, but it is not whole.
+        skips = {(caller, callee) for caller, callee in odd if file.endswith(".js")
+                 and any(callee in calls.get(between, "").split() for between in calls.get(caller, "").split())}
+        wrong.update(odd - skips)
+        whole += not skips
+    assert len(stacks) > 200 and whole >= least_share * len(stacks)
     assert wrong.total() <= len(stacks) / 1000 and {"spin", "descend", "leaf"} <= seen, wrong
 
 
@@ -96,8 +101,14 @@ def test_python_parked_threads_equal_their_tracebacks(start, python):
                            for frame in reversed(event["stack"]) if "language" in frame]
             for event in events(snag("stack", "--json", "-p", target.pid).stdout, "stack")}
     assert {tid: ours[tid] for tid in theirs} == theirs
-    folded, whole = (snag("stack", *option, "-p", target.pid).stdout for option in ([], ["--all-frames"]))
-    assert len(folded.splitlines()) < len(whole.splitlines())
+
+
+def test_text_leaves_out_the_interpreter_between_python_frames():
+    script = "import os\ndef inner(_): os.getppid()\nlist(map(inner, [1]))"
+    command = ["--", "/usr/bin/python3", "-S", "-c", script]
+    for options, is_folded in ([], True), (["--all-frames"], False):
+        text = snag("trace", "--stack", *options, "syscall:getppid", *command).stdout
+        assert bool(re.search(r" inner at .*\n.* <module> at ", text)) == is_folded and " inner at " in text
 
 
 def test_the_python_line_that_connects_in_trace_and_in_the_debugger():

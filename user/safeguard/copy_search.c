@@ -5,6 +5,7 @@
 
 #include "bpf/shared.h"
 #include "bpf/trap_marks.h"
+#include "ptrace/forced_write.h"
 
 enum {
     FIRST_BLOCK = 128,
@@ -280,7 +281,7 @@ static void mend_page(struct state *state, const struct likeness *likeness, cons
         return;
     size = last + 1 - first;
     bool is_written =
-        pwrite(state->search->memory, &state->copy[first], size, (off_t)(address + first)) == (ssize_t)size;
+        forced_write(state->search->thread, state->search->memory, &state->copy[first], size, address + first);
     *(is_written ? &state->result.mended : &state->result.unmended) += count;
 }
 

@@ -19,6 +19,7 @@ struct copy_search {
     /* Says early that there is something to mend. May be NULL, and may be called often. */
     void (*on_found)(void *user);
     void *user;
+    pid_t thread; /* that waits, and whose memory it is */
 };
 
 struct copy_search_result {

@@ -124,6 +124,7 @@ static void serve(void *user, const struct request *request)
         .is_in_use = request->kind == REQUEST_MEND ? is_in_use : NULL,
         .on_found = claim_thread,
         .user = work,
+        .thread = (pid_t)request->tid,
     });
     __atomic_add_fetch(&work->shared->counters[COUNTER_TRAPS_COPIED], result.mended, __ATOMIC_RELAXED);
     __atomic_add_fetch(&work->shared->counters[COUNTER_TRAPS_UNMENDED], result.unmended, __ATOMIC_RELAXED);
