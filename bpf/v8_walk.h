@@ -85,9 +85,9 @@ VM_INLINE _Bool v8_take_frame(bytes_reader *read, const void *memory, const stru
     trail->cursor = v8_leads_outward(trail, frame, next) ? next : 0;
     if (trail->cursor)
         trail->link = frame + sizeof(__u64);
-    /* The outermost frames have no saved frame pointer. */
+    /* The outermost frames have no saved frame pointer. Before any function, this was rather some pointer of C's. */
     if (!next)
-        return 0;
+        return trail->count <= 1;
     return !(trail_word(trail, sizeof(__u64)) & 1) ||
            v8_take_function(read, memory, recipe, trail, frame, trail_word(trail, 0));
 }

@@ -36,9 +36,9 @@ def test_arguments_and_results(go):
     assert padded["value"] == {"A": 2, "B": 3, "C": 4, "D": 5}
     # Where those on the stack are depends on parameters that the DWARF may leave out, as older ones do the blank.
     passed = {"small": -5, "a": "a", "b": "bb", "c": "ccc", "tail": 200}
-    assert (spilled["args"]["row"], spilled["args"]["last"]) in [(None, None), ([6, 7, 8], {"Name": "last", "On": True})]
+    on_stack = spilled["args"]["row"], spilled["args"]["last"], spilled["value"]
+    assert on_stack in [(None, None, None), ([6, 7, 8], {"Name": "last", "On": True}, [6, 200])]
     assert {name: spilled["args"][name] for name in passed} == passed
-    assert spilled["value"] is None
     assert failed["args"]["code"] == 42 and failed["args"]["problem"] == "no"
     assert (nothing["args"], nothing["value"]) == ({}, None)
 
@@ -120,7 +120,11 @@ def test_goroutines_equal_gos_own_dump(go, start_ready, flags):
     assert "1000 goroutines" in snag("stack", "--goroutines", "-p", target.pid).stdout
     target.send()
     dump = re.findall(r"goroutine (\d+) \[(.*?)\]:\n(\S+)\(.*\n", target.finish().stdout)
-    assert len(dump) == 1005 and all(functions(event)[-1] == "runtime.goexit" for event in ours.values())
+    # The one that spins may be on the move at each look, and its stack then says that it is not whole.
+    unrooted = [event for event in ours.values() if functions(event)[-1] != "runtime.goexit"]
+    assert len(dump) == 1005 and len(unrooted) <= 1, unrooted[:2]
+    assert all(event["state"] in ("running", "runnable", "preempted", "copystack") and
+               functions(event)[-1] == "[truncated]" for event in unrooted), unrooted
     for number, state, function in dump[1:]:
         event = ours[int(number)]
         assert function == "main.spin" or event["state"] == state

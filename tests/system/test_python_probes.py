@@ -23,6 +23,11 @@ def test_counts_are_exact(start_ready, start, attach, python, names):
     if is_refused(python):
         assert "free-threaded" in snag(*command, status=1).stderr
         return
+    if "plain" in names and run(python, "-V").stdout.startswith("Python 3.10."):
+        # There, equal functions share their bytecode, which can take the probe of only one.
+        assert "another probe is on it" in snag(*command, status=1).stderr
+        command = [word for word in command if not str(word).endswith(("decorated", "held"))]
+        names = ["plain", "Shop.order"]
     tracer = attach(*command)
     target.send()
     target.finish()

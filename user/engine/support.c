@@ -11,8 +11,13 @@
 
 static bool try_programs(struct kernel **kernel, GError **error)
 {
-    struct kernel_request everything = {(1U << PROGRAM_IDS) - 1, CPU_PAGE_SIZE, .may_have_cgroups = true,
-                                        .has_uprobes = true, .has_trails = true};
+    /* That of tracepoints is made for the kernel's own way to tell them apart, when one is attached. */
+    struct kernel_request everything = {((1U << PROGRAM_IDS) - 1) & ~(1U << PROGRAM_TRACEPOINT),
+                                        CPU_PAGE_SIZE,
+                                        .may_have_cgroups = true,
+                                        .has_uprobes = true,
+                                        .has_trails = true,
+                                        .has_heap = true};
     return (*kernel = kernel_load(&everything, error));
 }
 
