@@ -32,7 +32,7 @@ GLOBAL __u64 store_text(__u64 hash, int home)
     struct stored_text *stored = (void *)text->words - offsetof(struct stored_text, bytes);
     stored->length = text->length;
     stored->is_cut = text->is_cut;
-    long result = is_short ? bpf_map_update_elem(&short_texts, &hash, stored, BPF_NOEXIST)
+    int result = is_short ? bpf_map_update_elem(&short_texts, &hash, stored, BPF_NOEXIST)
                            : bpf_map_update_elem(&long_texts, &hash, stored, BPF_NOEXIST);
     return result && result != -ERROR_EXISTS ? NO_ROOM_FOR_TEXT : hash;
 }

@@ -142,8 +142,9 @@ INLINE void at_signal(__u32 signal, const struct kernel_siginfo *about, const st
         is_fatal = true;
     }
     __u64 process = task->group_leader->start_time + ids.pid;
+    /* Before Linux 6.4, only the low half of that result counts. */
     if (!signal ||
-        (is_fatal && bpf_map_update_elem(&dying_processes, &process, &ids.pid, BPF_NOEXIST) == -ERROR_EXISTS))
+        (is_fatal && (int)bpf_map_update_elem(&dying_processes, &process, &ids.pid, BPF_NOEXIST) == -ERROR_EXISTS))
         return;
     struct scratch *scratch = scratch_of_event(HOME_TASK);
     if (!scratch)

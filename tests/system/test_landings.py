@@ -51,7 +51,8 @@ def traced(build, start_ready, attach):
                         env={**os.environ, "SNAG_NO_EMULATION": "1"})
         return Traced(target, tracer, mode)
 
-    assert is_supported("uprobe_multi")
+    if not is_supported("uprobe_multi"):
+        pytest.skip("returns move only with uprobe_multi")
     return begin
 
 
