@@ -33,7 +33,7 @@ GLOBAL __u64 store_text(__u64 hash, int home)
     stored->length = text->length;
     stored->is_cut = text->is_cut;
     int result = is_short ? bpf_map_update_elem(&short_texts, &hash, stored, BPF_NOEXIST)
-                           : bpf_map_update_elem(&long_texts, &hash, stored, BPF_NOEXIST);
+                          : bpf_map_update_elem(&long_texts, &hash, stored, BPF_NOEXIST);
     return result && result != -ERROR_EXISTS ? NO_ROOM_FOR_TEXT : hash;
 }
 

@@ -66,7 +66,8 @@ def unwinding(table):
     def samples_in_half_a_core():
         target = Process("/usr/bin/python3", "-c", script)
         target.read_line()
-        recorder = Process(SNAG, "record", "-F", 12700, "-p", target.pid).wait_for_error_text("attached")
+        recorder = Process(SNAG, "record", "-F", 12700, "--buffer", "512M", "-p", target.pid)
+        recorder.wait_for_error_text("attached")
         time.sleep(3)
         before, ran_before = cpu_seconds(recorder.pid), cpu_seconds(target.pid)
         time.sleep(3)

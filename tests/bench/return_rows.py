@@ -29,14 +29,14 @@ def returns(table):
 
         return with_snag(caller, CALLS, check, "trace", "-r", "--print", "arg0", "calls:with_push")
 
-    def peer(caller, entry, end):
+    def peer(caller, entry, end, calls=CALLS):
         script = f"uprobe:./calls:with_push {entry} uretprobe:./calls:with_push {end}"
-        return with_bpftrace(caller, CALLS, script, f"@n: {CALLS}")
+        return with_bpftrace(caller, calls, script, f"@n: {calls}")
 
     for kind, caller in ("a direct", "directly"), ("an indirect", "with_push"):
         results = table.take_turns(
             hist=timed(caller), their_hist=peer(caller, ENTRY, HISTOGRAM),
-            log=logged(caller), their_log=peer(caller, '{ printf("%d\\n", arg0); @s[tid] = nsecs; }', LOG),
+            log=logged(caller), their_log=peer(caller, '{ printf("%d\\n", arg0); @s[tid] = nsecs; }', LOG, 100_000),
         )
         table.compare(f"`--hist`, {kind} caller", "µs", results["hist"], "bpftrace", results["their_hist"])
         table.compare(f"`-r`, {kind} caller", "µs", results["log"], "bpftrace", results["their_log"])

@@ -45,6 +45,7 @@ static struct installation *install(const struct landings_setup *setup, const st
         .needs_results =
             wanted->plan.heap || probe->spec->condition || !question_is_only_duration(wanted->plan.question),
         .stays = wanted->plan.heap || wanted->stack || wanted->action == BREAKPOINT_SAMPLE,
+        .is_only_timed = probe_keeps_totals(probe),
         .has_emulation = kernel_has_emulation(setup->kernel),
         .call_sites =
             shadow_stacks_judge(module->backing, tracked_of(context)->has_shadow_stack, setup->is_for_everyone),

@@ -8,7 +8,7 @@ enum {
     STEP_COST = 8,
     LEAST_SAVING = 2,
     JUDGED_COST = 256,
-    BUSY_CALLS_A_SECOND = 4000 / PASS_PERIOD,
+    BUSY_CALLS_A_SECOND = 1000 / PASS_PERIOD,
     LEAST_BUSY_CALLS = 4,
     /* Where a jump has no other way to its end, its landings may cost this many steps for each call. */
     TOLERATED_STEPS = 16,

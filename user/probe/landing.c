@@ -110,9 +110,13 @@ static bool cancel_before_call(const struct search *search)
 static bool find_after_call(struct binary *binary, struct span function, const struct landing_request *request,
                             struct placement *place)
 {
-    struct placement_request wanted = {function, request->return_address,
+    struct placement_request wanted = {function,
+                                       request->return_address,
                                        request->stays ? REACH_ALLOWED : REACH_EMULATED,
-                                       .call_sites = request->call_sites, .has_emulation = request->has_emulation};
+                                       .is_landing = true,
+                                       .may_miss_crash = request->is_only_timed,
+                                       .call_sites = request->call_sites,
+                                       .has_emulation = request->has_emulation};
     if (request->needs_results)
         wanted.inputs = (struct program_inputs){REGISTER_BIT(REGISTER_RESULT) | REGISTER_BIT(REGISTER_SECOND_RESULT),
                                                 .reads_memory = true};

@@ -10,6 +10,7 @@ struct landing_request {
     bool is_for_speed;  /* and not for a jump, which has no other */
     bool needs_results; /* and memory, as the callee left them */
     bool stays;         /* a stack is taken there */
+    bool is_only_timed; /* for a total, which counts a call whose caller crashes at once as one without a duration */
     bool has_emulation;
     enum call_sites call_sites;
 };

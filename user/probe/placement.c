@@ -36,7 +36,7 @@ static bool is_reached_only_from_origin(struct binary *binary, const struct plac
         return false;
     /* A table's jumps stay within the frame that the first push begins. */
     bool begins_frame = request->is_entry && place->instruction.is_push && place->stack_change == 0;
-    return begins_frame || !branches_may_use_table(binary, request->function);
+    return begins_frame || request->is_landing || !branches_may_use_table(binary, request->function);
 }
 
 static bool stores_below_frame(const struct placement_request *request, const struct placement *place)
@@ -68,7 +68,8 @@ static bool finds_variable(struct binary *binary, const struct instruction *inst
 static bool can_skip(const struct placement_request *request, const struct placement *place, bool must)
 {
     const struct instruction *instruction = &place->instruction;
-    if (instruction->flow != FLOW_NEXT || instruction->loses_stack_pointer || (may_fault(place) && !must))
+    if (instruction->flow != FLOW_NEXT || instruction->loses_stack_pointer ||
+        (may_fault(place) && !must && !request->may_miss_crash))
         return false;
     if (instruction->written_registers & request->inputs.registers & ~(REGISTER_BIT(REGISTER_SP)))
         return false;

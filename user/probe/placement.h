@@ -21,6 +21,8 @@ struct placement_request {
     struct program_inputs inputs;
     enum call_sites call_sites;
     bool is_entry;            /* so nothing below the stack pointer is in use */
+    bool is_landing;          /* BPF tells whether a table's jump has led there */
+    bool may_miss_crash;      /* so what can fault may be skipped */
     bool keeps_stack_pointer; /* a uretprobe finds the return address by it */
     bool has_emulation;       /* see instruction_is_cheap() */
     bool keeps_vectors;       /* a stopped thread may show arguments that are in them */

@@ -195,6 +195,8 @@ static bool pass_nop(struct planner *planner, struct draft *draft, struct placem
         !code_span_at(binary, request->origin, &request->function))
         return true;
     uint64_t next = nop.address + nop.length;
+    if (!planner->options.no_placement && !planner->options.stops)
+        request->reach = REACH_EMULATED;
     if (!span_holds(request->function, next) ||
         !reentries_find_within(binary, request->function, next, jumps, &planner->plan->arena))
         return false;
