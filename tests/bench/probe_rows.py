@@ -7,6 +7,7 @@ import signal
 import time
 
 from harness import SNAG, Process, counts, events, run, snag
+from table import spread
 
 CALLS = 300_000
 LIBRARIES = {
@@ -143,14 +144,18 @@ def both_cpus(table):
 
 
 def capturing(table):
-    calls = 5_000_000
+    """The target calls as fast as it can, and what snag cannot write in time is counted as lost."""
+    calls = 3_000_000
 
-    def none_lost(_):
-        return f"{calls} events, 0 lost" in snag("report", "-o", "/dev/null", "--format", "json", "calls.data").stderr
+    def millions_a_second():
+        took = with_snag("typed", calls, lambda _: True, "trace", "-w", "calls.data", "calls:typed")() * calls
+        summary = snag("report", "-o", "/dev/null", "--format", "json", "calls.data").stderr
+        kept, lost = map(int, re.search(r"(\d+) events, (\d+) lost", summary).groups())
+        assert kept + lost == calls
+        return kept / took
 
-    results = table.take_turns(capture=with_snag("typed", calls, none_lost, "trace", "-w", "calls.data", "calls:typed"),
-                               count=snag_count("typed"))
-    table.compare("`trace -w`, 5,000,000 calls, none lost", "µs", results["capture"], "snag counting", results["count"])
+    rates = table.take_turns(snag=millions_a_second)["snag"]
+    table.figure("calls that `trace -w` writes", spread(rates, "million a second"))
 
 
 def long_nops(table):
