@@ -89,10 +89,7 @@ def measure(table, name, workload):
 
 
 def real_returns(table):
-    """
-    The peer is snag's own use of uretprobes. It is no slower than bpftrace's, which needs minutes for so many probes,
-    and has only the last call of each thread.
-    """
+    """The peer is snag's own use of uretprobes, since bpftrace needs minutes for so many probes."""
     script = ("import ast, inspect, json, sys\nsource = inspect.getsource(json.decoder)\n"
               "for _ in sys.stdin: json.dumps(ast.dump(ast.parse(source))); print('done', flush=True)")
     measure(table, "python3", Workload(os.path.realpath(LIBRARIES["python3"]), "", "/usr/bin/python3", "-c", script))
