@@ -7,7 +7,6 @@ Target through its first two phases, and shows that it did its work. The third p
 import contextlib
 import functools
 import itertools
-import os
 import shutil
 import signal
 import sys
@@ -250,7 +249,7 @@ def program(request, build, bpf):
     return Path(shutil.copy(built, "target")).resolve(), outcome_without_snag(built)
 
 
-PTRACE_SEIZE, WAIT_FOR_THREADS = 0x4206, 0x40000000
+PTRACE_SEIZE, WAIT_FOR_THREADS, EPOLL_WAIT = 0x4206, 0x40000000, 232
 # No tracer can spare a seized thread the signals that it ignores: the test after this one shows that. See safety.md.
 BEYOND_PTRACE = {("blocked_calls", "catching"), ("blocked_calls", "logging_watch")}
 CELLS = [(target, mode) for target in TARGETS for mode in MODES if (target, mode) not in BEYOND_PTRACE]
@@ -269,7 +268,8 @@ def test_attached(start, program, mode):
 def test_to_be_seized_at_all_lets_an_ignored_signal_wake_a_thread(start, program):
     """Without snag. If a kernel ever stops doing this, the cells above are to be filled in."""
     target = Target(start, program[0])
-    sleeper = max(set(map(int, os.listdir(f"/proc/{target.pid}/task"))) - {target.pid})
+    [sleeper] = [int(thread.name) for thread in Path(f"/proc/{target.pid}/task").iterdir()
+                 if (thread / "syscall").read_text().startswith(f"{EPOLL_WAIT} ")]
     seize = (f"import ctypes, os; assert ctypes.CDLL(None).ptrace({PTRACE_SEIZE}, {sleeper}, 0, 0) == 0\n"
              f"print('seized', flush=True); print(os.WSTOPSIG(os.waitpid({sleeper}, {WAIT_FOR_THREADS})[1]))")
     tracer = start(sys.executable, "-c", seize)
