@@ -8,7 +8,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import FIXTURES, SNAG, counts, events, functions, line_with, run, snag, wait_until
+from harness import FIXTURES, PLAIN_SNAG, SNAG, counts, events, functions, line_with, run, snag, wait_until
 from puppets import OWN_PID_NAMESPACE, stacks_of, total
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -185,10 +185,10 @@ def test_rusts_allocations(build):
                          ids=["sort", "bash"])
 def test_bytes_in_use_equal_valgrinds(command):
     environment = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
-    # A program may keep a copy of its environment, to which valgrind adds.
+    # A program may keep a copy of its environment, to which valgrind adds libraries that the sanitizers cannot bear.
     seen = run("valgrind", "-q", "env", env=environment).stdout
     report = run("valgrind", "--run-libc-freeres=no", *command, env=environment).stderr
-    snag("record", "--heap", "--", *command, env=dict(line.split("=", 1) for line in seen.splitlines()))
+    run(PLAIN_SNAG, "record", "--heap", "--", *command, env=dict(line.split("=", 1) for line in seen.splitlines()))
     theirs = int(re.search(r"in use at exit: ([\d,]+) bytes", report)[1].replace(",", ""))
     assert total(stacks_of()) == pytest.approx(theirs, rel=0.01)
 
