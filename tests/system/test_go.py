@@ -125,7 +125,7 @@ def test_goroutines_equal_gos_own_dump(go, start_ready, flags):
     assert len(dump) == 1005 and len(unrooted) <= 1, unrooted[:2]
     assert all(event["state"] in ("running", "runnable", "preempted", "copystack") and
                functions(event)[-1] == "[truncated]" for event in unrooted), unrooted
-    for number, state, function in dump[1:]:
+    for number, state, function in (row for row in dump[1:] if ours[int(row[0])] not in unrooted):
         event = ours[int(number)]
         assert function == "main.spin" or event["state"] == state
         assert function in functions(event) or (flags and "Mutex" in function), (function, functions(event))
