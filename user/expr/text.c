@@ -243,7 +243,7 @@ bool compile_glob(struct compiler *compiler, const struct node *node, struct ope
         return false;
     size_t glob = code_leap(code, OP_GLOB);
     const char *at = pattern->text, *end = at + pattern->length;
-    for (; at && at < end; at += at != NULL) {
+    for (; at && at < end; at = at ? at + 1 : NULL) {
         if (*at == '*' && at + 1 == end)
             break;
         if (*at == '*') {
