@@ -207,7 +207,7 @@ struct program values_compile_fetch(struct program keeps, struct variables varia
         for (size_t k = 0; variables.items[i].location && k < variables.items[i].location->count; k++)
             copy_piece(code, &variables.items[i].location->pieces[k]);
     for (int pass = 0; pass < 2; pass++, fetch.is_second_pass = true) {
-        for (const struct variable *one = variables.items; one < variables.items + variables.count; one++) {
+        for (const struct variable *one = variables.items; one && one < variables.items + variables.count; one++) {
             fetch.values_left = SHOWN_VALUES;
             if (one->type)
                 copy_part(&fetch, (struct part){one->type, {one->location, 0}, REACH_OBJECTS, 0});

@@ -252,7 +252,7 @@ static bool compile_tally(const struct asking *asking, const struct question *qu
 /* The reader of an event has its registers and no more, so it can compute only from those. */
 static bool can_be_repeated(struct program program)
 {
-    for (const struct vm_op *op = program.ops; op < program.ops + program.length; op++) {
+    for (const struct vm_op *op = program.ops; program.length && op < program.ops + program.length; op++) {
         bool computes = op->code > OP_MATCH && op->code <= OP_LESS_SIGNED;
         if (!computes && op->code != OP_CONSTANT && op->code != OP_REGISTER)
             return false;
