@@ -47,7 +47,7 @@ static void copy_piece(GArray *code, const struct piece *piece)
         !piece->size)
         return;
     size_t try = code_leap(code, OP_TRY);
-    for (const struct vm_op *op = piece->program.ops; op < piece->program.ops + piece->program.length; op++) {
+    for (const struct vm_op *op = piece->program.ops; op && op < piece->program.ops + piece->program.length; op++) {
         if (op->code == OP_LOAD) {
             code_emit(code, OP_PICK, 0, 0);
             code_emit(code, OP_COPY, op->operand, 0);

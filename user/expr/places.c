@@ -138,7 +138,7 @@ static bool find_member(const struct type *type, struct member_search *search, s
             return true;
         compiler_list_name(search->others, &search->count, found->name);
     }
-    for (const struct member *inner = type->members; inner < type->members + type->count; inner++) {
+    for (const struct member *inner = type->members; inner && inner < type->members + type->count; inner++) {
         if ((!inner->name || inner->is_base) && inner->type->kind == TYPE_STRUCT &&
             (search->count += search->count > MAX_LISTED_NAMES) < MAX_SEARCHED_MEMBERS &&
             find_member(inner->type, search, found)) {

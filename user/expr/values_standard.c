@@ -68,7 +68,8 @@ static void decode_extent(struct reader *reader, const struct value_bytes *from,
 static const struct variant *find_variant(const struct contents *contents, uint64_t tag)
 {
     const struct variant *otherwise = NULL;
-    for (const struct variant *one = contents->variants; one < contents->variants + contents->variant_count; one++) {
+    for (const struct variant *one = contents->variants; one && one < contents->variants + contents->variant_count;
+         one++) {
         if (!contents->tag_size || (one->has_tag && one->tag == tag))
             return one;
         otherwise = one->has_tag ? otherwise : one;
