@@ -30,7 +30,7 @@ def test_the_readme_shows_what_the_demo_prints(demo):
         return [line for line in re.sub(changing, "", text).splitlines() if line.strip() != "..."]
 
     shown = steady_lines(re.search(r"```\n(\$ snag .*?)```", (ROOT / "README.md").read_text(), re.S)[1])
-    assert len(shown) >= 5 and [line for line in shown if line not in steady_lines(demo[1])] == []
+    assert len(shown) > 5 and [line for line in shown if line not in steady_lines(demo[1])] == []
 
 
 def test_every_link_leads_somewhere():
