@@ -12,8 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 /* The first id that a package's index has, so that the search goes on. */
 static uint64_t some_unit(Elf *elf)
 {
-    GElf_Shdr header;
-    struct cursor index = section_bytes(section_named(elf, ".debug_cu_index", &header));
+    struct cursor index = section_bytes_named(elf, ".debug_cu_index");
     uint64_t id = 0;
     for (cursor_take(&index, 4 * sizeof(uint32_t)); !id && !index.failed;)
         id = cursor_u64(&index);

@@ -115,8 +115,7 @@ static bool strings_end(Elf *elf)
 {
     static const char *const names[] = {".debug_str", ".debug_line_str"};
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
-        GElf_Shdr header;
-        struct cursor strings = section_bytes(section_named(elf, names[i], &header));
+        struct cursor strings = section_bytes_named(elf, names[i]);
         if (strings.left && strings.at[strings.left - 1])
             return false;
     }
@@ -167,12 +166,6 @@ void debug_info_let_go(struct binary *binary, const void *bytes, size_t size)
     mapped_elf_let_go(debug_info_of(binary)->file, bytes, size);
 }
 
-static struct cursor pooled_strings(Elf *elf)
-{
-    GElf_Shdr header;
-    return section_bytes(section_named(elf, ".debug_str", &header));
-}
-
 static bool contains(struct cursor bytes, const char *text)
 {
     return bytes.left && memmem(bytes.at, bytes.left, text, strlen(text));
@@ -185,8 +178,8 @@ bool debug_info_may_mention(struct binary *binary, const char *text)
         return false;
     if (strlen(text) <= MAX_UNPOOLED_NAME || binary_is_go(binary))
         return true;
-    struct cursor own = pooled_strings(info->elf);
-    struct cursor shared = info->shared ? pooled_strings(info->shared->elf) : cursor_over(NULL, 0);
+    struct cursor own = section_bytes_named(info->elf, ".debug_str");
+    struct cursor shared = info->shared ? section_bytes_named(info->shared->elf, ".debug_str") : cursor_over(NULL, 0);
     bool is_split = contains(own, ".dwo");
     return is_split || (!own.left && !shared.left) || contains(own, text) || contains(shared, text);
 }
@@ -198,8 +191,7 @@ struct mini {
 
 static void *unpack_mini(struct binary *binary)
 {
-    GElf_Shdr header;
-    struct cursor packed = section_bytes(section_named(binary->elf, ".gnu_debugdata", &header));
+    struct cursor packed = section_bytes_named(binary->elf, ".gnu_debugdata");
     if (!packed.left)
         return NULL;
     size_t limit = (size_t)MAX_MINI_MIB << 20;

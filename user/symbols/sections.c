@@ -88,6 +88,12 @@ struct cursor section_bytes(Elf_Scn *section)
     return data && data->d_buf ? cursor_over(data->d_buf, data->d_size) : cursor_over(NULL, 0);
 }
 
+struct cursor section_bytes_named(Elf *elf, const char *name)
+{
+    GElf_Shdr header;
+    return section_bytes(section_named(elf, name, &header));
+}
+
 char *build_id_text(const uint8_t *bytes, size_t size)
 {
     GString *text = g_string_new(NULL);

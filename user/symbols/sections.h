@@ -25,6 +25,7 @@ bool has_debug_section(Elf *elf, const char *suffix);
 
 /* A section's bytes, decompressed. The cursor is empty if the section is NULL or cannot be read. */
 struct cursor section_bytes(Elf_Scn *section);
+struct cursor section_bytes_named(Elf *elf, const char *name);
 
 /* Hexadecimal, or empty. Caller frees. */
 char *build_id_of(Elf *elf);

@@ -72,12 +72,6 @@ static bool copy_whole(Elf *file, struct unit *unit)
     return true;
 }
 
-static struct cursor bytes_of(Elf *file, const char *name)
-{
-    GElf_Shdr header;
-    return section_bytes(section_named(file, name, &header));
-}
-
 static struct cursor from_offset(struct cursor bytes, uint64_t offset)
 {
     cursor_take(&bytes, offset);
@@ -130,13 +124,14 @@ static bool copy_from_package(Elf *file, struct cursor index, uint64_t unit_id, 
         for (size_t k = 0; column && k < PART_COUNT; k++) {
             if (column != (is_gnu ? parts[k].gnu_column : parts[k].column))
                 continue;
-            struct cursor rest = from_offset(bytes_of(file, parts[k].name), offset);
+            struct cursor rest = from_offset(section_bytes_named(file, parts[k].name), offset);
             const void *bytes = cursor_take(&rest, size);
             if (size && (!bytes || !append(unit->parts[k], bytes, size)))
                 return false;
         }
     }
-    return copy_used_strings(bytes_of(file, parts[PART_STRINGS].name), is_gnu ? 0 : OFFSETS_HEADER_BYTES, unit);
+    return copy_used_strings(section_bytes_named(file, parts[PART_STRINGS].name), is_gnu ? 0 : OFFSETS_HEADER_BYTES,
+                             unit);
 }
 
 static Elf_Data *add_section(Elf *elf, GByteArray *names, const char *name, Elf64_Word type)
@@ -195,7 +190,7 @@ int split_file_extract(Elf *file, uint64_t unit_id)
     __attribute__((cleanup(unit_deinit))) struct unit unit;
     for (size_t i = 0; i < PART_COUNT; i++)
         unit.parts[i] = g_byte_array_new();
-    struct cursor index = bytes_of(file, ".debug_cu_index");
+    struct cursor index = section_bytes_named(file, ".debug_cu_index");
     bool is_copied = index.left ? copy_from_package(file, index, unit_id, &unit) : copy_whole(file, &unit);
     /* libdw takes for granted that the last string ends. */
     if (!is_copied || !append(unit.parts[PART_STRINGS], "", 1))

@@ -19,12 +19,6 @@ struct unit_sieve {
     uint8_t *starts; /* a bit for each offset in .debug_str at which a name with the word can begin */
 };
 
-static struct cursor bytes_of(Elf *elf, const char *name)
-{
-    GElf_Shdr header;
-    return section_bytes(section_named(elf, name, &header));
-}
-
 static bool is_in_identifier(uint8_t letter)
 {
     return g_ascii_isalnum(letter) || letter == '_';
@@ -53,13 +47,13 @@ struct unit_sieve *unit_sieve_create(struct binary *binary, const char *word)
 {
     struct unit_sieve *sieve = g_new0(struct unit_sieve, 1);
     Elf *elf = *word && binary_dwarf(binary) ? debug_info_elf(binary) : NULL;
-    struct cursor strings = elf ? bytes_of(elf, ".debug_str") : (struct cursor){0};
+    struct cursor strings = elf ? section_bytes_named(elf, ".debug_str") : (struct cursor){0};
     if (!strings.left)
         return sieve;
     *sieve = (struct unit_sieve){binary,
                                  word,
-                                 bytes_of(elf, ".debug_info"),
-                                 bytes_of(elf, ".debug_str_offsets"),
+                                 section_bytes_named(elf, ".debug_info"),
+                                 section_bytes_named(elf, ".debug_str_offsets"),
                                  strings.left,
                                  g_malloc0(strings.left / CHAR_BIT + 1)};
     mark_starts(sieve, strings);
