@@ -58,16 +58,6 @@ static gboolean is_freed(void *origin, void *unused G_GNUC_UNUSED, void *blocks)
     return !is_in_use(blocks, origin, ((struct origin *)origin)->time_ns);
 }
 
-static const struct stack *named(struct stacks *stacks, const struct context *context, const struct stack *stack,
-                                 uint64_t time_ns)
-{
-    if (!stack)
-        return NULL;
-    const struct stack *caller = named(stacks, context, stack->caller, time_ns);
-    return stacks_is_put_off(stack->frame) ? stacks_name_now(stacks, caller, context, stack->frame, time_ns)
-                                           : stacks_push(stacks, caller, stack->frame);
-}
-
 static void name_origins(struct blocks *blocks)
 {
     const struct collector_setup *setup = blocks->setup;
@@ -75,8 +65,10 @@ static void name_origins(struct blocks *blocks)
         const struct block_key *key = &g_array_index(blocks->unnamed, struct block_key, i);
         struct origin *origin = g_hash_table_lookup(blocks->origins, key);
         const struct context *context = registry_find_process(setup->registry, (pid_t)key->pid);
-        if (origin && context && is_in_use(blocks, key, origin->time_ns))
-            origin->recorded.stack = named(setup->stacks, context, origin->recorded.stack, origin->time_ns);
+        if (!origin || !context || !is_in_use(blocks, key, origin->time_ns))
+            continue;
+        struct late_naming late = {.context = context, .time_ns = origin->time_ns};
+        origin->recorded.stack = stacks_name_late(setup->stacks, origin->recorded.stack, &late);
     }
     g_array_set_size(blocks->unnamed, 0);
 }

@@ -147,24 +147,14 @@ static bool find_name(const struct sampled *process, uint64_t address, uint64_t 
            (process->naming.comes_on_request && region_map_find(generated, address, TIME_LATEST, region));
 }
 
-/* `is_return`: the stack's innermost frame had called another. */
-static const struct stack *renamed(struct stacks *stacks, const struct sampled *process, const struct stack *stack,
-                                   bool is_return, uint64_t time_ns)
+/* The module of generated code that its runtime has described since the sample was taken. */
+static struct module *find_late_module(const struct late_naming *late, const struct frame *frame, bool is_return)
 {
-    if (!stack)
-        return NULL;
-    const struct frame *frame = stack->frame;
-    bool caller_is_return = is_return || (frame->kind != FRAME_KERNEL && !frame->inlined);
-    const struct stack *caller = renamed(stacks, process, stack->caller, caller_is_return, time_ns);
     struct region region;
-    if (stacks_is_put_off(frame))
-        return stacks_name_now(stacks, caller, process->context, frame, time_ns);
-    if (is_generated(frame) && find_name(process, frame->address - is_return, time_ns, &region) &&
-        !((const struct jit_object *)region.module->backing)->is_whole_elf) {
-        struct unwind_frame found = {.pc = frame->address, .owner = region.module, .is_return = is_return};
-        frame = stacks_name(stacks, NULL, &found, 1, UNWIND_ROOT, NULL)->frame;
-    }
-    return stacks_push(stacks, caller, frame);
+    if (!is_generated(frame) || !find_name(late->user, frame->address - is_return, late->time_ns, &region))
+        return NULL;
+    const struct jit_object *object = region.module->backing;
+    return object->is_whole_elf ? NULL : region.module;
 }
 
 /* Emits those that can be named now, or all. */
@@ -178,11 +168,12 @@ static void release(struct samples *samples, struct sampled *process, bool all)
             must_wait(&process->naming, &(struct event){.time_ns = waiting->time_ns, .stack = waiting->stack});
         if (!all && (is_young(process, now_ns) || (lacks_names && now_ns - waiting->time_ns < MAX_WAIT_NS)))
             return;
+        struct late_naming late = {context, waiting->time_ns, find_late_module, process};
         struct event sample = {
             .kind = EVENT_SAMPLE,
             .time_ns = waiting->time_ns,
             .thread = {context->pid, waiting->tid, waiting->comm, context->comm, waiting->cgroup},
-            .stack = renamed(samples->setup->stacks, process, waiting->stack, false, waiting->time_ns),
+            .stack = stacks_name_late(samples->setup->stacks, waiting->stack, &late),
             .weight = waiting->weight,
         };
         emit_and_advise(samples, process, &sample);

@@ -215,13 +215,14 @@ static const struct stack *push_kernel_frame(struct stacks *stacks, const struct
     return push_place(stacks, stack, place ?: name_kernel_place(stacks, &key), PARTS_ALL);
 }
 
-bool stacks_is_put_off(const struct frame *frame)
+static bool is_put_off(const struct frame *frame)
 {
     return !*frame->function && !*frame->module->name;
 }
 
-const struct stack *stacks_name_now(struct stacks *stacks, const struct stack *caller, const struct context *context,
-                                    const struct frame *frame, uint64_t time_ns)
+static const struct stack *push_put_off_frame(struct stacks *stacks, const struct stack *caller,
+                                              const struct context *context, const struct frame *frame,
+                                              uint64_t time_ns)
 {
     bool is_return = frame->module_address & 1;
     struct region region = {0};
@@ -231,6 +232,30 @@ const struct stack *stacks_name_now(struct stacks *stacks, const struct stack *c
     return push_user_frame(stacks, caller,
                            &(struct unwind_frame){frame->address, .owner = region.module, .is_return = is_return},
                            frame->module_address & PARTS_ALL);
+}
+
+/* `is_return`: the stack's innermost frame had called another. */
+static const struct stack *name_late(struct stacks *stacks, const struct stack *stack, bool is_return,
+                                     const struct late_naming *naming)
+{
+    if (!stack)
+        return NULL;
+    const struct frame *frame = stack->frame;
+    bool caller_is_return = is_return || (frame->kind != FRAME_KERNEL && !frame->inlined);
+    const struct stack *caller = name_late(stacks, stack->caller, caller_is_return, naming);
+    if (is_put_off(frame))
+        return push_put_off_frame(stacks, caller, naming->context, frame, naming->time_ns);
+    struct module *module = naming->find_module ? naming->find_module(naming, frame, is_return) : NULL;
+    if (module) {
+        struct unwind_frame found = {.pc = frame->address, .owner = module, .is_return = is_return};
+        frame = stacks_name(stacks, NULL, &found, 1, UNWIND_ROOT, NULL)->frame;
+    }
+    return stacks_push(stacks, caller, frame);
+}
+
+const struct stack *stacks_name_late(struct stacks *stacks, const struct stack *stack, const struct late_naming *naming)
+{
+    return name_late(stacks, stack, false, naming);
 }
 
 /* What cannot be confirmed is not remembered, since the next sample may have better luck. */

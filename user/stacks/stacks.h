@@ -36,13 +36,20 @@ bool stacks_find_recipe(struct stacks *stacks, const struct context *context, st
 struct stack_origin {
     uint64_t returned_from; /* a pc in the function that a uretprobe has just left */
     uint64_t moved_by;      /* a probe that was moved may sit in a later line, or in an inlined callee */
-    bool is_hurried;        /* a name that may take long to find is put off */
+    bool is_hurried;        /* a name that may take long to find is put off until stacks_name_late() */
 };
 
-/* Gives such a frame its names, on top of `caller`. The context has the modules that it had at that time. */
-bool stacks_is_put_off(const struct frame *frame);
-const struct stack *stacks_name_now(struct stacks *stacks, const struct stack *caller, const struct context *context,
-                                    const struct frame *frame, uint64_t time_ns);
+struct late_naming {
+    const struct context *context; /* it must still have the modules that it had at `time_ns` */
+    uint64_t time_ns;              /* when the stack was taken */
+    /* May be NULL. It is asked about each frame that was not put off, and gives a module to name it anew, or NULL. */
+    struct module *(*find_module)(const struct late_naming *naming, const struct frame *frame, bool is_return);
+    const void *user;
+};
+
+/* Gives the same stack with the names that were put off. `stack` may be NULL. */
+const struct stack *stacks_name_late(struct stacks *stacks, const struct stack *stack,
+                                     const struct late_naming *naming);
 
 struct recorded_stack {
     const struct stack *stack; /* NULL if the record has none */
