@@ -310,11 +310,6 @@ const GPtrArray *call_tree_labels(const struct call_tree *tree)
     return tree->labels_by_id;
 }
 
-size_t call_tree_id_limit(const struct call_tree *tree)
-{
-    return tree->nodes->len + 1;
-}
-
 const struct call_label *call_tree_label_at(const struct call_tree *tree, const struct call_node *node, size_t index)
 {
     return tree->labels_by_id->pdata[label_id_at(node, index)];

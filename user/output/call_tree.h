@@ -70,9 +70,6 @@ const struct call_tree_options *call_tree_options(const struct call_tree *tree);
 /* Of struct call_label, by id. The tree's. */
 const GPtrArray *call_tree_labels(const struct call_tree *tree);
 
-/* One more than the highest id of a node. */
-size_t call_tree_id_limit(const struct call_tree *tree);
-
 /* Of the labels that a node stands for: its lead, and then its own. */
 const struct call_label *call_tree_label_at(const struct call_tree *tree, const struct call_node *node, size_t index);
 

@@ -28,7 +28,7 @@ static void add_name(GArray *all, const char *name, int value)
     g_array_append_vals(all, &(struct enumerator){g_intern_string(name), value}, 1);
 }
 
-const struct type *type_of_errors(void)
+static const struct type *type_of_errors(void)
 {
     /* With these the kernel restarts a call, or makes it fail with EINTR. The program never sees them. */
     static const struct enumerator restarts[] = {

@@ -4,7 +4,6 @@
 #include "symbols/type.h"
 #include "symbols/variable.h"
 
-const struct type *type_of_errors(void);
 const struct type *type_of_signals(void);
 
 /* What a signal's event has, in the order of enum signal_argument. */
