@@ -1,5 +1,5 @@
 /*
- * Wires the parts of a run together, and owns them. It runs on GLib's default main context, on the thread that made it.
+ * Drives a run, and owns its parts (parts.h). It runs on GLib's default main context, on the thread that made it.
  *
  * A run is: create; add targets and probes, in any order; start; let the main context run; finish; destroy.
  * Targets and probes can also come and go after the start. A function here that "catches up" first handles all that
