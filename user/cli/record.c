@@ -93,7 +93,7 @@ static int run(int argc, char **argv, GError **error)
 const struct command record_command = {
     .name = "record",
     .arguments = "TARGET",
-    .summary = "sample stacks, on a timer or at function entry",
+    .summary = "profile CPU time, waits, the heap or calls",
     .details = "The name given to -o picks the format: .svg, .folded, perf.data or .perf, .pb.gz, .trace.json,\n"
                ".html, .speedscope.json. Any other name gets a capture, for snag report.\n"
                "With --push there is no file unless -o names one. The credentials are SNAG_PUSH_USER and\n"
