@@ -1,3 +1,4 @@
+/* Raises the calling thread's priority. */
 #pragma once
 
 #include <sys/resource.h>

@@ -35,7 +35,7 @@ static bool add_features(struct probe_options *options, const char *text, unsign
     return true;
 }
 
-/* The end comes last, and so fires first where it is also a start. */
+/* A span's end is added last, so that it fires first at a place that also starts a span. */
 static bool add_probes(struct engine *engine, const struct probe_options *options, char *const *probes, size_t count,
                        GError **error)
 {

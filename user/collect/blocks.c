@@ -74,8 +74,8 @@ static void name_origins(struct blocks *blocks)
 }
 
 /*
- * Most blocks are freed before their records are read, and cost no unwinding. Names are put off, since a thread that
- * asks for a landing while snag reads DWARF would go without.
+ * Most blocks are freed before their records are read, and cost no unwinding. Names are put off, since reading
+ * DWARF takes long, and a thread that waited for a landing meanwhile would time out.
  */
 static void take(struct collector *collector, struct context *context, const struct record *record)
 {
@@ -133,7 +133,7 @@ static bool report(void *user, const void *key_bytes, const void *block_bytes)
     return harvest->empties;
 }
 
-/* A gap that is new began after the last tick, and may not have ended yet. */
+/* Notices a new gap in probing, as for another debugger. It began after the last tick, and may not have ended yet. */
 static void tick(struct collector *collector, uint64_t handled_ns)
 {
     struct blocks *blocks = (struct blocks *)collector;

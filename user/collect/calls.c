@@ -47,7 +47,7 @@ static bool is_span(const struct pending_call *call)
     return call->key.function == CALL_KEY_SPAN;
 }
 
-/* Its frame is its thread's id. */
+/* BPF gives a system call its thread's id in place of a frame address. */
 static bool is_system_call(const struct record *entry)
 {
     return entry->frame == entry->thread.tid && entry->function != CALL_KEY_SPAN;
@@ -174,7 +174,7 @@ static void abandon_inner_calls(struct calls *calls, struct context *context, co
     }
 }
 
-/* A call in the very frame of an earlier one shows that that is gone, unless it has jumped here. */
+/* A new call in the frame of an earlier one shows that the earlier one has ended, unless it made a tail call here. */
 static void abandon_overwritten(struct calls *calls, struct context *context, const struct record *record)
 {
     const GQueue *queue = g_hash_table_lookup(calls->threads, GINT_TO_POINTER(record->thread.tid));
@@ -204,7 +204,7 @@ static struct pending_call *open_call(struct calls *calls, struct context *conte
     *call = (struct pending_call){.key = *key, .link.data = call, .id = ++calls->last_id};
     memcpy((char *)call + offsetof(struct pending_call, record), record, sizeof(*record) + record->fetched_size);
     if (is_span(call)) {
-        /* BPF has let go of that one long ago. */
+        /* BPF's table is no larger, so it has already dropped the oldest span. */
         if (calls->spans.length == MAX_OPEN_CALLS)
             abandon(calls, context, calls->spans.head->data, RETURN_UNWOUND, record->time_ns);
         g_queue_push_tail_link(&calls->spans, &call->link);
@@ -317,7 +317,7 @@ static void abandon_all(struct calls *calls, GList *chosen, uint64_t time_ns)
     g_list_free(chosen);
 }
 
-/* An exec returns in the new program. */
+/* System calls stay open across an exec, since execve() returns in the new program. */
 static GList *without_system_calls(GList *chosen)
 {
     for (GList *link = chosen, *next; link; link = next) {

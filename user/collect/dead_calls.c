@@ -101,7 +101,7 @@ static void hear(struct collector *collector, const struct announcement *news)
         g_hash_table_insert(dead->ended, GINT_TO_POINTER(news->pid), GSIZE_TO_POINTER(news->time_ns));
 }
 
-/* Its numbers are not used again for a long while, so the next sweep is soon enough. */
+/* An installation's site numbers are not used again for a long while, so its calls can wait for the next sweep. */
 static void on_destroying(void *user, const struct installation *installation)
 {
     struct dead_calls *dead = user;

@@ -200,7 +200,7 @@ static void tick(struct collector *collector, uint64_t handled_ns G_GNUC_UNUSED)
     release_each((struct samples *)collector, false);
 }
 
-/* An interval is not worth a sample's name: oldest_held() keeps the sink from closing it meanwhile. */
+/* Samples go on waiting for their names at an interval's end: oldest_held() keeps that interval open for them. */
 static void flush(struct collector *collector, uint64_t time_ns G_GNUC_UNUSED, enum flush_reason reason)
 {
     struct samples *samples = (struct samples *)collector;

@@ -146,7 +146,7 @@ static void begin(struct collector *collector, uint64_t time_ns)
         await_interval_end(totals, time_ns);
 }
 
-/* The names in an interval's keys come as records, before the last thread has done adding to it. */
+/* Emits a closed interval once no thread adds to it any more, and the records that name its keys have been read. */
 static void tick(struct collector *collector, uint64_t handled_ns)
 {
     struct totals *totals = (struct totals *)collector;

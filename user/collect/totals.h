@@ -1,4 +1,4 @@
-/* The counts and histograms that BPF has kept, as events at the end of the run. The most called comes first. */
+/* The counts and histograms that BPF has kept, as events at the end of each interval and of the run. */
 #pragma once
 
 #include "collect/collector.h"

@@ -37,7 +37,7 @@ static void begin_wait(struct waits *waits, struct event sample, struct recorded
     g_hash_table_insert(waits->by_tid, GINT_TO_POINTER(sample.thread.tid), g_memdup2(&wait, sizeof wait));
 }
 
-/* If the wait goes on, it does so from that time. */
+/* Emits the wait up to `until_ns`. What is left of it then begins at that time. */
 static void report(struct waits *waits, struct wait *wait, uint64_t until_ns)
 {
     if (until_ns <= wait->sample.time_ns)

@@ -391,7 +391,7 @@ const struct value *step_results(const struct step *step, struct thread_stop *st
     *count = results.count;
     if (!results.count)
         return NULL;
-    /* Instructions that ran after the return may have replaced it. */
+    /* Instructions that ran after the return may have overwritten the result. */
     if (step_probes_origin(&step->probes, pc) != pc)
         return arena_new(arena, struct value, results.count);
     struct value_source source = {.registers = &stop->shown, .memory = &stop->memory, .bias = left->bias};

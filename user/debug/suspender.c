@@ -273,7 +273,7 @@ static gboolean on_timer(void *user)
         struct hunt *hunt = link->data;
         struct round round = g_hash_table_size(hunt->pursuits) ? run_round(suspender, hunt) : (struct round){0};
         is_chasing |= round.is_chasing;
-        /* They sit in hot code, where every other thread pays for them. */
+        /* The probes of a chase sit in hot code, where every other thread pays for them. */
         if (!round.is_chasing)
             step_probes_clear(&hunt->chase);
         if (!g_hash_table_size(hunt->pursuits) && hunt->needed_ns + LINGER_NS < clock_now_ns())

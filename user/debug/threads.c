@@ -374,7 +374,7 @@ static void on_gone(void *user, pid_t tid)
 static void on_missed(void *user, const struct record *record, const GError *why)
 {
     struct debugged_thread *thread = find_by_tid(user, (pid_t)record->thread.tid);
-    /* A suspend would go on holding it up at each pass. */
+    /* The thread cannot be stopped, and the suspend's probes would go on holding it up at each pass. */
     if (thread && thread_state_is_pursued(thread->state) && why->code != STATUS_DEADLINE_EXCEEDED) {
         drop(thread);
         return;

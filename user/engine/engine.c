@@ -49,7 +49,7 @@ static void keep_up(struct engine *engine, uint64_t handled_ns)
     collectors_bound_stacks(engine->parts.collectors, now_ns);
 }
 
-/* Those from before the run has an output wait for it. */
+/* Warnings stay queued until the run has a sink or an observer to take them. */
 static void pass_on_warnings(struct engine *engine)
 {
     if (!engine->parts.outlet.sink && !engine->on_warning)
@@ -309,7 +309,7 @@ bool engine_start(struct engine *engine, GError **error)
 {
     bool is_first = !engine->parts.tracking.observed_since_ns;
     pid_t command = launcher_pid(engine->parts.launcher);
-    /* In this order, a library is either caught up with here or held at the gate. */
+    /* Activating comes first, so that a new library is either seen while catching up or held at the loader gate. */
     if (engine->parts.shared)
         engine->parts.shared->active = true;
     engine_catch_up(engine);

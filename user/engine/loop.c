@@ -82,7 +82,7 @@ static bool handle_records(struct loop *loop, uint64_t until_ns)
     return record || loop->events.position == loop->events.limit;
 }
 
-/* Without patience, it returns false where a record is still being written. */
+/* Waits up to `patience_ns` for a record that is still being written. If that is 0, it returns false at such a one. */
 static bool handle_until(struct loop *loop, uint64_t until_ns, uint64_t patience_ns)
 {
     uint64_t deadline_ns = clock_now_ns() + patience_ns;

@@ -204,7 +204,7 @@ struct totals_event rows_sorted(struct rows *rows)
     return (struct totals_event){(const struct total *const *)rows->all->pdata, .count = rows->all->len};
 }
 
-/* It keeps the names that all its rows have. */
+/* Adds rows up into the row "(other)", which keeps a function, module or condition only if they all share it. */
 static struct total rest_of(const struct total *const *totals, size_t count, struct arena *arena)
 {
     struct total rest = *totals[0];

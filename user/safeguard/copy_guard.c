@@ -9,7 +9,7 @@
 #include "kernel/map.h"
 #include "safeguard/mender.h"
 
-/* So few traps are gone as quickly as the search is, and waiting for them would only delay snag's exit. */
+/* So few traps are lifted as quickly as the guard's own probes, and waiting for them would only delay snag's exit. */
 enum {
     FEW_MARKS = 64
 };

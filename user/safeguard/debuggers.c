@@ -95,7 +95,7 @@ static GHashTable *inodes_of_code(pid_t pid, bool is_translated)
     return inodes;
 }
 
-/* Either may be there from the start, and the files be mapped later. Returns whether their number has changed. */
+/* A debugger or a translator may be there before the files are mapped. Returns whether their number has changed. */
 static bool follow_files(struct debugged *debugged, pid_t pid)
 {
     g_autoptr(GHashTable) before = debugged->inodes;
@@ -213,7 +213,7 @@ bool debuggers_allow(struct debuggers *debuggers, const struct uprobes_request *
     if (g_hash_table_add(debuggers->watched, GINT_TO_POINTER(request->pid)))
         look_at(debuggers, request->pid);
     struct debugged *debugged = g_hash_table_lookup(debuggers->debugged, GINT_TO_POINTER(request->pid));
-    /* No call is missed for want of snag's own uprobes. */
+    /* Only a user's probe leaves a gap: snag's own uprobes count no calls. */
     if (debugged && request->probe_index)
         count_gap(debuggers, request->pid, debugged);
     return !debugged;

@@ -49,7 +49,7 @@ static int open_of_process(pid_t pid, const char *name, int mode)
     return open(path, mode);
 }
 
-/* The number may be another file's by now, even a pipe's. In a mapping of the file itself, a trap is no copy. */
+/* The descriptor may be another file's by now, even a pipe's. In a mapping of the file itself, a trap is no copy. */
 static int open_origin(const struct work *work, int file)
 {
     char path[64];

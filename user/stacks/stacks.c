@@ -13,8 +13,10 @@ enum {
     MAX_TABLE_SECONDS = 60,
 };
 
-/* The frames at one pc, outermost first. Module 0 is no module, or the kernel. For a spot, these are its identity and
- * position. */
+/*
+ * The frames at one pc, outermost first. Module 0 is no module, or the kernel. For a spot, `module_id` and `pc` hold
+ * its identity and position.
+ */
 struct place {
     uint64_t module_id, pc;
     bool is_return, is_spot;
@@ -184,7 +186,7 @@ static const struct stack *push_place(struct stacks *stacks, const struct stack 
     return stack;
 }
 
-/* It has no name, and its module's address has the parts, with a bit below them for a return address. */
+/* Pushes a nameless frame for stacks_name_late(). Its `module_address` holds `parts`, and `is_return` in bit 0. */
 static const struct stack *push_put_off(struct stacks *stacks, const struct stack *stack, const struct place *key,
                                         enum frame_kind kind, unsigned parts)
 {

@@ -75,7 +75,7 @@ bool snapshotter_start(struct snapshotter *snapshotter, struct stacks *stacks, c
         return false;
     }
     snapshotter->recipes = recipes_create(kernel_map(kernel, "recipes"));
-    /* A timer belongs to one thread, so its program need not choose. */
+    /* Each timer is opened on one thread, so its BPF program need not filter by process. */
     kernel_state(kernel)->active = kernel_state(kernel)->all_processes = true;
     return ring_init(&snapshotter->samples, kernel_map(kernel, "events"), RING_BYTES, RING_BYTES, error);
 }

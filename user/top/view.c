@@ -74,7 +74,7 @@ void view_fit(struct view *view, size_t page_size)
         view->first = view->selected + 1 - view->page_size;
 }
 
-/* At the top nothing is followed, so that the hottest function stays in sight. */
+/* The selection follows its function as rows move, except in the first row, where the hottest stays in sight. */
 static void move_by(struct view *view, ptrdiff_t rows)
 {
     if (!row_count(view))

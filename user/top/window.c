@@ -60,7 +60,7 @@ static void begin_slice(struct window_sink *sink, uint64_t time_ns)
     sink->encoder = sink->options.keeps_captures ? capture_encoder_create() : NULL;
 }
 
-/* The tree keeps commands apart by their names, so it is given this in place of one. */
+/* The call tree tells commands apart only by name, so each process gets a number, as text, to serve as its name. */
 static const char *number_of(struct window_sink *sink, const struct event_thread *thread)
 {
     const char *name = (thread->process_comm && *thread->process_comm ? thread->process_comm : thread->comm) ?: "";

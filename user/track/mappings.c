@@ -44,7 +44,7 @@ static struct module *replaced_module(const struct context *context, const struc
     return is_copy ? module : NULL;
 }
 
-/* The same where snag has not seen the file's own mapping, and only has that of its data beside it. */
+/* As replaced_module(), where snag never saw the file's code mapped and has only the mapping of its data beside it. */
 static struct module *neighbouring_module(struct tracking *tracking, struct context *context,
                                           const struct proc_mapping *mapping, const struct proc_mapping *neighbour,
                                           bool *is_new)
@@ -155,7 +155,7 @@ bool mappings_prune(struct tracking *tracking, struct context *context, uint64_t
 {
     const struct tracked *process = tracked_of(context);
     g_autoptr(GArray) mappings = proc_read_mappings(context_live_thread(context), NULL);
-    /* A process that is ending has none, and its last records still need them. */
+    /* /proc shows no mappings for a process that is ending, and its last records still need the known ones. */
     if (!mappings || !mappings->len)
         return false;
     g_autoptr(GArray) regions = region_map_list(context->mappings, 0, UINT64_MAX);

@@ -55,7 +55,7 @@ static void refresh_root(struct tracked *process, pid_t tid)
     process->root_fd = root_fd;
 }
 
-/* The record of such a thread's exit may have been written already, or it had no perf events left to write one. */
+/* An exiting thread would never be removed: its exit's record may be past, or it has no perf events to write one. */
 static void drop_exiting(GArray *threads)
 {
     for (size_t i = threads->len; i-- > 0;) {
@@ -192,7 +192,7 @@ static void rename_thread(struct context *context, const struct change *change)
         g_strlcpy(context->comm, change->name, sizeof(context->comm));
 }
 
-/* A new program is mapped before anything else happens, so an exit in place of that is only the end of the events. */
+/* An exec is always followed by a mapping. An exit in its place means only that the kernel closed the perf events. */
 static bool is_cut_off(struct tracked *process, const struct change *change)
 {
     bool was_in_exec = process->is_in_exec;

@@ -77,7 +77,7 @@ static void forget_threads(struct targets *targets, pid_t pid)
 static void forget(struct targets *targets, pid_t pid)
 {
     forget_threads(targets, pid);
-    /* With `follow`, children live on the events of their ancestor, and BPF keeps its own filter. */
+    /* With `follow`, children still use the perf events of their ancestor, and BPF keeps its own filter. */
     if (!g_hash_table_remove(targets->pids, GINT_TO_POINTER(pid)) || !targets->shared || targets->follow)
         return;
     map_delete(targets->filter, &pid);
@@ -266,7 +266,7 @@ bool targets_cover_thread(const struct targets *targets, const struct invocation
            g_hash_table_contains(targets->tids, GINT_TO_POINTER(invocation->tid));
 }
 
-/* The groups of a wide run are on every CPU from the first. */
+/* Cgroups and -a need perf events on every CPU, which only a wide run opens. */
 static bool check_wide(const struct targets *targets, GError **error)
 {
     return targets->wide ||
@@ -325,7 +325,7 @@ void targets_upkeep(struct targets *targets)
 
 static void consider(struct targets *targets, pid_t pid)
 {
-    /* Most execs on a busy machine are outside the cgroups, so they share a look. */
+    /* Most execs on a busy machine are outside the cgroups, so one rescan serves many of them. */
     const uint64_t least_gap_ns = 10 * NS_PER_MS;
     if (targets->all)
         adopt_if_new(targets, pid);
