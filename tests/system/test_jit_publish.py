@@ -1,10 +1,11 @@
 """libsnag-publish, as installed, judged by gdb and by snag."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
-from harness import events, make, run, snag
+from harness import ROOT, events, make, run, snag
 
 LLVM = ["-DWITH_LLVM", "-l:libLLVM-14.so.1"]
 
@@ -52,3 +53,11 @@ def test_snag_needs_no_symbol_table(prefix, publisher, start, bpf, tmp_path):
     assert target.read_line() == "ready"
     assert str(tmp_path) in Path(f"/proc/{target.pid}/maps").read_text()
     assert "published" in snag("jit", "-p", target.pid).stdout
+
+
+def test_the_example_in_the_manual(prefix, bpf):
+    Path("runtime.c").write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/publishing.md").read_text(), re.S)[1])
+    library = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lsnag-publish"]
+    run("cc", "runtime.c", "-o", "runtime", *library)
+    seen = events(snag("jit", "--json", "--", "./runtime").stdout, "jit")
+    assert [(event["action"], event["name"]) for event in seen] == [("added", "query_17"), ("removed", "query_17")]
