@@ -1,5 +1,5 @@
 /* Reads the input as a JVM's tables. Then, with tables that are whole, it walks and names frames in the input. */
-#include "managed/hotspot_internal.h"
+#include "managed/hotspot_vm.h"
 #include "tests/fuzz/wrapped_memory.h"
 
 enum {

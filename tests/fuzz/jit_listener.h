@@ -24,7 +24,7 @@ static void ignore_trouble(void *user G_GNUC_UNUSED, const char *what G_GNUC_UNU
 {
 }
 
-static const struct jit_listener LISTENER = {use_object, use_object, ignore_move, ignore_trouble, NULL};
+static const struct jit_listener LISTENER = {use_object, use_object, ignore_move, ignore_trouble, NULL, NULL};
 
 /* Lets the file grow in two steps, with a look after each. */
 static inline void feed_file(struct jit_reader *reader, int fd, const uint8_t *data, size_t size)

@@ -34,7 +34,14 @@ static bool parse_number(char **text, uint64_t *number)
     return gap && !errno;
 }
 
-static void read_line(struct perf_map *map, char *line)
+static uint64_t date_of_line(const struct perf_map *map, uint64_t offset)
+{
+    const struct jit_listener *listener = &map->listener;
+    uint64_t absent_ns = map->polled_ns && listener->last_within ? listener->last_within(listener->user, offset) : 0;
+    return MAX(map->polled_ns, absent_ns);
+}
+
+static void read_line(struct perf_map *map, char *line, uint64_t offset)
 {
     static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
     if (g_str_has_prefix(line, BYTE_ORDER_MARK))
@@ -49,7 +56,7 @@ static void read_line(struct perf_map *map, char *line)
     code.name = line;
     auto_ptr(jit_object) object = parsed ? jit_object_from_range(JIT_SOURCE_PERF_MAP, &code, NULL, 0) : NULL;
     if (object)
-        map->listener.added(map->listener.user, object, map->polled_ns);
+        map->listener.added(map->listener.user, object, date_of_line(map, offset));
     else
         map->listener.trouble(map->listener.user, "malformed lines in a perf map");
 }
@@ -61,7 +68,7 @@ static size_t read_whole_lines(struct perf_map *map, char *chunk, size_t size)
     for (char *end; (end = strchrnul(line, '\n')) < chunk + size; line = end + 1) {
         *end = '\0';
         if (end != line && !map->in_long_line)
-            read_line(map, line);
+            read_line(map, line, map->offset + (line - chunk));
         map->in_long_line = map->took_open_line = false;
     }
     if (line != chunk || size < CHUNK_BYTES)
@@ -116,7 +123,7 @@ static bool read_new_lines(struct perf_map *map, bool take_open_line)
         if (used)
             continue;
         if (take_open_line && !map->in_long_line && !map->took_open_line) {
-            read_line(map, chunk);
+            read_line(map, chunk, map->offset);
             map->took_open_line = true;
         }
         break;

@@ -16,6 +16,8 @@ struct jit_listener {
     /* Something was left out. `what` is a constant, and reads well after a count. */
     void (*trouble)(void *user, const char *what);
     void *user;
+    /* For a perf map: the latest time at which it is known to have had no more bytes than these; or 0. May be NULL. */
+    uint64_t (*last_within)(void *user, uint64_t size);
 };
 
 struct jit_reader {

@@ -196,7 +196,7 @@ static void destroy(struct runtime *runtime)
     g_free(watch);
 }
 
-struct runtime *jit_watch_create(const struct runtime_setup *setup)
+struct runtime *jit_runtime_create(const struct runtime_setup *setup)
 {
     struct jit_watch *watch = g_new(struct jit_watch, 1);
     *watch = (struct jit_watch){

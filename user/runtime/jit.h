@@ -3,4 +3,4 @@
 
 #include "runtime/runtime.h"
 
-struct runtime *jit_watch_create(const struct runtime_setup *setup);
+struct runtime *jit_runtime_create(const struct runtime_setup *setup);

@@ -31,6 +31,7 @@ struct jit_process {
     struct jit_reader *jitdump; /* or NULL */
     struct jit_reader *perf_map;
     int perf_map_fd; /* the reader's */
+    struct growth *perf_map_growth;
     bool looks_for_perf_map;
     bool has_unnamed_code;
 

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "jit/descriptor.h"
 #include "jit/files.h"
+#include "jit/growth.h"
 #include "symbols/symbol_table.h"
 
 #define FILE_TIME_SLACK_NS (50 * NS_PER_MS) /* the times of files and of processes count in ticks */
@@ -50,6 +51,11 @@ static void on_moved(void *user, uint64_t from, uint64_t to, uint64_t time_ns)
     jit_space_move(((struct jit_process *)user)->space, from, to, time_ns);
 }
 
+static uint64_t last_within(void *user, uint64_t size)
+{
+    return growth_last_within(((struct jit_process *)user)->perf_map_growth, size);
+}
+
 static void source_destroy(void *pointer)
 {
     struct descriptor_source *source = pointer;
@@ -77,7 +83,7 @@ static void read_identity(struct jit_process *process)
 
 void jit_sources_init(struct jit_process *process)
 {
-    process->listener = (struct jit_listener){on_added, on_removed, on_moved, on_trouble, process};
+    process->listener = (struct jit_listener){on_added, on_removed, on_moved, on_trouble, process, last_within};
     process->descriptors = g_ptr_array_new_with_free_func(source_destroy);
     process->inner_pid = process->context->pid;
     process->began_ns = process->context->start_ns;
@@ -88,6 +94,7 @@ void jit_sources_deinit(struct jit_process *process)
 {
     g_ptr_array_unref(process->descriptors);
     g_clear_pointer(&process->jitdump, jit_reader_destroy);
+    g_clear_pointer(&process->perf_map_growth, growth_unwatch);
     g_clear_pointer(&process->perf_map, jit_reader_destroy);
 }
 
@@ -207,6 +214,8 @@ static void open_perf_map(struct jit_process *process)
         on_trouble(process, "perf maps older than their process, whose lines were skipped");
     process->perf_map = jit_perf_map_create(fd, is_stale, &process->listener);
     process->perf_map_fd = fd;
+    g_clear_pointer(&process->perf_map_growth, growth_unwatch);
+    process->perf_map_growth = growth_watch(fd);
 }
 
 static void poll_perf_map(struct jit_process *process, bool is_last)

@@ -9,7 +9,7 @@
 #include "runtime/recipes.h"
 
 static struct runtime *(*const makers[])(const struct runtime_setup *setup) = {
-    jit_watch_create,
+    jit_runtime_create,
     python_runtime_create,
     java_runtime_create,
     javascript_runtime_create,

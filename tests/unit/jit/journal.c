@@ -31,7 +31,7 @@ static void trouble(void *user, const char *what)
 struct journal *journal_create(void)
 {
     struct journal *journal = g_new0(struct journal, 1);
-    journal->listener = (struct jit_listener){added, removed, moved, trouble, journal};
+    journal->listener = (struct jit_listener){added, removed, moved, trouble, journal, NULL};
     journal->text = g_string_new("");
     return journal;
 }

@@ -2,7 +2,9 @@
 #include <fcntl.h>
 #include <glib/gstdio.h>
 
+#include "base/clock.h"
 #include "jit/files.h"
+#include "jit/growth.h"
 #include "tests/unit/jit/journal.h"
 
 static struct journal *journal;
@@ -36,6 +38,45 @@ Test(perf_map, a_line_counts_from_the_poll_before)
     write_and_poll("", 200);
     write_and_poll("0x0000000000002000 0x20 second\n", 300);
     journal_expect(journal, "+first name 1000 10 @0\n+second 2000 20 @200\n");
+}
+
+static uint64_t await_look(struct growth *growth, uint64_t size)
+{
+    uint64_t began_ns = clock_now_ns();
+    while (growth_last_within(growth, size) < began_ns)
+        g_usleep(1000);
+    return began_ns;
+}
+
+Test(perf_map, growth_is_noted_while_nothing_polls, .timeout = 60)
+{
+    struct growth *growth = growth_watch(fd);
+    append(fd, "1000 10 a\n", 10);
+    uint64_t before_ns = await_look(growth, 10);
+    cr_expect_eq(growth_last_within(growth, 9), 0);
+    append(fd, "1000 10 b\n", 10);
+    uint64_t after_ns = clock_now_ns();
+    g_usleep(100 * 1000);
+    uint64_t dated_ns = growth_last_within(growth, 10);
+    cr_expect(before_ns <= dated_ns && dated_ns <= after_ns);
+    await_look(growth, 20);
+    growth_unwatch(growth);
+}
+
+static uint64_t ten_bytes_a_hundred(void *user G_GNUC_UNUSED, uint64_t size)
+{
+    return size * 10;
+}
+
+Test(perf_map, the_lines_of_a_late_poll_are_dated_by_growth)
+{
+    struct jit_listener listener = journal->listener;
+    listener.last_within = ten_bytes_a_hundred;
+    auto_ptr(jit_reader) dating = jit_perf_map_create(dup(fd), false, &listener);
+    dating->poll(dating, 50, false);
+    append(fd, "1000 10 a\n1000 10 b\n1000 10 c\n", 30);
+    dating->poll(dating, 900, false);
+    journal_expect(journal, "+a 1000 10 @50\n+b 1000 10 @100\n+c 1000 10 @200\n");
 }
 
 Test(perf_map, reads_as_people_save_it)
