@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from harness import SNAG, TIMEOUT, events, functions, run, snag, wait_until
 from profile_store import MOST_STACKS, Store, answering, hanging, hanging_up
-from puppets import Cgroup
+from puppets import Cgroup, paused
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -83,8 +83,12 @@ def test_a_full_queue_keeps_the_newest(store, burn, start, attach):
     target = start(burn, "flat", TIMEOUT * 1000)
     options = ["--rotate", 0.05, "--push-queue", "4K", "-o", "run.data"]
     recorder = attach("record", "--push", store.url, *options, "-p", target.pid).wait_for_error_text("is full")
-    store.open()
-    errors = recorder.interrupt().stderr
+    # While a request is under way, a newer profile can be dropped before it. So none may come once the store is up.
+    with paused(target):
+        count = len(rotated())
+        wait_until(lambda: len(rotated()) > count + 2 and not captured(rotated()[-2]), "an interval without samples")
+        store.open()
+        errors = recorder.interrupt().stderr
     dropped, _ = told(errors, "dropped from a full queue")
     assert dropped > 0
     assert [profile.stacks for profile in store.profiles] == list(filter(None, map(captured, rotated())))[dropped:]

@@ -17,6 +17,7 @@
 enum {
     HISTORY_LINES = 1000,
     MAX_LINE = 64 << 10,
+    OUTPUT_PAUSE_US = 1000,
 };
 
 /* libedit's callbacks take no argument. */
@@ -56,6 +57,15 @@ static void note_hits(struct debugger *debugger)
     prompt.noted_hits = count;
 }
 
+/* libedit writes to the terminal by itself, so its prompt could overtake the output. */
+static void await_output(struct debugger *debugger)
+{
+    while (isatty(debugger->out->fd) && output_file_backlog(debugger->out) && !debugger->leaving) {
+        if (!g_main_context_iteration(NULL, FALSE))
+            g_usleep(OUTPUT_PAUSE_US);
+    }
+}
+
 static void show_news(struct debugger *debugger)
 {
     debugger_catch_up(debugger);
@@ -65,8 +75,10 @@ static void show_news(struct debugger *debugger)
     if (prompt.is_terminal)
         fputs("\n", stderr);
     flush(debugger);
-    if (prompt.is_terminal)
-        rl_forced_update_display();
+    if (!prompt.is_terminal)
+        return;
+    await_output(debugger);
+    rl_forced_update_display();
 }
 
 static gboolean on_input(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *user)
@@ -148,6 +160,7 @@ static void read_terminal(struct debugger *debugger)
         prompt.noted_hits = 0;
         note_hits(debugger);
         flush(debugger);
+        await_output(debugger);
         debugger->interrupted = false;
         g_autofree char *line = readline(PROMPT);
         if (!line || debugger->interrupted || debugger->leaving) {
