@@ -87,23 +87,29 @@ GLOBAL __u64 python_frame_of(__u64 code, __u64 start)
     return 0;
 }
 
-/* An event that a thread has inherited carries no cookie, so the site is found by its address. */
-INLINE void at_breakpoint(__u64 address, bool is_in_kernel)
+/*
+ * An event that a thread has inherited carries no cookie, so the site is found by its address.
+ * Gives the scratch memory if the thread is to be stopped.
+ */
+INLINE struct scratch *at_breakpoint(__u64 address, bool is_in_kernel)
 {
     struct hardware_key key = {address, current_ids().pid};
     const struct hardware_site *found = bpf_map_lookup_elem(&hardware_sites, &key);
     struct scratch *scratch = get_scratch(HOME_CPU);
     if (!found || !scratch)
-        return;
+        return NULL;
     struct vm_arguments *arguments = &scratch->vm.arguments;
     arguments->valid = 0;
     if (found->kind == HARDWARE_DATA && !note_access(arguments, key, found, is_in_kernel))
-        return;
+        return NULL;
     if (found->kind == HARDWARE_PYTHON) {
         if (!may_have_trails || !(arguments->slots[PYTHON_FRAME] = python_frame_of(found->object, address - 1)))
-            return;
+            return NULL;
         arguments->valid = 1 << PYTHON_FRAME;
     }
-    scratch->cannot_stop = is_in_kernel;
+    scratch->wants_stop = false;
     at_site_atomically(found->site, HOME_CPU);
+    if (scratch->wants_stop && is_in_kernel)
+        count_trouble(COUNTER_HOLDS_MISSED);
+    return scratch->wants_stop && !is_in_kernel ? scratch : NULL;
 }

@@ -199,8 +199,9 @@ INLINE void at_entry(struct scratch *scratch, const struct hit *hit, bool sleepa
         track_call(scratch, hit, &key, sleepable);
     if (action == ACTION_REPORT && !defers)
         report(scratch, hit);
-    else if (action == ACTION_STOP &&
-             !(sleepable ? hold(scratch) : !scratch->cannot_stop && stop_by_signal(hit->shared, scratch)))
+    else if (action == ACTION_STOP && !sleepable)
+        scratch->wants_stop = true;
+    else if (action == ACTION_STOP && !hold(scratch))
         count_trouble(COUNTER_HOLDS_MISSED);
 }
 

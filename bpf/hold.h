@@ -43,7 +43,7 @@ static long wait_one_turn(__u32 turn __attribute__((unused)), struct waiting *wa
 }
 
 /* Waits while the slot has this value. False if the time ran out, and the slot is then free again. */
-GLOBAL int await_answer(__u64 value, __u64 patience_ns)
+INLINE bool wait_for_answer(__u64 value, __u64 patience_ns)
 {
     struct shared_state *shared = get_state();
     if (!shared)
@@ -55,6 +55,11 @@ GLOBAL int await_answer(__u64 value, __u64 patience_ns)
                               deadline_ns + is_launched * HOLD_ATTACHING_SECONDS * 1000000000ULL};
     bpf_loop(MAX_LOOP_TURNS, wait_one_turn, &waiting, 0);
     return !hold_swap(&shared->holds, value, 0);
+}
+
+GLOBAL int await_answer(__u64 value, __u64 patience_ns)
+{
+    return wait_for_answer(value, patience_ns);
 }
 
 /* 0 if its slot is taken. */
@@ -69,6 +74,14 @@ INLINE bool tell_tracer(struct fetched_record *event)
     return !bpf_ringbuf_output(&control, event, size_with_fetched(event), BPF_RB_FORCE_WAKEUP);
 }
 
+/* Makes the record that of a hold, and gives its ticket; or 0. */
+INLINE __u64 begin_hold(struct shared_state *shared, struct record *record)
+{
+    record->kind = RECORD_HOLD;
+    record->time_ns = bpf_ktime_get_ns();
+    return record->amount = tracer_is_alive(shared, record->time_ns) ? take_ticket(&shared->holds) : 0;
+}
+
 /* Sends the record in the scratch memory, and waits to be seized. Returns whether the tracer came in time. */
 GLOBAL int hold(struct scratch *scratch)
 {
@@ -76,9 +89,7 @@ GLOBAL int hold(struct scratch *scratch)
     if (!scratch || !shared)
         return false;
     struct record *record = &scratch->event.record;
-    record->kind = RECORD_HOLD;
-    record->time_ns = bpf_ktime_get_ns();
-    __u64 ticket = record->amount = tracer_is_alive(shared, record->time_ns) ? take_ticket(&shared->holds) : 0;
+    __u64 ticket = begin_hold(shared, record);
     if (!ticket)
         return false;
     __u64 patience_ns = record->thread.pid == shared->holds.loading_pid ? HOLD_LAUNCHED_DEADLINE_NS : HOLD_DEADLINE_NS;
@@ -103,7 +114,8 @@ INLINE bool ask_and_wait(struct shared_state *shared, enum waited_for whom, void
     return false;
 }
 
-/* A perf event's program cannot sleep. Its thread is seized beforehand, so a signal that is ignored stops it. */
+/* For a program that can neither sleep nor use late_hold.h. Its thread is seized beforehand, so a signal that is
+ * ignored stops it. */
 INLINE bool stop_by_signal(struct shared_state *shared, struct scratch *scratch)
 {
     struct record *record = &scratch->event.record;

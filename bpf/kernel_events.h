@@ -6,6 +6,7 @@
 enum {
     SIGNAL_KILL = 9,
     SIGNAL_INFO_SPECIAL = 1, /* in place of a pointer: the kernel's own, or none */
+    SIGNAL_WAS_QUEUED = 0,
     MAX_QUEUED_SIGNALS = 8,
     MAX_DYING_PROCESSES = 1024,
 };
@@ -126,6 +127,26 @@ INLINE void describe_signal(struct vm_arguments *arguments, __u32 signal, const 
         1 << SIGNAL_CODE | is_fault << SIGNAL_ADDRESS | signal_has_sender(signal, code) << SIGNAL_SENDER;
 }
 
+INLINE bool would_die_of(const struct task_struct *task, __u32 signal, const struct k_sigaction *action)
+{
+    return !BPF_CORE_READ(action, sa.sa_handler) && !(task->signal->flags & SIGNAL_UNKILLABLE) &&
+           signal_kills_by_default(signal);
+}
+
+/* The thread has yet to take the signal, so there is a moment in which to seize it: see user/ptrace/sentries.h. */
+INLINE void at_own_signal(__u32 signal)
+{
+    const struct shared_state *shared = get_state();
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct ids ids = current_ids();
+    if (!shared || !is_target(shared, ids) || !signal_is_of_crash(signal) ||
+        !would_die_of(task, signal, action_of(task, signal)))
+        return;
+    struct crash crash = {ids.pid, ids.tid};
+    if (bpf_ringbuf_output(&crashes, &crash, sizeof crash, BPF_RB_FORCE_WAKEUP))
+        count_trouble(COUNTER_HOLDS_MISSED);
+}
+
 INLINE void at_signal(__u32 signal, const struct kernel_siginfo *about, const struct k_sigaction *action)
 {
     const struct shared_state *shared = get_state();
@@ -133,8 +154,7 @@ INLINE void at_signal(__u32 signal, const struct kernel_siginfo *about, const st
     struct ids ids = current_ids();
     if (!shared || !is_target(shared, ids) || ids.pid == shared->holds.killed_pid)
         return;
-    bool is_fatal = !BPF_CORE_READ(action, sa.sa_handler) && !(task->signal->flags & SIGNAL_UNKILLABLE) &&
-                    signal_kills_by_default(signal);
+    bool is_fatal = would_die_of(task, signal, action);
     if (signal == SIGNAL_KILL && !about) {
         /* An exit and an exec end the other threads in the same way. */
         signal = task->signal->group_exit_code & EXIT_SIGNAL_MASK;

@@ -39,10 +39,8 @@ INLINE char state_of(struct task_struct *task)
 
 INLINE void write_handlers(struct seq_file *out, struct task_struct *task, struct look_buffer *buffer)
 {
-    struct sighand_struct *handlers = BPF_CORE_READ(task, sighand);
-    char *actions = (char *)handlers + bpf_core_field_offset(handlers->action);
     for (int i = 0; i < SIGNAL_COUNT; i++) {
-        struct k_sigaction *action = (void *)(actions + i * bpf_core_type_size(struct k_sigaction));
+        struct k_sigaction *action = action_of(task, i + 1);
         buffer->words[i] = (__u64)BPF_CORE_READ(action, sa.sa_handler);
     }
     bpf_seq_write(out, buffer->words, SIGNAL_COUNT * sizeof(__u64));

@@ -34,7 +34,8 @@ struct scratch {
     __u64 entry_ns; /* in place of the present time; or 0 */
     __u32 is_taken;
     __u16 kernel_depth;
-    __u8 home, cannot_stop;
+    __u8 home;
+    __u8 wants_stop; /* a site's wish, for a program that cannot sleep to fulfil in its own way */
 };
 
 enum {
@@ -107,6 +108,7 @@ MAP(task_scratch, TASK_STORAGE, 0, int, struct scratch, BPF_F_NO_PREALLOC);
 MAP(last_hits, TASK_STORAGE, 0, int, struct last_hit, BPF_F_NO_PREALLOC);
 RING(events, CPU_PAGE_SIZE); /* the engine sets the size */
 RING(control, 1 << 20);
+RING(crashes, 16 << 10);
 RING(gate_requests, 64 << 10);
 RING(watchdog_requests, 128 << 10);
 RING(mender_requests, 64 << 10);

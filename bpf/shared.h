@@ -297,6 +297,11 @@ enum request_kind {
     REQUEST_MEND_FILE, /* the same for a file that has been mapped, whose pages are not resident */
 };
 
+/* The records of the ring `crashes`: a thread has raised a signal for itself that is about to end its process. */
+struct crash {
+    __u32 pid, tid;
+};
+
 struct request {
     __u32 kind;
     __u32 pid, tid;

@@ -4,6 +4,7 @@
 #include "bpf/gate.h"
 #include "bpf/hardware.h"
 #include "bpf/kernel_events.h"
+#include "bpf/late_hold.h"
 #include "bpf/look.h"
 #include "bpf/quick_keys.h"
 #include "bpf/ticks.h"
@@ -142,7 +143,20 @@ int interrupt(void *context __attribute__((unused)))
 SEC("perf_event")
 int breakpoint(struct breakpoint_context *context)
 {
-    at_breakpoint(context->address, (__s64)context->ip < 0);
+    struct scratch *stopping = at_breakpoint(context->address, (__s64)context->ip < 0);
+    if (stopping)
+        hold_late(stopping);
+    return 0;
+}
+
+/* The same for a kernel without late holds, and for probes that stop nothing. */
+SEC("perf_event")
+int plain_breakpoint(struct breakpoint_context *context)
+{
+    struct shared_state *shared = get_state();
+    struct scratch *stopping = at_breakpoint(context->address, (__s64)context->ip < 0);
+    if (shared && stopping && !stop_by_signal(shared, stopping))
+        count_trouble(COUNTER_HOLDS_MISSED);
     return 0;
 }
 
@@ -165,6 +179,16 @@ SEC("raw_tp/signal_deliver")
 int signal_taken(struct bpf_raw_tracepoint_args *context)
 {
     at_signal(context->args[0], (const void *)context->args[1], (const void *)context->args[2]);
+    return 0;
+}
+
+/* The arguments are the signal, what is known of it, the thread that it is for, whether that stands for its process,
+ * and what became of the signal. */
+SEC("raw_tp/signal_generate")
+int signal_raised(struct bpf_raw_tracepoint_args *context)
+{
+    if (context->args[2] == bpf_get_current_task() && context->args[4] == SIGNAL_WAS_QUEUED)
+        at_own_signal(context->args[0]);
     return 0;
 }
 

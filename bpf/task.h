@@ -70,3 +70,11 @@ INLINE bool is_target(const struct shared_state *shared, struct ids ids)
         return true;
     return may_have_cgroups && is_in_target_cgroup();
 }
+
+/* A kernel address, to be read with BPF_CORE_READ(). */
+INLINE struct k_sigaction *action_of(struct task_struct *task, __u32 signal)
+{
+    struct sighand_struct *handlers = BPF_CORE_READ(task, sighand);
+    return (void *)handlers + bpf_core_field_offset(handlers->action) +
+           (signal - 1) * bpf_core_type_size(struct k_sigaction);
+}

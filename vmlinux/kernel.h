@@ -184,6 +184,10 @@ struct task_struct {
     struct thread_struct thread;
 };
 
+struct bpf_map {
+    unsigned int id;
+};
+
 struct bpf_iter_meta {
     struct seq_file *seq;
     __u64 session_id, seq_num;
@@ -200,6 +204,11 @@ struct pt_regs {
 };
 
 #pragma clang attribute pop
+
+/* The kernel knows this by its name and size. */
+struct bpf_task_work {
+    __u64 opaque;
+} __attribute__((aligned(8)));
 
 /* As <linux/bpf_perf_event.h> has it, with the whole of its pt_regs. */
 struct breakpoint_context {

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 import threads
-from harness import FIXTURES, SNAG, Process, events, run, snag, wait_until
+from harness import FIXTURES, SNAG, Process, events, is_supported, run, snag, wait_until
 from profile_store import Store
 from puppets import full_pipe, paused
 from runtimes import java_command
@@ -136,15 +136,15 @@ def stopping(*steps):
     return mode
 
 
-def holding(**breakpoint):
-    """A breakpoint that keeps every thread under ptrace, and never waits for the client."""
+def holding(seizes, **breakpoint):
+    """A breakpoint that never waits for the client. `seizes` tells whether it keeps every thread under ptrace."""
 
     def mode(target):
         with debugging(target) as debugger:
             debugger.add(**breakpoint)
             target.phase()
             target.phase()
-            assert not threads.is_untouched(target.pid)
+            wait_until(lambda: threads.is_untouched(target.pid) != seizes(), "the threads' state")
 
     return mode
 
@@ -217,8 +217,9 @@ MODES = {
     "breakpoint": stopping(),
     "steps": stopping("Instruction", "Over", "Out"),
     "suspend": suspending,
-    "catching": holding(probe="signal:fatal"),
-    "logging_watch": holding(probe="watch:turns", logs=True, logged=["turns"]),
+    "crashes": holding(lambda: False, probe="signal:crash"),
+    "catching": holding(lambda: True, probe="signal:fatal"),
+    "logging_watch": holding(lambda: not is_supported("late_holds"), probe="watch:turns", logs=True, logged=["turns"]),
     "paused_snag": with_paused_snag,
     "killed_snag": with_killed_snag,
     "full_pipe": with_full_pipe,
@@ -251,6 +252,7 @@ def program(request, build, bpf):
 
 PTRACE_SEIZE, WAIT_FOR_THREADS, EPOLL_WAIT = 0x4206, 0x40000000, 232
 # No tracer can spare a seized thread the signals that it ignores: the test after this one shows that. See safety.md.
+# newest_only.py has the second of these, since late holds need no tracer.
 BEYOND_PTRACE = {("blocked_calls", "catching"), ("blocked_calls", "logging_watch")}
 CELLS = [(target, mode) for target in TARGETS for mode in MODES if (target, mode) not in BEYOND_PTRACE]
 

@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import FIXTURES, counts, events, functions, run, snag
+from harness import FIXTURES, counts, events, functions, is_supported, run, snag
 from jit_runtimes import compile_for_lli, runtime_fixture
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -80,7 +80,9 @@ def test_refuses_to_stop_a_target_that_blocks_the_signal(build, start):
                    preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG]))
     target.send("add 0 f")
     assert target.read_line() and target.read_line() == "ok"
-    assert "SIGURG, which process" in snag("debug", "--batch", "-b", "jit:f", "-p", target.pid, status=1).stderr
+    needs_signal = not is_supported("late_holds")
+    result = snag("debug", "--batch", "-b", "jit:f", "-p", target.pid, status=int(needs_signal))
+    assert ("SIGURG, which process" in result.stderr) == needs_signal
 
 
 def test_refuses_bytecode(runtime):

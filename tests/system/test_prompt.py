@@ -5,7 +5,7 @@ import signal
 
 import pytest
 import threads
-from harness import SNAG, events, functions, line_with, run, snag
+from harness import SNAG, events, functions, line_with, run, snag, wait_until
 from orders import line_of
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -15,6 +15,11 @@ INCIDENTS = "culprits/incidents.c"
 @pytest.fixture
 def incidents(build):
     return build(INCIDENTS, "-g", "-O0")
+
+
+def has_crash_program(pid):
+    """Whether snag has linked BPF to the tracepoint that tells of crashes."""
+    return "signal_generate" in run("sh", "-c", f"cat /proc/{pid}/fdinfo/* 2>&1; true").stdout
 
 
 def executing(*commands):
@@ -167,7 +172,11 @@ def test_an_attached_process_stops_at_its_crash_and_then_dies_of_it(incidents, s
     debugger = attach("debug", "--json", "-p", target.pid)
     for command in *first, "continue", "print doubled", "continue":
         debugger.send(command)
-    threads.wait_until_traced(target.pid)
+    if first:
+        threads.wait_until_traced(target.pid)
+    else:
+        wait_until(lambda: has_crash_program(debugger.pid), "the wait for a crash")
+        assert threads.is_untouched(target.pid)
     target.send()
     result = debugger.finish()
     [stop] = events(result.stdout, "stop")
@@ -180,6 +189,29 @@ def test_a_launched_command_stops_at_an_abort_but_not_at_a_handled_signal(incide
     text = batch([incidents, "abort"], "break leak", "continue", "bt", "continue", status=134).stdout
     assert "received SIGABRT (code=-6, sender=" in text and " main at " in text
     assert "received" not in batch([incidents, "handled"], "continue").stdout
+
+
+def test_each_kind_of_crash_stops_once_in_any_thread(build):
+    crashes = build("culprits/crashes.c", "-g", "-O0", "-pthread")
+    result = run("unshare", "-pf", "--mount-proc", SNAG, "debug", "--json", "--batch", "-f",
+                 *executing(*["continue"] * 25), "--", crashes, 24)
+    stops = events(result.stdout.replace("24 died\n", ""), "stop")
+    assert [stop["cause"]["signal"] for stop in stops] == ["SIGABRT", "SIGFPE", "SIGILL", *["SIGSEGV"] * 3] * 4
+    assert "24 died" in result.stdout + result.stderr and "24 stops, 0 lost" in result.stderr
+
+
+def test_a_signal_from_elsewhere_stops_only_when_asked(incidents, start_ready, attach):
+    target = start_ready(incidents, "crash")
+    debugger = attach("debug", "--json", "-b", "signal:fatal", "-p", target.pid)
+    debugger.send("continue\ncontinue")
+    target.finish(-signal.SIGTERM, signal.SIGTERM)
+    assert [stop["cause"]["signal"] for stop in events(debugger.finish().stdout, "stop")] == ["SIGTERM"]
+
+
+def test_without_real_time_threads_a_crash_is_not_caught_and_that_is_said(incidents):
+    result = run("setpriv", "--bounding-set=-sys_nice", SNAG, "debug", "--batch", "-x", "continue", "--", incidents,
+                 "crash", status=128 + signal.SIGSEGV)
+    assert "only break signal:fatal stops at a crash" in result.stderr and "died of SIGSEGV" in result.stderr
 
 
 def test_breakpoints_alone_keep_no_thread_under_ptrace(shop, attach):

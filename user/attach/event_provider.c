@@ -63,6 +63,11 @@ static bool stops(const struct installation *installation)
     return installation->probe->breakpoint.action == BREAKPOINT_STOP;
 }
 
+static bool is_crash(const struct probe_spec *spec)
+{
+    return spec->kind == PROBE_SIGNAL && g_str_equal(spec->name, CRASH_NAME);
+}
+
 static bool may_read_memory(const struct site *site)
 {
     const struct program programs[] = {site->condition, site->weight, site->fetch,
@@ -134,8 +139,11 @@ static bool publish(struct event_provider *self, GError **error)
 {
     struct kernel *kernel = self->setup.kernel;
     g_autofree struct event_sites *table = g_new0(struct event_sites, MAX_EVENTS);
+    bool has_crashes = false;
     for (size_t i = self->installed->len; i-- > 0;) {
-        if (!stops(self->installed->pdata[i]) && !add_sites(self->installed->pdata[i], table, error))
+        const struct installation *installation = self->installed->pdata[i];
+        has_crashes |= is_crash(installation->probe->spec);
+        if (!stops(installation) && !add_sites(installation, table, error))
             return false;
     }
     bool has_entries = false, has_exits = false, has_signals = false;
@@ -149,17 +157,18 @@ static bool publish(struct event_provider *self, GError **error)
         return fail_errno(error, "cannot write BPF's events");
     return follow_need(kernel, PROGRAM_SYSTEM_RETURN, has_exits, error) &&
            follow_need(kernel, PROGRAM_SYSTEM_CALL, has_entries, error) &&
+           follow_need(kernel, PROGRAM_CRASH, has_crashes, error) &&
            follow_need(kernel, PROGRAM_SIGNAL, has_signals, error) && link_tracepoints(self, table, error);
 }
 
-/* BPF hears of a signal where it cannot hold the thread, so a process that is to stop at one is seized beforehand. */
+/* BPF hears too late of a signal from elsewhere, so a process that is to stop at one is seized beforehand. */
 static void resolve(struct event_provider *self, struct installation *installation, struct context *context)
 {
     struct probe *probe = installation->probe;
     const GArray *sites = installation->plan->sites;
     if (g_hash_table_contains(probe->breakpoint.contexts, context))
         return;
-    for (size_t i = 0; stops(installation) && i < sites->len; i++) {
+    for (size_t i = 0; stops(installation) && !is_crash(probe->spec) && i < sites->len; i++) {
         GError *error = NULL;
         struct signal_catch wanted = {context->pid,
                                       (int)g_array_index(sites, struct site, i).origin - FIRST_SIGNAL_EVENT,
@@ -195,19 +204,32 @@ static bool refuse_name(const struct probe_spec *spec, GError **error)
                 strstr(spec->name, "sys_e") ? "write syscall:NAME" : "snag list 'tracepoint:*' shows them");
 }
 
+static bool check_stop(const struct event_provider *self, const struct probe_spec *spec, GError **error)
+{
+    if (spec->kind != PROBE_SIGNAL)
+        return fail(error, STATUS_INVALID_ARGUMENT, "a thread cannot be stopped at '%s'; break on a function instead",
+                    spec->text);
+    const struct shared_state *shared = kernel_state(self->setup.kernel);
+    return (!shared->all_processes && !shared->cgroups[0]) ||
+           fail(error, STATUS_FAILED_PRECONDITION,
+                "a stop at '%s' needs -p or a command; snag trace --stack shows signals anywhere", spec->text);
+}
+
+static bool catch_crashes(struct event_provider *self, const struct installation *installation, GError **error)
+{
+    struct kernel *kernel = self->setup.kernel;
+    return tracer_catch_crashes(self->setup.tracer, kernel_map(kernel, "crashes"),
+                                kernel_map_capacity(kernel, "crashes"), installation->first_site, error);
+}
+
 static bool attach(struct provider *provider, struct probe *probe, GError **error)
 {
     struct event_provider *self = (struct event_provider *)provider;
     const struct probe_spec *spec = probe->spec;
-    if (probe->request.action == BREAKPOINT_STOP && spec->kind != PROBE_SIGNAL)
-        return fail(error, STATUS_INVALID_ARGUMENT, "a thread cannot be stopped at '%s'; break on a function instead",
-                    spec->text);
-    const struct shared_state *shared = kernel_state(self->setup.kernel);
-    if (probe->request.action == BREAKPOINT_STOP && (shared->all_processes || shared->cgroups[0]))
-        return fail(error, STATUS_FAILED_PRECONDITION,
-                    "a stop at '%s' keeps every thread under ptrace, so it needs -p or a command; snag trace --stack "
-                    "shows signals anywhere",
-                    spec->text);
+    if (probe->request.action == BREAKPOINT_STOP && !check_stop(self, spec, error))
+        return false;
+    if (probe->request.action != BREAKPOINT_STOP && is_crash(spec))
+        return fail(error, STATUS_INVALID_ARGUMENT, "'%s' is only for breakpoints; write signal:fatal", spec->text);
     if (spec->kind == PROBE_TRACEPOINT && !self->catalogue && !(self->catalogue = tracepoints_open(error)))
         return false;
     struct listing listing = {self, spec, false};
@@ -229,6 +251,8 @@ static bool attach(struct provider *provider, struct probe *probe, GError **erro
     if (!installation)
         return false;
     g_ptr_array_add(self->installed, installation);
+    if (is_crash(spec) && !catch_crashes(self, installation, error))
+        return false;
     g_autoptr(GPtrArray) contexts = registry_contexts(self->setup.registry);
     for (size_t i = 0; i < contexts->len; i++)
         resolve(self, installation, contexts->pdata[i]);

@@ -33,9 +33,15 @@ void hardware_traps_destroy(struct hardware_traps *traps)
     g_free(traps);
 }
 
-bool hardware_traps_prepare(struct hardware_traps *traps, GError **error)
+static int program_for(struct hardware_traps *traps, bool stops, GError **error)
 {
-    return kernel_program(traps->kernel, PROGRAM_BREAKPOINT, false, error) >= 0;
+    bool holds_late = stops && kernel_has_late_holds(traps->kernel);
+    return kernel_program(traps->kernel, holds_late ? PROGRAM_BREAKPOINT : PROGRAM_PLAIN_BREAKPOINT, false, error);
+}
+
+bool hardware_traps_prepare(struct hardware_traps *traps, bool stops, GError **error)
+{
+    return program_for(traps, stops, error) >= 0;
 }
 
 unsigned hardware_traps_free_slots(const struct hardware_traps *traps, pid_t pid)
@@ -58,8 +64,10 @@ enum {
 };
 
 /* If snag dies between a hit and its stop, the signal goes to the target, which must take no notice of it. */
-bool hardware_traps_may_stop(const struct context *context, GError **error)
+bool hardware_traps_may_stop(struct hardware_traps *traps, const struct context *context, GError **error)
 {
+    if (kernel_has_late_holds(traps->kernel))
+        return true;
     struct proc_status status;
     bool catches = false, blocks = true;
     /* The C library blocks every signal for a moment, as it starts a thread or a child. */
@@ -92,7 +100,7 @@ static bool open_events(struct hardware_trap *trap, const struct trap_request *r
                        .exclude_kernel = request->site.kind != HARDWARE_DATA,
                        .remove_on_exec = true},
         .never_every_cpu = true,
-        .program_fd = kernel_program(trap->traps->kernel, PROGRAM_BREAKPOINT, false, error),
+        .program_fd = program_for(trap->traps, request->stops, error),
     };
     trap->events = setup.program_fd < 0 ? NULL : perf_group_create(&setup);
     return trap->events && perf_group_add_process(trap->events, request->pid, error);
@@ -116,10 +124,11 @@ struct hardware_trap *hardware_trap_arm(struct hardware_traps *traps, const stru
         return NULL;
     }
     struct hardware_trap *trap = g_new(struct hardware_trap, 1);
+    bool must_seize = request->stops && !kernel_has_late_holds(traps->kernel);
     *trap = (struct hardware_trap){traps, key,
-                                   .has_seized = request->stops && tracer_watch(traps->tracer, request->pid, error)};
+                                   .has_seized = must_seize && tracer_watch(traps->tracer, request->pid, error)};
     add_used(traps, request->pid, 1);
-    if (trap->has_seized != request->stops || !open_events(trap, request, error))
+    if (trap->has_seized != must_seize || !open_events(trap, request, error))
         g_clear_pointer(&trap, hardware_trap_disarm);
     return trap;
 }

@@ -10,12 +10,12 @@ struct hardware_traps *hardware_traps_create(struct kernel *kernel, struct trace
 void hardware_traps_destroy(struct hardware_traps *traps);
 
 /* Loading the program takes longer than a thread may wait to be armed, so do that first. */
-bool hardware_traps_prepare(struct hardware_traps *traps, GError **error);
+bool hardware_traps_prepare(struct hardware_traps *traps, bool stops, GError **error);
 
 unsigned hardware_traps_free_slots(const struct hardware_traps *traps, pid_t pid);
 
 /* Whether a process's threads can be stopped at one. */
-bool hardware_traps_may_stop(const struct context *context, GError **error);
+bool hardware_traps_may_stop(struct hardware_traps *traps, const struct context *context, GError **error);
 
 struct trap_request {
     pid_t pid;

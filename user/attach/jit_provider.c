@@ -55,7 +55,8 @@ static void say_unarmed(struct trapped *process, const char *function, const cha
 static struct installation *place(struct trapped *process, struct probe *probe, struct module *module, GError **error)
 {
     struct jit_object *object = module->backing;
-    if (probe->breakpoint.action == BREAKPOINT_STOP && !hardware_traps_may_stop(process->context, error))
+    if (probe->breakpoint.action == BREAKPOINT_STOP &&
+        !hardware_traps_may_stop(process->provider->setup.traps, process->context, error))
         return NULL;
     struct plan_options options = probe->request.plan;
     options.hardware = true;
@@ -210,7 +211,7 @@ static bool attach(struct provider *provider, struct probe *probe, GError **erro
                     "'%s': the returns of JIT code cannot be probed; leave out -r, --hist, retval and duration, or "
                     "give --until",
                     probe->spec->text);
-    if (!hardware_traps_prepare(self->setup.traps, error))
+    if (!hardware_traps_prepare(self->setup.traps, probe->request.action == BREAKPOINT_STOP, error))
         return false;
     g_ptr_array_add(self->probes, probe);
     kernel_state(self->setup.kernel)->has_jit_probes = true;

@@ -39,7 +39,7 @@ bool trapped_places_add(struct trapped_places *places, const struct trapped_plac
     const struct trap_provider_setup *setup = places->setup;
     struct probe *probe = place->probe;
     bool stops = probe->breakpoint.action == BREAKPOINT_STOP;
-    if (stops && !hardware_traps_may_stop(place->context, error))
+    if (stops && !hardware_traps_may_stop(setup->traps, place->context, error))
         return false;
     struct plan_options options = probe->request.plan;
     options.list_events = list_point;
@@ -105,5 +105,5 @@ bool trapped_places_check(const struct trap_provider_setup *setup, const struct 
         return fail(error, STATUS_INVALID_ARGUMENT,
                     "'%s' has no return to probe; leave out -r, --hist, retval and duration, or give --until",
                     probe->spec->text);
-    return hardware_traps_prepare(setup->traps, error);
+    return hardware_traps_prepare(setup->traps, probe->request.action == BREAKPOINT_STOP, error);
 }

@@ -86,12 +86,12 @@ static bool converse(struct debugger *debugger, const struct debug_options *opti
                      GError **error)
 {
     auto_arena arena = {0};
-    if (options->target.command)
-        debugger_catch_crashes(debugger);
     for (unsigned i = 0; options->probes && i < options->probes->len; i++) {
         if (!debug_break(debugger, options->probes->pdata[i], &arena, error))
             return false;
     }
+    if (options->target.command)
+        debugger_catch_crashes(debugger);
     if (!output_file_flush_in_order(debugger->out, error))
         return false;
     if (!options->target.command)

@@ -23,7 +23,7 @@ option_parser option_debug_folder; /* it has no destination, and holds for the w
 #define DEBUG_DIR_OPTION {"debug-dir", 0, "DIR", option_debug_folder, NULL, "one more place for debug files"}
 #define LIVE_TARGET_OPTIONS(target) \
     {"pid", 'p', "PID[,PID]", option_ids, &(target).pids, "live processes, with all their threads"}, \
-    {"tid", 't', "TID", option_ids, &(target).tids, "one thread"}, \
+    {"tid", 't', "TID[,TID]", option_ids, &(target).tids, "only these threads"}, \
     {"cgroup", 0, "PATH", option_strings, &(target).cgroups, "a cgroup v2 and all below it"}, \
     {"all", 'a', NULL, option_flag, &(target).all, "every process in this PID namespace and below"}, \
     {"follow", 'f', NULL, option_flag, &(target).follow, "also the children"}

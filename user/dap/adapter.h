@@ -27,7 +27,8 @@ struct adapter {
     struct relay relays[2];
     json_t *source_map; /* a folder in the debug information -> the same in the editor; or NULL */
     uint64_t entry_breakpoint;
-    bool always_catches;       /* the editor's filter for fatal signals is on */
+    bool wants_fatal_signals; /* the editor's filter is on */
+    bool has_asked_for_crashes;
     uint64_t fatal_breakpoint; /* or 0 */
     bool is_configured, leaving;
     bool continues_one_thread; /* the editor means one thread where it does not say so */
@@ -105,7 +106,7 @@ const char *dap_breakpoint_reason(struct adapter *adapter, uint64_t id);
 dap_handler dap_set_exception_breakpoints, dap_exception_info;
 json_t *dap_exception_filters(void);
 
-/* Sets the breakpoint on fatal signals, if the filter, a launch or the lack of other breakpoints calls for it. */
+/* Sets the breakpoint on crashes, and that on fatal signals if the filter is on. */
 void dap_review_catch(struct adapter *adapter);
 
 /* threads.c */

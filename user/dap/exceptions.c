@@ -6,19 +6,22 @@
 
 json_t *dap_exception_filters(void)
 {
-    return json_pack("[{s:s, s:s, s:s}]", "filter", FILTER, "label", "Fatal signals, always", "description",
-                     "Also in an attached process that has breakpoints. This keeps all its threads under ptrace.");
+    return json_pack("[{s:s, s:s, s:s}]", "filter", FILTER, "label", "All fatal signals", "description",
+                     "Not only crashes, but also signals from elsewhere. This keeps all threads under ptrace.");
 }
 
 void dap_review_catch(struct adapter *adapter)
 {
     if (!adapter->is_configured)
         return;
-    bool is_wanted = adapter->always_catches || adapter->launched || client_awaits_only_crash(adapter->client);
+    /* Where snag cannot do this, the filter is the way to a stop at a crash. */
+    if (!adapter->has_asked_for_crashes)
+        client_add_unnumbered(adapter->client, CRASHES, NULL);
+    adapter->has_asked_for_crashes = true;
     g_autoptr(GError) why = NULL;
-    if (is_wanted && !adapter->fatal_breakpoint)
+    if (adapter->wants_fatal_signals && !adapter->fatal_breakpoint)
         adapter->fatal_breakpoint = client_add_unnumbered(adapter->client, FATAL_SIGNALS, &why);
-    if (why && adapter->always_catches)
+    if (why)
         dap_alert(adapter, why->message);
 }
 
@@ -30,12 +33,12 @@ bool dap_set_exception_breakpoints(struct adapter *adapter, struct dap_request *
             return fail(error, STATUS_INVALID_ARGUMENT,
                         "snag's only filter is " FILTER "; for C++ exceptions, break on the function __cxa_throw");
     }
-    if (adapter->always_catches && !json_array_size(names) && adapter->fatal_breakpoint) {
+    if (!json_array_size(names) && adapter->fatal_breakpoint) {
         struct rpc_remove_breakpoint remove = {adapter->fatal_breakpoint};
         client_run(adapter->client, (struct rpc_call){RPC_CALL_REMOVE_BREAKPOINT, {&remove}}, NULL);
         adapter->fatal_breakpoint = 0;
     }
-    adapter->always_catches = json_array_size(names);
+    adapter->wants_fatal_signals = json_array_size(names);
     dap_review_catch(adapter);
     return true;
 }

@@ -108,6 +108,7 @@ void dap_close_target(struct adapter *adapter)
         relay_close(&adapter->relays[i]);
     g_hash_table_remove_all(adapter->breakpoints);
     adapter->fatal_breakpoint = 0;
+    adapter->has_asked_for_crashes = false;
     g_autoptr(GList) stopped = g_hash_table_get_keys(adapter->stopped);
     for (GList *link = stopped; link; link = link->next)
         dap_mark_running(adapter, GPOINTER_TO_SIZE(link->data));

@@ -29,7 +29,6 @@ bool dap_continue(struct adapter *adapter, struct dap_request *request, GError *
 {
     const json_t *is_single = json_object_get(request->arguments, "singleThread");
     bool only_one = is_single ? json_is_true(is_single) : adapter->continues_one_thread;
-    dap_review_catch(adapter);
     json_object_set_new(request->body, "allThreadsContinued", json_boolean(!only_one));
     if (only_one) {
         const struct rpc_invocation *thread = dap_find_thread(adapter, request, error);

@@ -11,8 +11,9 @@
 
 static bool try_programs(struct kernel **kernel, GError **error)
 {
-    /* That of tracepoints is made for the kernel's own way to tell them apart, when one is attached. */
-    struct kernel_request everything = {((1U << PROGRAM_IDS) - 1) & ~(1U << PROGRAM_TRACEPOINT),
+    /* What these two contain depends on the kernel, so they are loaded only when they are needed. */
+    unsigned left_out = 1U << PROGRAM_TRACEPOINT | 1U << PROGRAM_BREAKPOINT;
+    struct kernel_request everything = {((1U << PROGRAM_IDS) - 1) & ~left_out,
                                         CPU_PAGE_SIZE,
                                         .may_have_cgroups = true,
                                         .has_uprobes = true,
@@ -108,6 +109,9 @@ GArray *support_check(void)
     if (!kernel || !kernel_has_emulation(kernel))
         error_set(&error, STATUS_UNAVAILABLE, "BPF may not change a uprobe's registers");
     add(results, "emulation", g_steal_pointer(&error), "more probes are single-stepped");
+    if (!kernel || !kernel_has_late_holds(kernel))
+        error_set(&error, STATUS_UNAVAILABLE, "BPF may not give a thread work that sleeps");
+    add(results, "late_holds", g_steal_pointer(&error), "a stop at a hardware breakpoint seizes every thread");
     for (size_t i = 0; i < G_N_ELEMENTS(checks); i++) {
         checks[i].try(&error);
         add(results, checks[i].name, g_steal_pointer(&error), checks[i].otherwise);

@@ -28,12 +28,14 @@ static const struct {
     [PROGRAM_LOOK] = {.name = "look"},
     [PROGRAM_INTERRUPT] = {.name = "interrupt"},
     [PROGRAM_BREAKPOINT] = {.name = "breakpoint"},
+    [PROGRAM_PLAIN_BREAKPOINT] = {.name = "plain_breakpoint"},
     [PROGRAM_TIMER] = {.name = "timer"},
     [PROGRAM_TASK_SWITCH] = {.name = "task_switch", .tracepoint = "sched_switch"},
     [PROGRAM_TASK_FORK] = {.name = "task_fork", .tracepoint = "sched_process_fork"},
     [PROGRAM_TASK_EXEC] = {.name = "task_exec", .tracepoint = "sched_process_exec"},
     [PROGRAM_TASK_EXIT] = {.name = "task_exit", .tracepoint = "sched_process_exit"},
     [PROGRAM_FAULT] = {.name = "fault", .tracepoint = "signal_deliver"},
+    [PROGRAM_CRASH] = {.name = "signal_raised", .tracepoint = "signal_generate"},
     [PROGRAM_SYSTEM_CALL] = {.name = "system_call", .tracepoint = "sys_enter"},
     [PROGRAM_SYSTEM_RETURN] = {.name = "system_return", .tracepoint = "sys_exit"},
     [PROGRAM_SIGNAL] = {.name = "signal_taken", .tracepoint = "signal_deliver"},
@@ -51,10 +53,11 @@ struct kernel {
     uint32_t pid_namespace_inode;
     bool has_multi, has_emulation;
     const struct snag_bpf *first; /* it made the maps, and the later objects borrow them */
-    GRecMutex lock;               /* of the next three */
+    GRecMutex lock;               /* of the next four */
     GPtrArray *objects;           /* struct snag_bpf */
     int fds[PROGRAM_IDS][2];
     int tracepoint_links[PROGRAM_IDS];
+    bool lacks_late_holds;
     struct shared_state *state;
 };
 
@@ -215,6 +218,15 @@ bool kernel_has_multi(const struct kernel *kernel)
 bool kernel_has_emulation(const struct kernel *kernel)
 {
     return kernel->has_emulation;
+}
+
+/* Some kernels have all that it takes, and forbid it. So only the verifier can tell. */
+bool kernel_has_late_holds(struct kernel *kernel)
+{
+    g_autoptr(GRecMutexLocker) locker G_GNUC_UNUSED = g_rec_mutex_locker_new(&kernel->lock);
+    if (!kernel->lacks_late_holds)
+        kernel->lacks_late_holds = kernel_program(kernel, PROGRAM_BREAKPOINT, false, NULL) < 0;
+    return !kernel->lacks_late_holds;
 }
 
 int kernel_program(struct kernel *kernel, enum program_id program, bool for_multi, GError **error)

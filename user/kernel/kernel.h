@@ -17,13 +17,15 @@ enum program_id {
     PROGRAM_COPY_GUARD,
     PROGRAM_LOOK,
     PROGRAM_INTERRUPT,
-    PROGRAM_BREAKPOINT,
+    PROGRAM_BREAKPOINT, /* needs late holds */
+    PROGRAM_PLAIN_BREAKPOINT,
     PROGRAM_TIMER,
     PROGRAM_TASK_SWITCH,
     PROGRAM_TASK_FORK,
     PROGRAM_TASK_EXEC,
     PROGRAM_TASK_EXIT,
     PROGRAM_FAULT,
+    PROGRAM_CRASH,
     PROGRAM_SYSTEM_CALL,
     PROGRAM_SYSTEM_RETURN,
     PROGRAM_SIGNAL,
@@ -49,6 +51,9 @@ bool kernel_has_multi(const struct kernel *kernel);
 
 /* Whether the uprobes' programs can do an instruction in the kernel's place: see bpf/emulation.h. */
 bool kernel_has_emulation(const struct kernel *kernel);
+
+/* Whether a program that cannot sleep can have its thread wait later: see bpf/late_hold.h. Asking takes time once. */
+bool kernel_has_late_holds(struct kernel *kernel);
 
 /* Loads the program if need be. A uprobe program is built for uprobe_multi links or for perf events, not both. */
 int kernel_program(struct kernel *kernel, enum program_id program, bool for_multi, GError **error);

@@ -29,8 +29,7 @@ enum goroutine_status {
 /* 0 if it does not say. */
 static unsigned minor_version_of(struct binary *binary)
 {
-    GElf_Shdr header;
-    struct cursor info = section_bytes(section_named(binary_elf(binary), ".go.buildinfo", &header));
+    struct cursor info = section_bytes_named(binary_elf(binary), ".go.buildinfo");
     cursor_take(&info, BUILD_INFO_HEADER);
     struct cursor text = cursor_slice(&info, cursor_uleb(&info));
     g_autofree char *version = g_strndup(text.left ? (const char *)text.at : "", text.left);

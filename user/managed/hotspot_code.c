@@ -3,7 +3,7 @@
 
 #include "arch/hotspot_frames.h"
 #include "bpf/trail.h"
-#include "managed/hotspot_internal.h"
+#include "managed/hotspot_vm.h"
 
 enum {
     KEPT_BLOBS = 1 << 13,

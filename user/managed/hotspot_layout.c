@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/cached_memory.h"
-#include "managed/hotspot_internal.h"
+#include "managed/hotspot_vm.h"
 
 enum {
     MAX_ENTRIES = 8192,

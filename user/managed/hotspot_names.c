@@ -4,7 +4,7 @@
 #include "base/cached_memory.h"
 #include "base/clock.h"
 #include "bpf/trail.h"
-#include "managed/hotspot_internal.h"
+#include "managed/hotspot_vm.h"
 
 /* Its class must be unloaded, and the memory used again, for a method's address to be another's. */
 #define METHOD_TRUST_NS NS_PER_SECOND
@@ -19,7 +19,7 @@ enum {
 };
 
 /* HotSpot's UNSIGNED5: a byte below the limit ends a number, and each further one counts 64 times as much. */
-uint32_t hotspot_take_number(const struct hotspot *vm, struct cursor *bytes)
+static uint32_t take_vm_number(const struct hotspot *vm, struct cursor *bytes)
 {
     uint32_t number = 0, skipped = vm->layout.skips_zero;
     for (unsigned shift = 0; shift <= 24; shift += 6) {
@@ -33,11 +33,11 @@ uint32_t hotspot_take_number(const struct hotspot *vm, struct cursor *bytes)
 
 static uint32_t take_signed(const struct hotspot *vm, struct cursor *bytes)
 {
-    uint32_t number = hotspot_take_number(vm, bytes);
+    uint32_t number = take_vm_number(vm, bytes);
     return number >> 1 ^ -(number & 1);
 }
 
-uint32_t java_method_line(const struct hotspot *vm, const struct java_method *method, int64_t index)
+static uint32_t java_method_line(const struct hotspot *vm, const struct java_method *method, int64_t index)
 {
     struct cursor table = cursor_over(g_bytes_get_data(method->lines, NULL), g_bytes_get_size(method->lines));
     uint32_t start = 0, line = 0, best_start = 0, best_line = 0, wanted = MAX(index, 0);
@@ -173,10 +173,9 @@ static size_t describe_scopes(struct hotspot *vm, const struct blob *blob, uint6
         uint8_t bytes[16];
         struct cursor numbers =
             cursor_over(bytes, cached.memory.read(&cached.memory, blob->scopes + scope, bytes, sizeof bytes));
-        scope = hotspot_take_number(vm, &numbers);
-        method = memory_word(&cached.memory, blob->metadata + ((uint64_t)hotspot_take_number(vm, &numbers) - 1) * WORD);
-        if (!add_frame(vm, method, (int64_t)hotspot_take_number(vm, &numbers) - 1, true, &frames[count++]) ||
-            numbers.failed)
+        scope = take_vm_number(vm, &numbers);
+        method = memory_word(&cached.memory, blob->metadata + ((uint64_t)take_vm_number(vm, &numbers) - 1) * WORD);
+        if (!add_frame(vm, method, (int64_t)take_vm_number(vm, &numbers) - 1, true, &frames[count++]) || numbers.failed)
             return 0;
     }
     return !scope && method == blob->method ? count : 0;

@@ -2,7 +2,7 @@
 #include "arch/hotspot_frames.h"
 #include "arch/unwind_code.h"
 #include "bpf/trail.h"
-#include "managed/hotspot_internal.h"
+#include "managed/hotspot_vm.h"
 
 enum {
     WORD = sizeof(uint64_t),

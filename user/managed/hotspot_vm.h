@@ -67,7 +67,6 @@ static inline bool hotspot_has(const struct hotspot *vm, enum hotspot_field fiel
 
 /* Up to the NUL, and cut to fit. */
 void hotspot_read_text(const struct memory *memory, uint64_t address, char *text, size_t size);
-uint32_t hotspot_take_number(const struct hotspot *vm, struct cursor *bytes);
 
 struct blob {
     enum blob_kind {
@@ -99,4 +98,3 @@ struct java_method {
 /* Valid until the next call; NULL for what is no method. */
 const struct java_method *hotspot_method_at(struct hotspot *vm, uint64_t address);
 void java_method_destroy(void *pointer);
-uint32_t java_method_line(const struct hotspot *vm, const struct java_method *method, int64_t index);

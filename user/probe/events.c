@@ -34,6 +34,9 @@ GArray *events_of_signals(const char *pattern, struct arena *arena)
     struct event_point point = {"fatal", FIRST_SIGNAL_EVENT, .variables = variables_of_signal(arena)};
     if (g_str_equal(pattern, point.name))
         return g_array_append_val(points, point);
+    point.name = CRASH_NAME;
+    if (g_str_equal(pattern, point.name))
+        return g_array_append_val(points, point);
     const struct type *signals = type_of_signals();
     for (const struct enumerator *one = signals->enumerators; one < signals->enumerators + signals->count; one++) {
         g_autofree char *number = g_strdup_printf("%d", (int)one->value);

@@ -43,8 +43,8 @@ static const struct word commands[] = {
     {"break", "b", "PROBE", "stop a thread there: parse if size > 9, parse.c:12", debug_break, .takes_function = true,
      .details =
          "PROBE is a function, FILE:LINE, a LINE of this file, usdt:NAME, jit:NAME, py:NAME or signal:NAME.\n"
-         "Only the thread that hits it stops. break signal:fatal stops a process before it dies. A launched command\n"
-         "has that by itself, and so has any target once it is continued without a breakpoint."},
+         "Only the thread that hits it stops. A crash stops its thread unasked.\n"
+         "break signal:fatal stops at any signal that would end the process, and keeps every thread under ptrace."},
     {"tbreak", NULL, "PROBE", "the same, once", debug_tbreak, .takes_function = true},
     {"watch", NULL, "EXPRESSION", "stop after a write to it: watch p->limit if new > 9", debug_watch,
      .details =

@@ -1,6 +1,7 @@
 /* The commands that let threads run, and stop them. */
 #include <string.h>
 
+#include "base/log.h"
 #include "prompt/show.h"
 #include "service/inquiries.h"
 
@@ -170,7 +171,12 @@ static GArray *held_threads(const struct debugger *debugger)
 
 void debugger_catch_crashes(struct debugger *debugger)
 {
-    debugger->catches_crashes = client_add_unnumbered(debugger->client, FATAL_SIGNALS, NULL);
+    if (debugger->has_asked_for_crashes)
+        return;
+    debugger->has_asked_for_crashes = true;
+    g_autoptr(GError) why = NULL;
+    if (!client_add_unnumbered(debugger->client, CRASHES, &why) && why->code == STATUS_UNAVAILABLE)
+        log_note("%s", why->message);
 }
 
 bool debug_continue(struct debugger *debugger, const char *argument G_GNUC_UNUSED, struct arena *arena, GError **error)
@@ -179,8 +185,7 @@ bool debug_continue(struct debugger *debugger, const char *argument G_GNUC_UNUSE
         show_note(debugger, "The target has ended already");
         return true;
     }
-    if (!debugger->catches_crashes && client_awaits_only_crash(debugger->client))
-        debugger_catch_crashes(debugger);
+    debugger_catch_crashes(debugger);
     /* First, because a service behind a socket may be gone soon after the target runs. */
     if (!make_ready(debugger, error))
         return false;

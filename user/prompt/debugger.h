@@ -30,7 +30,7 @@ struct debugger {
     const struct rpc_packet *outcome; /* what ended it */
     struct arena outcome_arena;
 
-    bool catches_crashes;
+    bool has_asked_for_crashes;
     bool is_ready;    /* MakeReady was sent */
     bool interrupted; /* by Ctrl-C, and nothing has answered that yet */
     bool leaving;
@@ -93,7 +93,7 @@ bool debugger_scope(struct debugger *debugger, struct rpc_evaluate *scope, struc
 
 /* control.c */
 
-/* From now on a fatal signal stops its thread, if snag can arrange that. */
+/* From now on a crash stops its thread, if snag can arrange that. */
 void debugger_catch_crashes(struct debugger *debugger);
 
 typedef bool debug_line_runner(struct debugger *debugger, const char *line, GError **error);

@@ -32,7 +32,7 @@ struct record *signal_record_of(const struct signal_catch *wanted, pid_t tid, in
         return NULL;
     struct record *record = g_malloc0(sizeof *record + VM_ARGUMENT_SLOTS * (sizeof(struct vm_copy) + sizeof(uint64_t)));
     *record = (struct record){clock_now_ns(), RECORD_HOLD, RECORD_UNCHECKED, wanted->site,
-                              .thread = {.thread_pointer = registers.thread_pointer, .pid = wanted->pid, .tid = tid}};
+                              .thread = {.thread_pointer = registers.thread_pointer, .pid = status.pid, .tid = tid}};
     memcpy(record->thread.registers, registers.general, sizeof registers.general);
     memcpy(record->thread.comm, status.comm, sizeof status.comm);
     add_argument(record, SIGNAL_NUMBER, signal);

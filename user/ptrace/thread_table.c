@@ -76,8 +76,21 @@ static void miss_all(struct thread_table *table, GQueue *records, enum status st
         miss(table, g_queue_pop_head(records), status, reason);
 }
 
+static void miss_crash(struct thread_table *table, pid_t pid, pid_t tid, const char *reason)
+{
+    for (size_t i = 0; i < table->catches->len; i++) {
+        const struct signal_catch *wanted = &g_array_index(table->catches, struct signal_catch, i);
+        struct record record = {.site = wanted->site, .thread = {.pid = pid, .tid = tid}};
+        if (!wanted->pid)
+            miss(table, g_memdup2(&record, sizeof record), STATUS_UNAVAILABLE, reason);
+    }
+}
+
 static void mark_gone(struct thread_table *table, struct seized_thread *thread)
 {
+    if (thread->has_crashed)
+        miss_crash(table, thread->pid, thread->tid, "it has died of its crash already");
+    thread->has_crashed = false;
     miss_all(table, &thread->records, STATUS_NOT_FOUND, "it has ended");
     miss_all(table, &thread->signalled_records, STATUS_NOT_FOUND, "it has ended");
     bool was_wanted = thread->holds > 0 || thread->awaits_exec;
@@ -161,7 +174,7 @@ static void let_go(struct thread_table *table, struct seized_thread *thread)
     long signal = thread->signal;
     thread->signal = 0;
     thread->is_unborn = false;
-    if (watch_count(table, thread->pid) || thread->awaits_exec) {
+    if (watch_count(table, thread->pid) || thread->awaits_exec || thread->has_crashed) {
         ptrace(thread->in_group_stop ? PTRACE_LISTEN : PTRACE_CONT, thread->tid, NULL, signal);
         set_state(table, thread, SEIZED_RUNNING);
     } else if (ptrace(PTRACE_DETACH, thread->tid, NULL, signal) == 0) {
@@ -244,6 +257,19 @@ static void drain_ring(struct thread_table *table)
     }
 }
 
+/* Nothing is interrupted: if the thread has its signal already, that could cut its core dump short. */
+static void seize_crashed(struct thread_table *table)
+{
+    const struct crash *crash;
+    for (size_t size; table->crashes && (crash = ring_peek(table->crashes, &size)); ring_consume(table->crashes)) {
+        struct seized_thread *thread = thread_table_seize(table, (pid_t)crash->pid, (pid_t)crash->tid, NULL);
+        if (!thread)
+            miss_crash(table, (pid_t)crash->pid, (pid_t)crash->tid, "it has crashed, and could not be seized");
+        else if (!thread->signal)
+            thread->has_crashed = true;
+    }
+}
+
 /* Turns the hardware breakpoints that the thread still stands on into holds, and says whether the signal was theirs. */
 static bool take_breakpoint_signal(struct thread_table *table, struct seized_thread *thread)
 {
@@ -271,16 +297,29 @@ static bool take_breakpoint_signal(struct thread_table *table, struct seized_thr
     return true;
 }
 
-static bool catch_signal(struct thread_table *table, struct seized_thread *thread, int signal)
+static void hold_for_catches(struct thread_table *table, struct seized_thread *thread, int signal, pid_t of_pid)
 {
-    for (size_t i = 0; i < table->catches->len && watch_count(table, thread->pid); i++) {
+    for (size_t i = 0; i < table->catches->len; i++) {
         const struct signal_catch *wanted = &g_array_index(table->catches, struct signal_catch, i);
-        struct record *record = wanted->pid == thread->pid ? signal_record_of(wanted, thread->tid, signal) : NULL;
+        struct record *record = wanted->pid == of_pid ? signal_record_of(wanted, thread->tid, signal) : NULL;
         if (!record)
             continue;
         g_queue_push_tail(&thread->records, record);
         thread->holds++;
         thread->signal = signal;
+    }
+}
+
+/* One crash is one stop, even if a breakpoint on its signal is set too. */
+static bool catch_signal(struct thread_table *table, struct seized_thread *thread, int signal)
+{
+    seize_crashed(table);
+    if (watch_count(table, thread->pid))
+        hold_for_catches(table, thread, signal, thread->pid);
+    if (thread->has_crashed && signal_is_of_crash(signal)) {
+        thread->has_crashed = false;
+        if (!thread->signal)
+            hold_for_catches(table, thread, signal, 0);
     }
     return thread->signal;
 }
@@ -391,6 +430,7 @@ static void poll_thread(struct thread_table *table, struct seized_thread *thread
 
 void thread_table_poll(struct thread_table *table, bool includes_stopped)
 {
+    seize_crashed(table);
     drain_ring(table);
     visit_threads(table, includes_stopped ? table->threads : table->unstopped, poll_thread);
 }
@@ -446,7 +486,7 @@ static void drop_holds(struct thread_table *table, struct seized_thread *thread)
     miss_all(table, &thread->records, STATUS_CANCELLED, "snag is leaving");
     miss_all(table, &thread->signalled_records, STATUS_CANCELLED, "snag is leaving");
     thread->holds = 0;
-    thread->awaits_exec = false;
+    thread->awaits_exec = thread->has_crashed = false;
     if (thread->state == SEIZED_STOPPED)
         let_go(table, thread);
 }
@@ -471,7 +511,7 @@ bool thread_table_is_idle(const struct thread_table *table)
     g_hash_table_iter_init(&threads, table->threads);
     for (void *value; g_hash_table_iter_next(&threads, NULL, &value);) {
         const struct seized_thread *thread = value;
-        if (thread->state == SEIZED_STOPPING || thread->holds || thread->awaits_exec)
+        if (thread->state == SEIZED_STOPPING || thread->holds || thread->awaits_exec || thread->has_crashed)
             return false;
     }
     return true;

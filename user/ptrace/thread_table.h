@@ -23,7 +23,8 @@ struct seized_thread {
     long signal;      /* that it was stopped at, and takes as it runs on; or 0 */
     bool in_group_stop;
     bool awaits_exec;
-    bool is_unborn; /* a launched command, held before its first instruction */
+    bool has_crashed; /* and has yet to take the signal */
+    bool is_unborn;   /* a launched command, held before its first instruction */
     bool announces_stop;
     GQueue records;           /* of the holds that wait for the stop */
     GQueue signalled_records; /* of hardware breakpoints whose SIGURG has not arrived */
@@ -33,8 +34,8 @@ struct thread_table {
     GHashTable *threads;   /* tid -> struct seized_thread */
     GHashTable *unstopped; /* the set of those tids that are not stopped, and so can have news at any time */
     GHashTable *watches;   /* pid -> how many */
-    GArray *catches;       /* struct signal_catch, each of which has a watch */
-    struct ring *control;
+    GArray *catches;       /* struct signal_catch, each of which has a watch if it has a pid */
+    struct ring *control, *crashes;
     struct hold_table *holds;
     /* These two take over the record and the error. */
     void (*on_held)(void *user, struct seized_thread *thread, struct record *record);
@@ -61,7 +62,7 @@ void thread_table_release(struct thread_table *table, struct seized_thread *thre
 bool thread_table_watch(struct thread_table *table, pid_t pid, GError **error);
 void thread_table_unwatch(struct thread_table *table, pid_t pid);
 
-/* Takes the control ring's records, and then the stops and exits that the kernel has to report. */
+/* Takes the rings' records, and then the stops and exits that the kernel has to report. */
 void thread_table_poll(struct thread_table *table, bool includes_stopped);
 
 /* Gives up every hold and watch. Threads that have not stopped yet remain until a poll finds them stopped. */

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/urgent_thread.h"
 #include "proc/proc.h"
+#include "ptrace/sentries.h"
 #include "ptrace/thread_table.h"
 
 enum {
@@ -56,6 +57,8 @@ struct tracer {
     pid_t worker_tid;
     uint64_t swept_ns;
     struct thread_table table;
+    struct ring crashes;
+    struct sentries *sentries; /* NULL until crashes are caught */
     struct call *waiting;
     GQueue outbox;
     bool leaving;
@@ -158,6 +161,7 @@ static void wait_for_work(struct tracer *tracer)
     struct pollfd fds[] = {
         {.fd = tracer->wake_fd, .events = POLLIN},
         {.fd = tracer->table.control ? tracer->table.control->fd : -1, .events = POLLIN},
+        {.fd = tracer->table.crashes ? tracer->table.crashes->fd : -1, .events = POLLIN},
     };
     eventfd_t count;
     poll(fds, G_N_ELEMENTS(fds), HEARTBEAT_MS);
@@ -207,6 +211,8 @@ static void *work(void *user)
     sigaddset(&child, SIGCHLD);
     pthread_sigmask(SIG_UNBLOCK, &child, NULL);
     thread_make_urgent();
+    if (tracer->sentries)
+        sentries_admit_this_thread();
     tracer->worker_tid = gettid();
     while (!tracer->leaving && !has_only_strays(tracer)) {
         wait_for_work(tracer);
@@ -339,6 +345,9 @@ void tracer_destroy(struct tracer *tracer)
 {
     perform(tracer, (struct call){.run = run_leave});
     g_thread_join(tracer->thread);
+    g_clear_pointer(&tracer->sentries, sentries_destroy);
+    if (tracer->table.crashes)
+        ring_deinit(&tracer->crashes);
     tracer_restore_child_signal(tracer);
     g_source_remove(tracer->notice_source);
     thread_table_deinit(&tracer->table);
@@ -494,6 +503,31 @@ static bool run_catch(struct tracer *tracer, struct call *call)
 bool tracer_catch_signal(struct tracer *tracer, struct signal_catch wanted, GError **error)
 {
     return perform(tracer, (struct call){.run = run_catch, .pid = wanted.pid, .data = &wanted, .error = error});
+}
+
+struct crash_request {
+    int ring_fd;
+    size_t ring_size;
+    uint32_t site;
+};
+
+static bool run_catch_crashes(struct tracer *tracer, struct call *call)
+{
+    const struct crash_request *request = call->data;
+    if (!tracer->table.crashes &&
+        !ring_init(&tracer->crashes, request->ring_fd, request->ring_size, sizeof(struct crash), call->error))
+        return false;
+    tracer->table.crashes = &tracer->crashes;
+    if (!tracer->sentries && !(tracer->sentries = sentries_create(request->ring_fd, call->error)))
+        return false;
+    g_array_append_vals(tracer->table.catches, &(struct signal_catch){.site = request->site}, 1);
+    return true;
+}
+
+bool tracer_catch_crashes(struct tracer *tracer, int ring_fd, size_t ring_size, uint32_t site, GError **error)
+{
+    struct crash_request request = {ring_fd, ring_size, site};
+    return perform(tracer, (struct call){.run = run_catch_crashes, .data = &request, .error = error});
 }
 
 static bool run_uncatch(struct tracer *tracer, struct call *call)

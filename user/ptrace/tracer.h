@@ -91,7 +91,7 @@ bool tracer_watch(struct tracer *tracer, pid_t pid, GError **error);
 void tracer_unwatch(struct tracer *tracer, pid_t pid);
 
 struct signal_catch {
-    pid_t pid;
+    pid_t pid;  /* 0: that of any thread that has crashed */
     int signal; /* 0: any that would end the process */
     uint32_t site;
 };
@@ -101,6 +101,9 @@ struct signal_catch {
  * takes the signal when it is released.
  */
 bool tracer_catch_signal(struct tracer *tracer, struct signal_catch wanted, GError **error);
+
+/* The same for any thread that BPF's ring of crashes tells of. This seizes none before it has crashed. */
+bool tracer_catch_crashes(struct tracer *tracer, int ring_fd, size_t ring_size, uint32_t site, GError **error);
 
 /* Those of a range of sites, in one process or with 0 in all. */
 void tracer_uncatch_signals(struct tracer *tracer, pid_t pid, uint32_t first_site, uint32_t count);

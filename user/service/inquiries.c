@@ -57,14 +57,6 @@ uint64_t client_add_unnumbered(struct client *client, const char *probe, GError 
     return reply ? reply->add_breakpoint_reply->breakpoint->breakpoint_id : 0;
 }
 
-bool client_awaits_only_crash(struct client *client)
-{
-    auto_arena arena = {0};
-    const struct rpc_reply *reply =
-        client_call(client, (struct rpc_call){.kind = RPC_CALL_LIST_BREAKPOINTS}, &arena, NULL);
-    return reply && !reply->list_breakpoints_reply->breakpoints_count;
-}
-
 const struct wire_value *cause_signal(const struct wire_value *cause, size_t count)
 {
     return count && !g_strcmp0(cause->name, "signal") ? cause : NULL;

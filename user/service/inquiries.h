@@ -16,13 +16,9 @@ const char *client_make_watchable(struct client *client, struct rpc_evaluate sco
 /* A breakpoint of the client's own, which takes no number. Gives its id, or 0. */
 uint64_t client_add_unnumbered(struct client *client, const char *probe, GError **error);
 
+/* A front end sets the first unasked. The second keeps every thread under ptrace, so it has to be asked for. */
+#define CRASHES "signal:crash"
 #define FATAL_SIGNALS "signal:fatal"
-
-/*
- * Whether no breakpoint is set, so that whoever waits for a stop is waiting for a crash. Only then, or when asked to,
- * does a front end catch the fatal signals of a process that it did not launch, since that keeps it under ptrace.
- */
-bool client_awaits_only_crash(struct client *client);
 
 /* The signal, if that is what a stop's `cause` is of; else NULL. */
 const struct wire_value *cause_signal(const struct wire_value *cause, size_t count);

@@ -1,4 +1,4 @@
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 
 #include <elfutils/libdwelf.h>
 #include <limits.h>

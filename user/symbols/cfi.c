@@ -2,7 +2,7 @@
 #include <dwarf.h>
 
 #include "base/log.h"
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 #include "symbols/cfi_check.h"
 #include "symbols/cfi_encoding.h"
 #include "symbols/debug_info.h"

@@ -3,7 +3,7 @@
 #include <lzma.h>
 
 #include "base/log.h"
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 #include "symbols/debug_search.h"
 #include "symbols/sections.h"
 #include "symbols/zstd_sections.h"

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/patience.h"
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 #include "symbols/root.h"
 #include "symbols/sections.h"
 

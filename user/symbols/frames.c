@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/arena.h"
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 #include "symbols/dies.h"
 #include "symbols/names.h"
 #include "symbols/plt.h"

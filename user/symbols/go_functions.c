@@ -1,6 +1,6 @@
 #include "symbols/go_functions.h"
 
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 #include "symbols/relocations.h"
 #include "symbols/sections.h"
 

@@ -1,6 +1,6 @@
 #include "symbols/go_types.h"
 
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 #include "symbols/dies.h"
 #include "symbols/symbol_table.h"
 

@@ -3,7 +3,7 @@
 #include <gelf.h>
 
 #include "arch/machine.h"
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 
 void relocations_walk(struct binary *binary, bool (*visit)(const struct relocation *relocation, void *user), void *user)
 {

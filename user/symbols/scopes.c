@@ -1,7 +1,7 @@
 /* Which unit, function and blocks an address lies in. A unit's functions are indexed when it is first asked about. */
 #include <dwarf.h>
 
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 #include "symbols/dies.h"
 #include "symbols/ranges.h"
 #include "symbols/source.h"

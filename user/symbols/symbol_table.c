@@ -2,7 +2,7 @@
 
 #include "arch/instruction.h"
 #include "base/arena.h"
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 #include "symbols/debug_info.h"
 #include "symbols/elf_symbols.h"
 #include "symbols/go_functions.h"

@@ -1,6 +1,6 @@
 #include "symbols/usdt.h"
 
-#include "symbols/binary_internal.h"
+#include "symbols/binary_parts.h"
 #include "symbols/sections.h"
 
 enum {
