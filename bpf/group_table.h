@@ -16,6 +16,7 @@ enum {
     HOT_GROUPS = 1024,             /* the first of an epoch have totals for each CPU, which no other writes */
     SHARDED_GROUPS = 8,            /* and the very first have their histogram's cells once for each of BUSY_SLOTS */
     BUSY_SLOTS = 64,
+    SHORTCUT_BITS = 12,
     SHORT_TEXT_SIZE = 68,     /* so that an entry takes 128 bytes of the kernel's */
     HISTOGRAM_STEP_BITS = 4,  /* sixteen buckets for each power of two */
     NEGATIVE_BUCKET = 1 << 15 /* added to the bucket of the value's complement */
@@ -65,6 +66,11 @@ struct group_control {
         __u64 count; /* of the threads that are adding to a group */
         __u64 padding[7];
     } busy[BUSY_SLOTS] __attribute__((aligned(64)));
+    /*
+     * By a cheap hash of its key, a hot group's index plus 1; or 0. The first to want a slot keeps it, so that CPUs do
+     * not take turns at writing it. The engine clears these whenever it deletes groups.
+     */
+    __u16 shortcuts[1 << SHORTCUT_BITS];
 };
 
 /* An unsigned number that orders values as their type does. It is its own inverse. */

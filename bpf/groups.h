@@ -12,6 +12,7 @@ enum amount_flags {
     AMOUNT_IS_SIGNED = 1 << 1,
     AMOUNT_HAS_HISTOGRAM = 1 << 2,
     AMOUNT_IS_OF_ERROR = 1 << 3,
+    AMOUNT_NEEDS_GROUP = 1 << 4, /* its key's texts may not be stored, so it cannot be a group's first */
 };
 
 GLOBAL __u64 hash_text(struct vm_text *text)
@@ -124,10 +125,10 @@ INLINE struct keyed_group *make_group(struct group_control *control, const struc
     return bpf_map_lookup_elem(&groups, key);
 }
 
-INLINE struct keyed_group *find_group(struct group_control *control, struct group_key *key)
+INLINE struct keyed_group *find_group(struct group_control *control, struct group_key *key, bool may_make)
 {
     struct keyed_group *group = bpf_map_lookup_elem(&groups, key);
-    if (group)
+    if (group || !may_make)
         return group;
     __u32 epoch = key->epoch & 1;
     bool has_room = control->group_count[epoch] < MAX_GROUPS && control->cell_count[epoch] < MAX_HISTOGRAM_CELLS / 4;
@@ -153,16 +154,60 @@ INLINE void add_amount(struct group_totals *totals, __u64 amount, bool is_signed
         raise_to(&totals->least, ~rank);
 }
 
-INLINE void add_in_present_epoch(struct group_control *control, struct group_key *key, __u64 amount, __u32 flags)
+INLINE __u64 head_of(const struct group_key *key)
+{
+    return key->site | (__u64)key->epoch << 32 | (__u64)key->known << 40 | (__u64)key->is_other << 48;
+}
+
+INLINE volatile __u16 *shortcut_of(struct group_control *control, const struct group_key *key)
+{
+    __u64 hash = head_of(key);
+#pragma unroll
+    for (int i = 0; i < MAX_KEY_PARTS; i++)
+        hash = (hash + key->parts[i]) * 0x9e3779b97f4a7c15ULL;
+    return &control->shortcuts[hash >> (64 - SHORTCUT_BITS)];
+}
+
+INLINE bool is_hot_key(__u32 index, const struct group_key *key)
+{
+    const struct group_key *hot = bpf_map_lookup_elem(&hot_keys, &index);
+    if (!hot)
+        return false;
+    __u64 difference = head_of(hot) ^ head_of(key);
+#pragma unroll
+    for (int i = 0; i < MAX_KEY_PARTS; i++)
+        difference |= hot->parts[i] ^ key->parts[i];
+    return !difference;
+}
+
+/* `*index` is that of the group's histogram. */
+INLINE struct group_totals *find_totals(struct group_control *control, struct group_key *key, bool may_make,
+                                        __u32 *index)
+{
+    volatile __u16 *shortcut = shortcut_of(control, key);
+    *index = *shortcut - 1;
+    if (is_hot_key(*index, key))
+        return bpf_map_lookup_elem(&hot_totals, index);
+    struct keyed_group *group = find_group(control, key, may_make);
+    if (!group)
+        return NULL;
+    *index = group->number * 2 + group->epoch;
+    struct group_key *hot = bpf_map_lookup_elem(&hot_keys, index);
+    if (hot && !*shortcut && !key->is_other) {
+        *hot = *key;
+        barrier();
+        *shortcut = *index + 1;
+    }
+    return bpf_map_lookup_elem(&hot_totals, index) ?: &group->totals;
+}
+
+INLINE bool add_in_present_epoch(struct group_control *control, struct group_key *key, __u64 amount, __u32 flags)
 {
     key->epoch = *(volatile __u32 *)&control->epoch;
-    struct keyed_group *group = find_group(control, key);
-    if (!group) {
-        count_trouble(COUNTER_NO_MEMORY);
-        return;
-    }
-    __u32 index = group->number * 2 + group->epoch;
-    struct group_totals *totals = bpf_map_lookup_elem(&hot_totals, &index) ?: &group->totals;
+    __u32 index;
+    struct group_totals *totals = find_totals(control, key, !(flags & AMOUNT_NEEDS_GROUP), &index);
+    if (!totals)
+        return false;
     __sync_fetch_and_add(&totals->count, 1);
     if (flags & AMOUNT_IS_OF_ERROR)
         __sync_fetch_and_add(&totals->errors, 1);
@@ -171,9 +216,13 @@ INLINE void add_in_present_epoch(struct group_control *control, struct group_key
     bool is_negative = (flags & AMOUNT_IS_SIGNED) && (__s64)amount < 0;
     if (flags & AMOUNT_HAS_HISTOGRAM)
         add_to_histogram(index, is_negative ? NEGATIVE_BUCKET + bucket_of(~amount) : bucket_of(amount));
+    return true;
 }
 
-/* `flags` are enum amount_flags. The engine reads an epoch once it has seen each CPU's `busy` at 0 after the change. */
+/*
+ * `flags` are enum amount_flags. Returns whether it was added.
+ * The engine reads an epoch once it has seen each CPU's `busy` at 0 after the change.
+ */
 GLOBAL int add_to_group(const struct group_key *given, __u64 amount, __u32 flags)
 {
     struct shared_state *shared = get_state();
@@ -184,10 +233,12 @@ GLOBAL int add_to_group(const struct group_key *given, __u64 amount, __u32 flags
     __u64 *busy = control->has_intervals ? &control->busy[bpf_get_smp_processor_id() % BUSY_SLOTS].count : NULL;
     if (busy)
         __sync_fetch_and_add(busy, 1);
-    add_in_present_epoch(control, &key, amount, flags);
+    bool is_added = add_in_present_epoch(control, &key, amount, flags);
     if (busy)
         __sync_fetch_and_add(busy, -1);
-    return 0;
+    if (!is_added && !(flags & AMOUNT_NEEDS_GROUP))
+        count_trouble(COUNTER_NO_MEMORY);
+    return is_added;
 }
 
 INLINE __u32 amount_flags_of(const struct site_entry *site, const struct probe_entry *probe)

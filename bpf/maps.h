@@ -93,6 +93,7 @@ MAP(short_texts, HASH, 1, __u64, __u8[2 * sizeof(__u16) + SHORT_TEXT_SIZE], BPF_
 MAP(long_texts, HASH, 1, __u64, struct stored_text, BPF_F_NO_PREALLOC);
 MAP(named_keys, HASH, 1, __u64, __u32, BPF_F_NO_PREALLOC);
 MAP(hot_totals, PERCPU_ARRAY, 2 * HOT_GROUPS, __u32, struct group_totals, 0);
+MAP(hot_keys, ARRAY, 2 * HOT_GROUPS, __u32, struct group_key, 0);
 MAP(bindings, HASH, MAX_LAYOUTS, struct layout_key, struct vm_bindings, BPF_F_NO_PREALLOC);
 MAP(hardware_sites, HASH, MAX_HARDWARE_SITES, struct hardware_key, struct hardware_site, 0);
 MAP(sleepers, HASH, MAX_TARGETS, __u32, __u32, 0);

@@ -415,6 +415,7 @@ struct shared_state {
     __u32 reports_exits;
     __u32 trap_generation; /* counts the additions to the `trap_marks` map */
     __u32 mender_pid;
+    __u32 usual_target; /* one of the whole processes in the map `targets`, to spare its hits the lookup; or 0 */
     __u16 has_go_targets;
     __u16 has_foreign_stacks; /* a target's generated code has stacks of its own, and calls C on the thread's */
     __u64 timer_period_ns, timer_began_ns; /* of the sampling timer; without it, a tick is a look at one thread */

@@ -316,9 +316,14 @@ int task_exit(void *context __attribute__((unused)))
         return 0;
     bpf_map_delete_elem(&targets, &thread_key);
     __u32 signal = task->signal->group_exit_code & EXIT_SIGNAL_MASK;
-    if (task->signal->live.counter)
+    if (task->signal->live.counter) {
         report_exit(task, ids);
-    else if (bpf_map_delete_elem(&targets, &ids.pid) == 0 && signal)
+        return 0;
+    }
+    struct shared_state *shared = get_state();
+    if (shared)
+        __sync_val_compare_and_swap(&shared->usual_target, ids.pid, 0);
+    if (bpf_map_delete_elem(&targets, &ids.pid) == 0 && signal)
         report_end(RECORD_DEATH, ids, signal);
     return 0;
 }

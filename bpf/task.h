@@ -61,7 +61,7 @@ INLINE bool is_target(const struct shared_state *shared, struct ids ids)
 {
     if (!shared->active || !ids.pid || ids.pid == own_pid || ids.pid == shared->mender_pid)
         return false;
-    if (shared->all_processes)
+    if (shared->all_processes || ids.pid == shared->usual_target)
         return true;
     __u32 key = ids.pid;
     const __u32 *flags = bpf_map_lookup_elem(&targets, &key);

@@ -56,17 +56,22 @@ VM_INLINE void sip_take(struct sip_state *state, __u64 word)
 }
 
 /* The rounds of SipHash-1-3 under a secret, since a target's clients choose its texts and could make two collide. */
-VM_INLINE __u64 vm_text_hash(const struct vm_text *text, const __u64 secret[2])
+VM_INLINE __u64 sip_hash(const __u64 *words, __u64 length, __u64 longest, __u32 is_cut, const __u64 secret[2])
 {
     struct sip_state state = {secret[0] ^ 0x736f6d6570736575ULL, secret[1] ^ 0x646f72616e646f6dULL,
                               secret[0] ^ 0x6c7967656e657261ULL, secret[1] ^ 0x7465646279746573ULL};
-    __u64 length = text->length, index = 0;
-    for (; index < VM_KEY_TEXT_SIZE / sizeof(__u64) && index < length / sizeof(__u64); index++)
-        sip_take(&state, text->words[index]);
-    __u64 rest = text->words[index] & ((1ULL << length % sizeof(__u64) * 8) - 1);
-    sip_take(&state, rest | (length % sizeof(__u64) * 2 + text->is_cut) << 56);
+    __u64 index = 0;
+    for (; index < longest / sizeof(__u64) && index < length / sizeof(__u64); index++)
+        sip_take(&state, words[index]);
+    __u64 rest = words[index] & ((1ULL << length % sizeof(__u64) * 8) - 1);
+    sip_take(&state, rest | (length % sizeof(__u64) * 2 + is_cut) << 56);
     state.c ^= 0xff;
     for (int i = 0; i < 3; i++)
         sip_round(&state);
     return state.a ^ state.b ^ state.c ^ state.d;
+}
+
+VM_INLINE __u64 vm_text_hash(const struct vm_text *text, const __u64 secret[2])
+{
+    return sip_hash(text->words, text->length, VM_KEY_TEXT_SIZE, text->is_cut, secret);
 }

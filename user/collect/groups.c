@@ -141,6 +141,9 @@ void groups_harvest(struct harvest *harvest)
     g_autofree struct group_totals *of_cpus = g_new(struct group_totals, map_cpu_count());
     struct reading reading = {harvest, histograms, .of_cpus = of_cpus};
     map_sweep(harvest->setup->maps.groups, take_group, &reading);
+    __u16 *shortcuts = harvest->setup->shared->groups.shortcuts;
+    for (size_t i = 0; harvest->empties && i < 1 << SHORTCUT_BITS; i++)
+        __atomic_store_n(&shortcuts[i], 0, __ATOMIC_RELAXED);
     if (g_hash_table_size(histograms))
         map_sweep(harvest->setup->maps.histograms, take_cell, &reading);
     arena_deinit(&reading.arena);

@@ -57,7 +57,17 @@ static bool set_flags(struct targets *targets, pid_t pid, uint32_t flags, GError
 {
     flags |= GPOINTER_TO_UINT(g_hash_table_lookup(targets->pids, GINT_TO_POINTER(pid)));
     g_hash_table_insert(targets->pids, GINT_TO_POINTER(pid), GUINT_TO_POINTER(flags));
-    return tell_bpf(targets, pid, flags, error);
+    if (!tell_bpf(targets, pid, flags, error))
+        return false;
+    if (targets->shared && (flags & TARGET_WHOLE))
+        __sync_val_compare_and_swap(&targets->shared->usual_target, 0, pid);
+    return true;
+}
+
+static void take_from_bpf(struct targets *targets, pid_t pid)
+{
+    __sync_val_compare_and_swap(&targets->shared->usual_target, pid, 0);
+    map_delete(targets->filter, &pid);
 }
 
 static void forget_threads(struct targets *targets, pid_t pid)
@@ -80,7 +90,7 @@ static void forget(struct targets *targets, pid_t pid)
     /* With `follow`, children still use the perf events of their ancestor, and BPF keeps its own filter. */
     if (!g_hash_table_remove(targets->pids, GINT_TO_POINTER(pid)) || !targets->shared || targets->follow)
         return;
-    map_delete(targets->filter, &pid);
+    take_from_bpf(targets, pid);
     for (size_t i = 0; i < targets->groups->len; i++)
         perf_group_drop_process(targets->groups->pdata[i], pid);
 }
@@ -312,7 +322,7 @@ bool targets_drop_process(struct targets *targets, pid_t pid, GError **error)
     if (!context)
         return fail(error, STATUS_NOT_FOUND, "process %d is no target", pid);
     if (targets->shared)
-        map_delete(targets->filter, &pid);
+        take_from_bpf(targets, pid);
     processes_remove(targets->tracking, context, false);
     return true;
 }
