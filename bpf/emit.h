@@ -48,6 +48,8 @@ static long copy_next_chunk(__u32 turn __attribute__((unused)), struct emission 
         return 1;
     if (at % CPU_PAGE_SIZE == 0 && left >= CPU_PAGE_SIZE)
         return copy_chunk(emission, CPU_PAGE_SIZE);
+    if (at % CPU_PAGE_SIZE + 4 * STACK_CHUNK <= CPU_PAGE_SIZE && left >= 4 * STACK_CHUNK)
+        return copy_chunk(emission, 4 * STACK_CHUNK);
     return copy_chunk(emission, STACK_CHUNK);
 }
 
@@ -85,7 +87,7 @@ GLOBAL int emit_with_trail(struct scratch *scratch, __u32 slot)
     __u64 kernel_size = at_most(record->kernel_depth, MAX_KERNEL_FRAMES) * sizeof(__u64);
     __u64 trail_size = at_most(record->trail_length, MAX_TRAIL_STEPS) * sizeof(struct trail_step);
     __u64 size = head_size + kernel_size + record->stack[0].size + record->stack[1].size + trail_size;
-    struct trail *trail = may_have_trails ? bpf_map_lookup_elem(&trails, &slot) : NULL;
+    struct trail *trail = may_have_trails ? trail_at(slot) : NULL;
     __u64 wake = wake_flag(size);
 
     struct emission emission = {.scratch = scratch};
@@ -118,7 +120,7 @@ INLINE bool try_to_emit(struct scratch *scratch)
         return emit_with_trail(scratch, TRAIL_SLOTS);
     __u32 slot = walk_trail(scratch);
     bool is_sent = emit_with_trail(scratch, slot);
-    struct trail *trail = bpf_map_lookup_elem(&trails, &slot);
+    struct trail *trail = trail_at(slot);
     if (trail)
         trail->is_taken = false;
     return is_sent;

@@ -70,7 +70,7 @@ GLOBAL int is_new_frame(__u64 frame, __u64 code, __u64 start)
 GLOBAL __u64 python_frame_of(__u64 code, __u64 start)
 {
     __u32 slot = take_trail_slot();
-    struct trail *trail = bpf_map_lookup_elem(&trails, &slot);
+    struct trail *trail = trail_at(slot);
     if (!trail)
         return 0;
     begin_python_trail(slot, 0);

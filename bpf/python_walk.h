@@ -72,15 +72,28 @@ VM_INLINE __u64 python_identity(bytes_reader *read, const void *memory, const st
     return trail_mix(trail_mix(hash, length), length < sizeof(__u64) ? end >> 8 * (7 - length) >> 8 : end) | 1;
 }
 
-/* Free-threaded builds give a thread its own copy of the bytecode. The code's start is in `bytes`. */
+VM_INLINE const struct met_object *python_meet(bytes_reader *read, const void *memory,
+                                               const struct python_recipe *recipe, struct trail *trail, __u64 code)
+{
+    __u32 slot = trail_slot_of(code);
+    struct met_object *met = &trail->met[slot];
+    if ((trail->met_slots >> slot & 1) && met->object == code)
+        return met;
+    met->object = code;
+    met->identity = python_identity(read, memory, recipe, trail, code);
+    met->copies = trail_word(trail, recipe->code_copies);
+    trail->met_slots |= 1ULL << slot;
+    return met;
+}
+
+/* Free-threaded builds give a thread its own copy of the bytecode. */
 VM_INLINE __s64 python_position(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
-                                const struct trail *trail, __u64 code, __u64 instruction, __u32 copy)
+                                const struct met_object *code, __u64 instruction, __u32 copy)
 {
     if (recipe->minor_version < 11)
         return (__s64)(__s32)instruction * (recipe->minor_version == 10 ? 2 : 1);
-    __u64 copies = trail_word(trail, recipe->code_copies);
-    return instruction -
-           (copy ? trail_peek(read, memory, copies + (1ULL + copy) * sizeof(__u64)) : code + recipe->code_bytecode);
+    return instruction - (copy ? trail_peek(read, memory, code->copies + (1ULL + copy) * sizeof(__u64))
+                               : code->object + recipe->code_bytecode);
 }
 
 /* An evaluator publishes its cframe just before it fills that in, so a group must lead to the next. */
@@ -106,20 +119,22 @@ VM_INLINE _Bool python_take_frame(bytes_reader *read, const void *memory, const 
     if (!frame)
         return 0;
     __u32 size = (recipe->frame_owner ?: recipe->frame_instruction) + sizeof(__u32);
-    _Bool is_sound = frame != trail->checkpoint && trail_load(read, memory, trail, size, frame);
+    /* From 3.11 on, a frame as a rule lies just above its caller's. */
+    __u32 ahead = recipe->minor_version >= 11 ? TRAIL_WINDOW_BYTES - TRAIL_OBJECT_BYTES : 0;
+    _Bool is_sound = frame != trail->checkpoint && trail_view(read, memory, trail, size, frame, ahead);
     if (!(trail->count & (trail->count - 1)))
         trail->checkpoint = frame;
-    __u8 owner = recipe->frame_owner ? trail_word(trail, recipe->frame_owner) : 0;
-    __u32 copy = recipe->frame_copy_index ? trail_word(trail, recipe->frame_copy_index) : 0;
-    __u64 code = trail_word(trail, recipe->frame_code) & ~(__u64)PYTHON_TAG_BITS;
-    __u64 instruction = trail_word(trail, recipe->frame_instruction);
-    trail->cursor = trail_word(trail, recipe->frame_previous);
+    __u8 owner = recipe->frame_owner ? trail_viewed(trail, frame + recipe->frame_owner) : 0;
+    __u32 copy = recipe->frame_copy_index ? trail_viewed(trail, frame + recipe->frame_copy_index) : 0;
+    __u64 code = trail_viewed(trail, frame + recipe->frame_code) & ~(__u64)PYTHON_TAG_BITS;
+    __u64 instruction = trail_viewed(trail, frame + recipe->frame_instruction);
+    trail->cursor = trail_viewed(trail, frame + recipe->frame_previous);
     _Bool is_mark = recipe->minor_version > 11 && owner >= PYTHON_OWNED_BY_C;
     if (is_sound && !is_mark) {
-        __u64 identity = python_identity(read, memory, recipe, trail, code);
-        __s64 position = python_position(read, memory, recipe, trail, code, instruction, copy);
-        is_sound = identity;
-        if (is_sound && !trail_add(trail, (struct trail_step){0, code, identity, position}))
+        const struct met_object *met = python_meet(read, memory, recipe, trail, code);
+        __s64 position = python_position(read, memory, recipe, met, instruction, copy);
+        is_sound = met->identity;
+        if (is_sound && !trail_add(trail, (struct trail_step){0, code, met->identity, position}))
             return 0;
     }
     if (recipe->cframe_previous && (!is_sound || is_mark || (recipe->minor_version == 11 && owner)))

@@ -10,6 +10,9 @@
 enum {
     MAX_TRAIL_STEPS = 1000,
     TRAIL_OBJECT_BYTES = 256,
+    TRAIL_WINDOW_BYTES = 1024,
+    TRAIL_MET_BITS = 6,
+    SMALLEST_PAGE_BYTES = 4096,
 };
 
 struct trail_step {
@@ -50,12 +53,21 @@ struct recipe {
     };
 };
 
+/* An object that this walk has met before. A read of the target costs more than all else that a step takes. */
+struct met_object {
+    __u64 object, identity, copies;
+};
+
 struct trail {
     __u32 is_taken, is_cut, count, group_start;
     __u64 salt;   /* the process's, for identities */
     __u64 thread; /* the thread pointer */
     __u64 cursor, link, limit, checkpoint;
     __u8 bytes[TRAIL_OBJECT_BYTES + sizeof(__u64)];
+    __u64 met_slots, shown_slots; /* a bit for each of `met`: it is filled; its object has been offered to the engine */
+    struct met_object met[1 << TRAIL_MET_BITS];
+    __u64 window_start, window_end; /* what `window` is a copy of */
+    __u8 window[TRAIL_WINDOW_BYTES];
     struct trail_step steps[MAX_TRAIL_STEPS];
 };
 
@@ -78,6 +90,31 @@ VM_INLINE _Bool trail_load(bytes_reader *read, const void *memory, struct trail 
 VM_INLINE __u64 trail_word(const struct trail *trail, __u32 offset)
 {
     return *(const __u64 *)&trail->bytes[offset & (TRAIL_OBJECT_BYTES - sizeof(__u64))] >> offset % sizeof(__u64) * 8;
+}
+
+/* Brings an object into the window, with up to `ahead` bytes before it, where the next may lie. */
+VM_INLINE _Bool trail_view(bytes_reader *read, const void *memory, struct trail *trail, __u32 size, __u64 address,
+                           __u32 ahead)
+{
+    if (address >= trail->window_start && address < trail->window_end && size <= trail->window_end - address)
+        return 1;
+    __u64 in_page = address % SMALLEST_PAGE_BYTES, start = address - (in_page < ahead ? in_page : ahead);
+    __u32 length = ((address - start + size - 1) & (TRAIL_WINDOW_BYTES - 1)) + 1;
+    _Bool is_read = read(memory, trail->window, length, start);
+    trail->window_start = start;
+    trail->window_end = is_read ? start + length : start;
+    return is_read;
+}
+
+VM_INLINE __u64 trail_viewed(const struct trail *trail, __u64 address)
+{
+    __u64 offset = address - trail->window_start;
+    return *(const __u64 *)&trail->window[offset & (TRAIL_WINDOW_BYTES - sizeof(__u64))] >> offset % sizeof(__u64) * 8;
+}
+
+VM_INLINE __u32 trail_slot_of(__u64 object)
+{
+    return object * 0x9e3779b97f4a7c15ULL >> (64 - TRAIL_MET_BITS);
 }
 
 VM_INLINE __u64 trail_mix(__u64 hash, __u64 word)
@@ -105,6 +142,7 @@ VM_INLINE void trail_begin(struct trail *trail, __u32 pid, __u64 thread_pointer)
 {
     trail->is_cut = trail->count = trail->group_start = 0;
     trail->cursor = trail->link = trail->checkpoint = 0;
+    trail->met_slots = trail->shown_slots = trail->window_start = trail->window_end = 0;
     trail->salt = pid;
     trail->thread = thread_pointer;
 }

@@ -13,10 +13,16 @@ enum {
 };
 
 /* A sleepable program can be preempted by another, so a CPU has several. The engine sets the sizes of these. */
-MAP(trails, PERCPU_ARRAY, 1, __u32, struct trail, 0);
+MAP(trails, ARRAY, 1, __u32, struct trail, 0); /* one is too large for a map by CPU */
 MAP(sent_objects, LRU_HASH, 1, __u64, __u32, 0);
 MAP(python_states, LRU_HASH, 1, __u32, __u64, 0); /* by tid */
 MAP(recipes, HASH, 1, struct layout_key, struct recipe, BPF_F_NO_PREALLOC);
+
+INLINE struct trail *trail_at(__u32 slot)
+{
+    __u32 index = bpf_get_smp_processor_id() * TRAIL_SLOTS + slot;
+    return slot < TRAIL_SLOTS ? bpf_map_lookup_elem(&trails, &index) : NULL;
+}
 
 struct walker {
     struct trail *trail;
@@ -39,8 +45,7 @@ INLINE const struct recipe *own_recipe(void)
 GLOBAL __u32 take_trail_slot(void)
 {
     for (__u32 slot = 0; slot < TRAIL_SLOTS; slot++) {
-        __u32 key = slot;
-        struct trail *trail = bpf_map_lookup_elem(&trails, &key);
+        struct trail *trail = trail_at(slot);
         if (trail && !__sync_val_compare_and_swap(&trail->is_taken, 0, 1))
             return slot;
     }
@@ -64,7 +69,7 @@ static long take_v8_frame(__u32 turn __attribute__((unused)), struct walker *wal
 
 INLINE bool find_walker(struct walker *walker, __u32 slot)
 {
-    *walker = (struct walker){bpf_map_lookup_elem(&trails, &slot), own_recipe()};
+    *walker = (struct walker){trail_at(slot), own_recipe()};
     return walker->trail && walker->recipe;
 }
 
@@ -169,8 +174,13 @@ struct showing {
 static long send_if_new(__u32 turn, struct showing *showing)
 {
     const struct trail_step *step = &showing->trail->steps[at_most(turn, MAX_TRAIL_STEPS - 1)];
+    struct trail *trail = showing->trail;
     __u64 identity = step->identity;
-    __u32 nothing = 0;
+    __u32 nothing = 0, slot = trail_slot_of(step->object);
+    __u64 bit = (__u64)(trail->met[slot].identity == identity) << slot;
+    if (trail->shown_slots & bit)
+        return 0;
+    trail->shown_slots |= identity ? bit : 0;
     if (identity && !bpf_map_lookup_elem(&sent_objects, &identity) &&
         send_python_code(showing->scratch, showing->slot, step->object, identity))
         bpf_map_update_elem(&sent_objects, &identity, &nothing, BPF_ANY);
@@ -207,8 +217,8 @@ GLOBAL int walk_v8(struct scratch *scratch, __u32 slot)
 GLOBAL __u32 walk_trail(struct scratch *scratch)
 {
     const struct recipe *recipe = own_recipe();
-    __u32 slot = recipe ? take_trail_slot() : TRAIL_SLOTS, key = slot;
-    const struct trail *trail = bpf_map_lookup_elem(&trails, &key);
+    __u32 slot = recipe ? take_trail_slot() : TRAIL_SLOTS;
+    const struct trail *trail = trail_at(slot);
     if (!scratch || !recipe || !trail)
         return TRAIL_SLOTS;
     if (recipe->kind == RECIPE_PYTHON)

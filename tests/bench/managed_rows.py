@@ -1,38 +1,49 @@
 """What sampling costs a Python process, beside py-spy."""
 
 import signal
-import time
+import statistics
 
 from harness import ROOT, SNAG, Process
 
 PY_SPY = ROOT / "build" / "py-spy" / "bin" / "py-spy"
-SCRIPT = """import ast, inspect, sys, time
+# The machine's own speed changes by more than snag costs. So a round is short, and is compared with its neighbours.
+PAIRS_A_ROUND = 6
+SCRIPT = """import ast, inspect, statistics, sys, time
 source = inspect.getsource(inspect)
-for _ in sys.stdin:
+def once():
     start = time.monotonic()
-    for _ in range(20): ast.unparse(ast.parse(source))
-    print(time.monotonic() - start, flush=True)"""
+    ast.unparse(ast.parse(source))
+    return time.monotonic() - start
+for _ in sys.stdin:
+    print(statistics.median(once() for _ in range(11)), flush=True)"""
 
 
 def python(table):
     target = Process("/usr/bin/python3", "-c", SCRIPT)
 
-    def seconds(*profiler):
-        running = profiler and Process(*profiler, target.pid)
-        for _ in range(2):
-            target.send()
-            took = float(target.read_line())
-            time.sleep(0.2)
-        if running:
-            running.finish(0, signal.SIGINT)
-            assert "unparse" in open("profile.folded").read()
-        return took
+    def seconds():
+        target.send()
+        return float(target.read_line())
+
+    def slowdown(*profiler):
+        before = seconds()
+        running = Process(*profiler, target.pid)
+        # The profiler starts, and reads its symbols.
+        seconds(), seconds()
+        during = seconds()
+        running.finish(0, signal.SIGINT)
+        assert "unparse" in open("profile.folded").read()
+        return 100 * (2 * during / (before + seconds()) - 1)
+
+    def describe(percents):
+        lower, middle, upper = statistics.quantiles(percents)
+        return f"{middle:.1f}% slower (quartiles {lower:.1f} and {upper:.1f})"
 
     results = table.take_turns(
-        alone=seconds,
-        snag=lambda: seconds(SNAG, "record", "-o", "profile.folded", "-p"),
-        peer=lambda: seconds(PY_SPY, "record", "-r", 999, "-f", "raw", "-o", "profile.folded", "-p"),
+        snag=lambda: [slowdown(SNAG, "record", "-o", "profile.folded", "-p") for _ in range(PAIRS_A_ROUND)],
+        peer=lambda: [slowdown(PY_SPY, "record", "-r", 999, "-f", "raw", "-o", "profile.folded", "-p")],
     )
     target.kill()
-    table.compare("Python's work, sampled at 999 Hz", "s", results["snag"], "without snag", results["alone"])
-    table.compare("Python's work, sampled at 999 Hz", "s", results["snag"], "py-spy", results["peer"])
+    ours, theirs = sum(results["snag"], []), sum(results["peer"], [])
+    table.line("Python's work, sampled at 999 Hz", describe(ours), f"py-spy: {describe(theirs)}",
+               f"{statistics.median(ours) / statistics.median(theirs):.3g}")

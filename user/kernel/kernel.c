@@ -118,7 +118,7 @@ static void size_maps(struct snag_bpf *object, const struct kernel_request *requ
     if (request->has_heap)
         bpf_map__set_max_entries(object->maps.blocks, MAX_BLOCKS);
     if (request->has_trails) {
-        bpf_map__set_max_entries(object->maps.trails, TRAIL_SLOTS);
+        bpf_map__set_max_entries(object->maps.trails, TRAIL_SLOTS * libbpf_num_possible_cpus());
         bpf_map__set_max_entries(object->maps.sent_objects, MAX_SENT_OBJECTS);
         bpf_map__set_max_entries(object->maps.python_states, MAX_SENT_OBJECTS / 4);
         bpf_map__set_max_entries(object->maps.recipes, MAX_LAYOUTS);
