@@ -31,6 +31,9 @@ struct scratch {
     struct code_range program;
     __u64 word[2];
     __u64 cursor, limit, offset;
+    struct {
+        __u64 thread_began_ns, low, top;
+    } last_stack;   /* of the last thread whose own was found in a mapping */
     __u64 entry_ns; /* in place of the present time; or 0 */
     __u32 is_taken;
     __u16 kernel_depth;

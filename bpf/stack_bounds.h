@@ -20,34 +20,43 @@ static long note_mapping_end(struct task_struct *task __attribute__((unused)), s
                              struct scratch **scratch)
 {
     (*scratch)->limit = mapping->vm_end;
+    (*scratch)->last_stack.low = mapping->vm_start;
     return 0;
 }
 
 /*
- * The top of the stack that holds `sp` if it is the thread's own, or 0. Leaves the mapping's end in scratch->limit;
- * or 0 if another thread has the mappings locked, and the answer is then a guess.
+ * The top of the stack that holds `sp` if it is the thread's own, or 0. Leaves in scratch->limit how far the
+ * mapping is known to go; or 0 if another thread has the mappings locked, and the answer is then a guess.
+ * In a timer, looking for the mapping costs a second interrupt, so the usual cases do without.
  */
 GLOBAL __u64 own_stack_top(struct scratch *scratch, __u64 sp)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     if (!scratch)
         return 0;
-    scratch->limit = 0;
+    /* The main thread's stack ends at its arguments, and the kernel keeps other mappings far from it. */
+    if (task->mm->start_stack - sp < USUAL_STACK_LIMIT)
+        return scratch->limit = task->mm->start_stack + sizeof(__u64);
+    __u64 top = thread_pointer(task);
+    if (scratch->last_stack.thread_began_ns == task->start_time && scratch->last_stack.top == top &&
+        sp >= scratch->last_stack.low && sp <= top)
+        return scratch->limit = top;
+    scratch->limit = scratch->last_stack.top = 0;
     bpf_find_vma(task, sp, note_mapping_end, &scratch, 0);
     __u64 reach = scratch->limit ? scratch->limit - sp : USUAL_STACK_LIMIT;
-    /* The main thread's stack ends at its arguments; glibc and musl put a thread's descriptor above its stack. */
     if (task->mm->start_stack - sp < reach)
         return task->mm->start_stack + sizeof(__u64);
-    if (task->pid != task->tgid && thread_pointer(task) - sp < reach)
-        return thread_pointer(task);
-    return 0;
+    /* glibc and musl put a thread's descriptor above its stack. */
+    if (task->pid == task->tgid || top - sp >= reach)
+        return 0;
+    scratch->last_stack.thread_began_ns = task->start_time;
+    scratch->last_stack.top = scratch->limit ? top : 0;
+    return top;
 }
 
-/* The kernel keeps other mappings far from the main stack, so there the guess is good enough. */
 INLINE bool is_surely_on_own_stack(struct scratch *scratch, __u64 sp)
 {
-    __u64 top = own_stack_top(scratch, sp);
-    return top && (scratch->limit || top != thread_pointer(bpf_get_current_task_btf()));
+    return own_stack_top(scratch, sp) && scratch->limit;
 }
 
 /* A goroutine's descriptor starts with the bounds of its stack. */

@@ -73,7 +73,7 @@ struct file {
 };
 
 struct vm_area_struct {
-    unsigned long vm_end, vm_flags;
+    unsigned long vm_start, vm_end, vm_flags;
     struct anon_vma *anon_vma;
     struct file *vm_file;
 };
