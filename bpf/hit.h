@@ -300,7 +300,7 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
         if (answer == HAS_LANDING || !(call = bpf_map_lookup_elem(&open_calls, &key)))
             return;
         call->start_ns += bpf_ktime_get_ns() - asked_ns;
-        if (answer == HAS_NEW_LANDING || has_followers)
+        if (answer == HAS_NEW_LANDING)
             return;
     }
     record->kind = jumps ? RECORD_TAIL_CALL : RECORD_RETURN;

@@ -128,6 +128,25 @@ def test_a_jump_that_was_unwound_does_not_end_with_a_later_call_of_its_target(la
     assert [(end["how"], end["value"]) for end in ends] == [("returned", 7), ("unwound", None)]
 
 
+def test_nor_does_it_where_the_caller_can_have_no_landing():
+    source = r"""#include <setjmp.h>
+        #include <string.h>
+        #include <sys/mman.h>
+        jmp_buf escape;
+        __attribute__((noipa)) long work(long n) { if (!n) longjmp(escape, 1); return n; }
+        __attribute__((noipa)) long tail(long n) { return work(n); }
+        int main(void) {
+            void *code = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            /* push %rax; call *%rsi; pop %rcx; ret */
+            long (*volatile call)(long, long (*)(long)) = memcpy(code, "\x50\xff\xd6\x59\xc3", 5);
+            if (!setjmp(escape)) call(0, tail);
+            return call(42, work) != 42;
+        }"""
+    run("gcc", "-O2", "-x", "c", "-", "-o", "stale", input=source)
+    ends = events(snag("trace", "-r", "--json", "stale:tail", "--", "./stale").stdout, "return")
+    assert [(end["how"], end["value"]) for end in ends] == [("tail_call", None)]
+
+
 def test_a_histogram_heeds_a_condition_on_the_result(build):
     result = snag("trace", "--json", "--hist", "landings:busy if retval == 3", "--",
                   shutil.copy(build("probes/landings.c", "-O2", "-g", "-pthread"), "./landings"), input="directly\n")

@@ -66,7 +66,7 @@ static bool store_sites(struct site_table *table, struct installation *installat
         const struct site *site = &g_array_index(sites, struct site, i);
         struct site_entry *entry = &entries[i];
         entry->probe = installation->probe->index;
-        entry->function = installation->plan->landed ?: installation->first_site + site->function->index;
+        entry->function = installation->plan->landed ?: installation_number_of(installation, site->function);
         entry->role = site->role;
         entry->flags = site->flags;
         entry->frame_distance = site->frame_distance;

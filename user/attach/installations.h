@@ -63,6 +63,13 @@ const struct site *installations_find_site(const struct installations *installat
 struct site_entry *installation_read_sites(const struct installations *installations,
                                            const struct installation *installation);
 
+/* BPF's number for one of its functions. */
+static inline uint32_t installation_number_of(const struct installation *installation,
+                                              const struct plan_function *function)
+{
+    return installation->first_site + function->index;
+}
+
 /* Whether a site's index, or BPF's number for a function, is one of its own. */
 static inline bool installation_has(const struct installation *installation, uint32_t index)
 {

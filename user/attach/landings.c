@@ -39,7 +39,7 @@ static struct installation *install(const struct landings_setup *setup, const st
         return NULL;
     struct landing_request request = {
         address,
-        callee->first_site + site->function->index,
+        installation_number_of(callee, site->function),
         .entry = is_entry ? site->origin : 0,
         .is_for_speed = is_entry,
         .needs_results =
@@ -89,7 +89,7 @@ static bool is_of_function(void *user, const void *key, const void *distance G_G
     struct installation *callee;
     const struct site *site =
         installations_find_site(dropping->installations, ((const struct landing_key *)key)->site, &callee);
-    return !site || callee->first_site + site->function->index == dropping->function;
+    return !site || installation_number_of(callee, site->function) == dropping->function;
 }
 
 void landings_forget(const struct landings_setup *setup, uint32_t function)

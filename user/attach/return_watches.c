@@ -16,11 +16,15 @@ enum {
     TOLERATED_HITS = 4096,
 };
 
+struct load {
+    uint64_t calls, cost;
+};
+
 struct watch {
     struct installation *installation; /* of the function itself */
     const struct plan_function *function;
     uint32_t number;
-    uint64_t calls, cost; /* since it was last judged */
+    struct load load; /* since it was last judged */
     bool has_asked, has_new_caller;
     bool is_moving;          /* to WATCH_LANDINGS: its `ret`s still have their probes */
     bool has_given_up;       /* or has tried to, where its state is not WATCH_EXITS */
@@ -43,7 +47,7 @@ static enum return_watch state_of(const struct return_watches *watches, const st
 static void set_state(struct return_watches *watches, struct watch *watch, enum return_watch state)
 {
     __atomic_store_n(&watches->shared->return_watches[watch->number], state, __ATOMIC_SEQ_CST);
-    watch->calls = watch->cost = 0;
+    watch->load = (struct load){0};
 }
 
 static struct watch *find_watch(const struct return_watches *watches, uint32_t number)
@@ -54,7 +58,7 @@ static struct watch *find_watch(const struct return_watches *watches, uint32_t n
 static struct watch *watch_of(struct return_watches *watches, struct installation *installation,
                               const struct site *site)
 {
-    uint32_t number = installation->first_site + site->function->index;
+    uint32_t number = installation_number_of(installation, site->function);
     struct watch *watch = find_watch(watches, number);
     if (!watch) {
         g_hash_table_insert(watches->all, GUINT_TO_POINTER(number), watch = g_new(struct watch, 1));
@@ -114,7 +118,14 @@ static bool may_land(const struct watch *watch)
     return has_return;
 }
 
-static void gather(struct return_watches *watches, struct installation *installation, uint64_t busy_calls)
+static bool is_intolerable(struct load load)
+{
+    return load.cost > load.calls * STEP_COST * TOLERATED_STEPS;
+}
+
+/* Adds to the load of each function, and to that of their probe. */
+static void gather(struct return_watches *watches, struct installation *installation, uint64_t busy_calls,
+                   struct load *whole)
 {
     const struct plan *plan = installation->plan;
     for (size_t i = 0; i < plan->sites->len && !installation->retired_ns; i++) {
@@ -124,11 +135,15 @@ static void gather(struct return_watches *watches, struct installation *installa
         const struct site *site = &g_array_index(plan->sites, struct site, i);
         struct watch *watch = plan->landing ? find_watch(watches, plan->landed) : watch_of(watches, installation, site);
         /* The landing comes first, and a cancel on its instruction takes no trap of its own. */
-        if (watch && plan->landing && (i == 0 || site->address != ((struct site *)plan->sites->data)->address))
-            watch->cost += passes * (site->is_cheap ? 1 : STEP_COST);
+        if (watch && plan->landing && (i == 0 || site->address != ((struct site *)plan->sites->data)->address)) {
+            uint64_t cost = passes * (site->is_cheap ? 1 : STEP_COST);
+            watch->load.cost += cost;
+            whole->cost += cost;
+        }
         if (plan->landing)
             continue;
-        watch->calls += passes;
+        watch->load.calls += passes;
+        whole->calls += passes;
         if (passes < busy_calls || watch->has_given_up || state_of(watches, watch) != WATCH_EXITS)
             continue;
         watch->has_given_up = !may_land(watch);
@@ -137,23 +152,25 @@ static void gather(struct return_watches *watches, struct installation *installa
     }
 }
 
-static void judge(struct return_watches *watches, struct watch *watch)
+/* Under a glob, one function's costly landings are as a rule a small part of what the probe costs. */
+static void judge(struct return_watches *watches, struct watch *watch, bool is_probe_costly)
 {
     if (watch->has_given_up && state_of(watches, watch) != WATCH_EXITS)
         give_up(watches, watch);
-    uint64_t calls = watch->calls, cost = watch->cost;
-    if (calls * STEP_COST + cost < JUDGED_COST)
+    struct load load = watch->load;
+    if (load.calls * STEP_COST + load.cost < JUDGED_COST)
         return;
     bool has_new_caller = watch->has_new_caller;
     enum return_watch state = state_of(watches, watch);
-    watch->calls = watch->cost = watch->has_new_caller = 0;
+    watch->load = (struct load){0};
+    watch->has_new_caller = false;
     if (state == WATCH_EXITS) {
-        if (cost > calls * STEP_COST * TOLERATED_STEPS && !watch->has_spare_landings) {
+        if (is_probe_costly && is_intolerable(load) && !watch->has_spare_landings) {
             watch->is_refused = true;
             landings_forget(&watches->setup, watch->number);
             landings_drop(&watches->setup, watch->installation->probe, watch->number);
         }
-    } else if (cost > calls * (state == WATCH_BOTH ? STEP_COST - LEAST_SAVING : STEP_COST + LEAST_SAVING)) {
+    } else if (load.cost > load.calls * (state == WATCH_BOTH ? STEP_COST - LEAST_SAVING : STEP_COST + LEAST_SAVING)) {
         give_up(watches, watch);
     } else if (state == WATCH_BOTH && !has_new_caller) {
         set_state(watches, watch, WATCH_LANDINGS);
@@ -240,18 +257,22 @@ void return_watches_review(struct return_watches *watches, const GPtrArray *prob
     watches->reviewed_ns = now_ns;
     if (!(installations_flags_so_far(watches->setup.installations) & SITE_TRACKS_CALL))
         return;
+    g_autoptr(GHashTable) costly = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < probes->len; i++) {
         const GPtrArray *installations = ((struct probe *)probes->pdata[i])->installations;
+        struct load whole = {0};
         for (size_t k = 0; k < installations->len; k++) {
-            gather(watches, installations->pdata[k], busy_calls);
+            gather(watches, installations->pdata[k], busy_calls, &whole);
             curb_followers(watches, installations->pdata[k]);
         }
+        if (is_intolerable(whole))
+            g_hash_table_add(costly, probes->pdata[i]);
     }
     g_autoptr(GPtrArray) changing = g_ptr_array_new();
     g_autoptr(GList) all = g_hash_table_get_values(watches->all);
     for (GList *link = all; link; link = link->next) {
         struct watch *watch = link->data;
-        judge(watches, watch);
+        judge(watches, watch, g_hash_table_contains(costly, watch->installation->probe));
         if (watch->is_moving || watch->has_spare_landings)
             g_ptr_array_add(changing, watch);
     }
