@@ -40,16 +40,23 @@ GLOBAL int repeats_last_hit(__u32 site, __u32 rank)
     return false;
 }
 
-/* False if the site is not live, or not for this thread. */
-INLINE bool find_hit(__u64 cookie, struct hit *hit)
+/* Fills in all but the ids. */
+INLINE bool find_site(__u32 index, struct hit *hit)
 {
-    __u32 index = hit->index = cookie, rank = COOKIE_RANK(cookie);
+    hit->index = index;
     hit->shared = get_state();
     hit->site = bpf_map_lookup_elem(&sites, &index);
     if (!index || !hit->shared || !hit->site)
         return false;
     hit->probe = &hit->shared->probes[hit->site->probe % MAX_PROBES];
-    if (hit->probe->action == ACTION_NONE || (rank && repeats_last_hit(index, rank)))
+    return true;
+}
+
+/* False if the site is not live, or not for this thread. */
+INLINE bool find_hit(__u64 cookie, struct hit *hit)
+{
+    __u32 index = cookie, rank = COOKIE_RANK(cookie);
+    if (!find_site(index, hit) || hit->probe->action == ACTION_NONE || (rank && repeats_last_hit(index, rank)))
         return false;
     if ((hit->site->flags & SITE_MAY_FAULT) && is_retry(index))
         return false;
@@ -262,6 +269,11 @@ INLINE bool is_followed(const struct site_entry *site, const struct call_key *ke
     return call->followed && ((site->flags & SITE_GO_STACK) || call->return_address == return_address_at(key->frame));
 }
 
+INLINE bool is_error_number(__u64 result)
+{
+    return -result - 1 < MAX_ERROR_NUMBER;
+}
+
 INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepable)
 {
     struct site_entry *site = hit->site;
@@ -304,8 +316,7 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
             return;
     }
     record->kind = jumps ? RECORD_TAIL_CALL : RECORD_RETURN;
-    bool has_failed =
-        (site->flags & SITE_MAY_FAIL) && -record->thread.registers[REGISTER_RESULT] - 1 < MAX_ERROR_NUMBER;
+    bool has_failed = (site->flags & SITE_MAY_FAIL) && is_error_number(record->thread.registers[REGISTER_RESULT]);
     end_call(scratch, hit->shared, &key, call, has_failed, sleepable);
 }
 

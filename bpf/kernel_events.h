@@ -16,6 +16,14 @@ MAP(dying_processes, LRU_HASH, MAX_DYING_PROCESSES, __u64, __u32, 0);
 /* When a system call began whose entry waits for its end; or 0. */
 MAP(put_off_entries, TASK_STORAGE, 0, int, __u64, BPF_F_NO_PREALLOC);
 
+/* A thread's system call, where it is only timed. That needs neither the interpreter nor the table of open calls. */
+struct timed_call {
+    __u64 start_ns;
+    __u32 site, probe; /* the second is the probe's serial; 0 between calls */
+};
+
+MAP(timed_calls, TASK_STORAGE, 0, int, struct timed_call, BPF_F_NO_PREALLOC);
+
 INLINE const struct event_sites *sites_of_event(__u32 number)
 {
     const struct shared_state *shared = get_state();
@@ -56,6 +64,40 @@ INLINE struct scratch *scratch_of_event(enum scratch_home home)
     return scratch;
 }
 
+GLOBAL int begin_timed_call(__u32 site, __u32 probe)
+{
+    struct hit hit;
+    if (!find_hit(site, &hit))
+        return 0;
+    count_hit(site, hit.site);
+    struct timed_call *call =
+        bpf_task_storage_get(&timed_calls, bpf_get_current_task_btf(), 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    if (call)
+        *call = (struct timed_call){bpf_ktime_get_ns(), site, probe};
+    else
+        count_trouble(COUNTER_CALLS_UNTRACKED);
+    return 0;
+}
+
+/* Returns whether the call was such a one. */
+GLOBAL int end_timed_call(__u32 number)
+{
+    const struct event_sites *listed = bpf_map_lookup_elem(&event_sites, &number);
+    struct timed_call *call = bpf_task_storage_get(&timed_calls, bpf_get_current_task_btf(), 0, 0);
+    struct hit hit;
+    if (!listed || !call || !call->probe)
+        return false;
+    __u64 duration = bpf_ktime_get_ns() - call->start_ns;
+    bool is_its_own = call->probe == listed->timing_probe;
+    call->probe = 0;
+    if (!is_its_own || !find_site(call->site, &hit) || hit.probe->action == ACTION_NONE)
+        return is_its_own;
+    bool has_failed = is_error_number(system_call_result(user_registers()));
+    add_to_group(&(struct group_key){.site = hit.index}, duration,
+                 amount_flags_of(hit.site, hit.probe) | (has_failed ? AMOUNT_IS_OF_ERROR : 0));
+    return true;
+}
+
 INLINE void at_system_call(__u64 number)
 {
     const struct event_sites *listed = number < MAX_SYSTEM_CALLS ? sites_of_event(number) : NULL;
@@ -64,6 +106,10 @@ INLINE void at_system_call(__u64 number)
         return;
     if (is_foreign_system_call(task)) {
         count_trouble(COUNTER_FOREIGN_SYSTEM_CALLS);
+        return;
+    }
+    if (listed->timing_probe) {
+        begin_timed_call(listed->sites[0].entry, listed->timing_probe);
         return;
     }
     struct scratch *scratch = scratch_of_event(HOME_TASK);
@@ -86,7 +132,7 @@ INLINE void after_system_call(void)
     __u64 number = system_call_number(user_registers());
     const struct event_sites *listed = number < MAX_SYSTEM_CALLS ? sites_of_event(number) : NULL;
     struct task_struct *task = bpf_get_current_task_btf();
-    if (!listed || is_foreign_system_call(task))
+    if (!listed || is_foreign_system_call(task) || end_timed_call(number))
         return;
     __u64 *put_off = listed->texts ? bpf_task_storage_get(&put_off_entries, task, 0, 0) : NULL;
     struct scratch *scratch = put_off && *put_off ? scratch_of_event(HOME_TASK) : NULL;

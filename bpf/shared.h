@@ -178,6 +178,7 @@ struct event_sites {
     __u8 count;
     __u8 texts; /* a bit for each argument that is a string, if any site may read one */
     __u8 never_returns, wants_stack;
+    __u32 timing_probe; /* the serial of a system call's one probe, if that only times it; else 0 */
     struct {
         __u32 entry, exit; /* 0 for none */
     } sites[MAX_SITES_OF_EVENT];

@@ -15,7 +15,7 @@ def system_calls(table):
     build = ["sh", "-c", f"date +%s.%N > times; {script}; date +%s.%N >> times", flags]
 
     def timed(*tracer):
-        run("setarch", "-R", *tracer, *build)
+        run("unshare", "-pf", "--mount-proc", "setarch", "-R", *tracer, *build)
         start, end = map(float, open("times").read().split())
         return end - start
 
@@ -33,7 +33,8 @@ def system_calls(table):
     calls = sum(count for count, _ in theirs.values())
     table.figure(f"kinds of system call, of {calls:,} calls, whose counts and errors equal strace's",
                  f"{equal} of {len(theirs)}")
-    added = {tool: [(took - min(results["alone"])) / calls * 1e6 for took in results[tool]] for tool in results}
+    added = {tool: [(took - alone) / calls * 1e6 for took, alone in zip(results[tool], results["alone"])]
+             for tool in results}
     table.compare("time that counting adds to each", "µs", added["snag"], "strace -c", added["strace"])
 
 

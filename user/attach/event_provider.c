@@ -88,6 +88,13 @@ static void describe_system_call(const struct site *site, struct event_sites *li
         listed->texts = call.texts;
 }
 
+static bool only_times(const struct probe *probe)
+{
+    const struct probe_request *request = &probe->request;
+    return probe_keeps_totals(probe) && question_is_only_duration(request->plan.question) && !request->plan.span &&
+           !probe->spec->condition && request->every <= 1;
+}
+
 /* Entries come before exits in a plan. The end of a span is added last, and must fire first. */
 static bool add_sites(const struct installation *installation, struct event_sites *table, GError **error)
 {
@@ -105,8 +112,11 @@ static bool add_sites(const struct installation *installation, struct event_site
         listed->sites[listed->count++].entry = installation->first_site + i;
         listed->wants_stack |=
             installation->probe->request.stack || installation->probe->request.action == BREAKPOINT_SAMPLE;
-        if (site->origin < MAX_SYSTEM_CALLS)
-            describe_system_call(site, listed);
+        if (site->origin >= MAX_SYSTEM_CALLS)
+            continue;
+        describe_system_call(site, listed);
+        bool is_alone = listed->count == 1 && !listed->never_returns;
+        listed->timing_probe = is_alone && only_times(installation->probe) ? installation->probe->serial : 0;
     }
     return true;
 }
