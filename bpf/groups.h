@@ -231,6 +231,8 @@ GLOBAL int add_to_group(const struct group_key *given, __u64 amount, __u32 flags
     struct group_key key = *given;
     struct group_control *control = &shared->groups;
     __u64 *busy = control->has_intervals ? &control->busy[bpf_get_smp_processor_id() % BUSY_SLOTS].count : NULL;
+    /* Otherwise the compiler tests a flag in its place, and Linux 6.1 cannot see that the two go together. */
+    barrier_var(busy);
     if (busy)
         __sync_fetch_and_add(busy, 1);
     bool is_added = add_in_present_epoch(control, &key, amount, flags);

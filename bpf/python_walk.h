@@ -125,16 +125,16 @@ VM_INLINE _Bool python_take_frame(bytes_reader *read, const void *memory, const 
     if (!(trail->count & (trail->count - 1)))
         trail->checkpoint = frame;
     __u8 owner = recipe->frame_owner ? trail_viewed(trail, frame + recipe->frame_owner) : 0;
-    __u32 copy = recipe->frame_copy_index ? trail_viewed(trail, frame + recipe->frame_copy_index) : 0;
-    __u64 code = trail_viewed(trail, frame + recipe->frame_code) & ~(__u64)PYTHON_TAG_BITS;
-    __u64 instruction = trail_viewed(trail, frame + recipe->frame_instruction);
     trail->cursor = trail_viewed(trail, frame + recipe->frame_previous);
     _Bool is_mark = recipe->minor_version > 11 && owner >= PYTHON_OWNED_BY_C;
     if (is_sound && !is_mark) {
+        __u64 code = trail_viewed(trail, frame + recipe->frame_code) & ~(__u64)PYTHON_TAG_BITS;
         const struct met_object *met = python_meet(read, memory, recipe, trail, code);
+        __u32 copy = recipe->frame_copy_index ? trail_viewed(trail, frame + recipe->frame_copy_index) : 0;
+        __u64 instruction = trail_viewed(trail, frame + recipe->frame_instruction);
         __s64 position = python_position(read, memory, recipe, met, instruction, copy);
         is_sound = met->identity;
-        if (is_sound && !trail_add(trail, (struct trail_step){0, code, met->identity, position}))
+        if (is_sound && !trail_add(trail, (struct trail_step){0, met->object, met->identity, position}))
             return 0;
     }
     if (recipe->cframe_previous && (!is_sound || is_mark || (recipe->minor_version == 11 && owner)))
