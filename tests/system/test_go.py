@@ -129,3 +129,15 @@ def test_goroutines_equal_gos_own_dump(go, start_ready, flags):
         event = ours[int(number)]
         assert function == "main.spin" or event["state"] == state
         assert function in functions(event) or (flags and "Mutex" in function), (function, functions(event))
+
+
+def test_a_parameter_after_a_blank_one_is_not_taken_for_it():
+    Path("blank.go").write_text("package main\n//go:noinline\nfunc f(a int, _ int, c int) int { return a + c }\n"
+                                "func main() { println(f(1, 2, 3)) }\n")
+    run("go", "build", "-o", "blank", "blank.go")
+
+    def printed(expression):
+        result = snag("trace", "--json", "--print", expression, "main.f", "--", "./blank", status=None)
+        return [call["args"][expression] for call in events(result.stdout, "call")]
+
+    assert (printed("arg0"), printed("c")) == ([1], [3]) and printed("arg1") in ([], [2], [None])

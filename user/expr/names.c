@@ -23,7 +23,7 @@ static const struct variable *find_variable(struct variables variables, const ch
     if (g_str_has_prefix(name, "arg") && g_ascii_string_to_unsigned(name + 3, 10, 0, G_MAXINT, &index, NULL))
         for (size_t i = 0; i < variables.count; i++)
             if (!variables.items[i].is_local && index-- == 0)
-                return &variables.items[i];
+                return variables.items[i].is_unnumbered ? NULL : &variables.items[i];
     return NULL;
 }
 

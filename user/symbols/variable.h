@@ -13,6 +13,7 @@ struct variable {
     const struct location *location; /* NULL if it is nowhere at this address */
     bool is_local;
     bool may_be_pointer; /* its type is only a size and a sign */
+    bool is_unnumbered;  /* a parameter before it is not listed, so it is no known argN */
 };
 
 struct variables {

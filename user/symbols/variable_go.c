@@ -119,6 +119,8 @@ void go_place_arguments(struct function *function, struct variable *items, size_
         const struct location *placed = place_at(&call, items[i].type, anchor, &has_skipped, arena);
         items[i].location = placed ?: type_is_word(items[i].type) ? told : NULL;
         call.is_lost |= !placed;
+        for (size_t k = i; placed && has_skipped && k < count; k++)
+            items[k].is_unnumbered = true;
         for (; anchor->kind == PIECE_REGISTER && confirmed < i; confirmed++) {
             if (placed && !has_skipped && unconfirmed[confirmed])
                 items[confirmed].location = unconfirmed[confirmed];
