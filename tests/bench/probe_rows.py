@@ -154,8 +154,20 @@ def capturing(table):
         assert kept + lost == calls
         return kept / took
 
-    rates = table.take_turns(snag=millions_a_second)["snag"]
-    table.figure("calls that `trace -w` writes", spread(rates, "million a second"))
+    def from_a_full_ring():
+        """One thread cannot call as fast as snag writes, so the calls are made while snag is paused."""
+        target = Process("./calls", "typed", calls, 1)
+        tracer = Process(SNAG, "trace", "-w", "calls.data", "--buffer", "1G", "calls:typed", "-p", target.pid)
+        says_attached(tracer)
+        tracer.popen.send_signal(signal.SIGSTOP)
+        target.finish()
+        start = time.monotonic()
+        assert f"{calls} events, 0 lost" in tracer.finish(0, signal.SIGCONT).stderr
+        return calls / (time.monotonic() - start) / 1e6
+
+    rates = table.take_turns(live=millions_a_second, waiting=from_a_full_ring)
+    table.figure("calls that `trace -w` writes, of one thread's", spread(rates["live"], "million a second"))
+    table.figure("calls that `trace -w` writes, of those that wait", spread(rates["waiting"], "million a second"))
 
 
 def long_nops(table):

@@ -45,6 +45,58 @@ def test_flatc_decodes_every_record(shares):
     assert os.stat("snag.data").st_mode & 0o777 == 0o600
 
 
+def test_a_busy_trace_is_small_and_flatc_finds_its_values(puppet, attach):
+    target, calls = puppet(), 100_000
+    trace = attach("trace", "--print", "arg0", "--buffer", "64M", "-w", "calls.data", "work", "-p", target.pid)
+    target.order("call", calls)
+    trace.interrupt()
+    assert [call["args"]["arg0"] for call in events(report("json", "calls.data"), "call")] == list(range(calls))
+    numbers = []
+    for record in decode("calls.data"):
+        if record["body_type"] == "Call":
+            numbers.append(record["body"]["arguments"][0].get("bits", 0))
+        elif record["body_type"] == "Calls":
+            assert record["version"] == 2 and len(record["body"]["rows"]) == len(record["body"]["numbers"])
+            numbers += record["body"]["numbers"]
+    assert numbers == list(range(calls)) and os.path.getsize("calls.data") < 100 * calls
+
+
+def batch_of_calls(**changes):
+    """Two calls and a return, laid out as the schema says."""
+    members = [{"kind": "String", "name": "s", "text": [0]}, {"kind": "Signed", "name": "n"}]
+    form = {"module": 1, "function": 2, "call_id": 1}
+    call = form | {"arguments": [{"kind": "Struct", "name": "p", "members": members}]}
+    end = form | {"is_return": True, "duration_ns": 1, "result": {"kind": "Signed"}}
+    body = {
+        "forms": [call, end],
+        "rows": [{"delay_ns": 5 * i, "thread": 1, "stack": 0, "depth": i % 2, "form": i // 2} for i in range(3)],
+        "numbers": [7, 0, 0, 2, 10, 8, 0, 0, 1, 20, 7, 900, 42],
+        "text": list(b"abc"),
+    }
+    thread = {"pid": 3, "tid": 3, "comm": 1, "process_comm": 1, "cgroup": 0}
+    definitions = {"strings": ["app", "f"], "threads": [thread]}
+    return [
+        {"version": 1, "body_type": "Start", "body": {"has_returns": True}},
+        {"version": 2, "time_ns": 100, "definitions": definitions, "body_type": "Calls", "body": body | changes},
+        {"body_type": "Summary", "body": {"events": 3}},
+    ]
+
+
+def test_a_batch_of_calls_is_read_as_the_schema_says():
+    encode("snag.data", batch_of_calls())
+    first, second, end, _ = events(report("json"))
+    assert (first["time_ns"], first["call_id"], first["args"]) == (100, 7, {"p": {"s": "ab", "n": 10}})
+    assert (second["time_ns"], second["call_id"], second["depth"], second["args"]) == (
+        105, 8, 1, {"p": {"s": "c", "n": 20}})
+    assert (end["event"], end["call_id"], end["duration_ns"], end["value"]) == ("return", 7, 900, 42)
+
+
+@pytest.mark.parametrize("changes", [{"forms": []}, {"numbers": [7, 0, 0, 2]}, {"text": [97]}], ids=str)
+def test_a_batch_of_calls_that_lacks_something_is_damaged(changes):
+    encode("snag.data", batch_of_calls(**changes))
+    assert "batch" in snag("report", "--format", "json", status=1).stderr
+
+
 def test_a_report_needs_no_binary(shares):
     shutil.copy(shares, "program")
     snag("record", "--", "./program", 0.1)
@@ -171,14 +223,14 @@ def test_what_is_no_capture_is_refused_and_the_output_is_left_alone(data, messag
 
 def test_a_newer_version_is_refused():
     records = profile({("main",): 1})
-    records[0]["version"] = 2
+    records[0]["version"] = 3
     encode("snag.data", records)
-    assert "version 2" in snag("report", status=1).stderr
+    assert "version 3" in snag("report", status=1).stderr
 
 
 def test_an_unknown_kind_of_record_is_skipped():
     shutil.copy(SCHEMA.with_name("common.fbs"), ".")
-    Path("later.fbs").write_text(SCHEMA.read_text().replace("Group }", "Group, Later }\ntable Later { x:int; }"))
+    Path("later.fbs").write_text(SCHEMA.read_text().replace("Calls }", "Calls, Later }\ntable Later { x:int; }"))
     records = profile({("main",): 2})
     records.insert(1, {"definitions": records[1].pop("definitions"), "body_type": "Later", "body": {"x": 1}})
     encode("snag.data", records, schema="later.fbs")

@@ -1,5 +1,6 @@
 #include "capture/decoder.h"
 
+#include "capture/call_batch.h"
 #include "capture/dictionary.h"
 #include "capture/version.h"
 #include "capture/wire_total.h"
@@ -95,33 +96,50 @@ static bool decode_samples(struct capture_decoder *decoder, const struct capture
     return true;
 }
 
-static bool decode_call(struct capture_decoder *decoder, const struct capture_record *record, GError **error)
+static bool emit_call(struct capture_decoder *decoder, const struct capture_call *call, uint64_t time_ns,
+                      struct arena *arena, GError **error)
 {
-    const struct capture_call *call = record->body.call;
     size_t result_count = call->result ? 1 + call->further_results_count : 0;
-    struct wire_value *results = arena_new(&decoder->arena, struct wire_value, result_count);
+    struct wire_value *results = arena_new(arena, struct wire_value, result_count);
     for (size_t i = 0; i < result_count; i++)
         results[i] = i ? call->further_results[i - 1] : *call->result;
     struct event event = {
         .kind = call->is_return ? EVENT_RETURN : EVENT_CALL,
-        .time_ns = record->time_ns,
+        .time_ns = time_ns,
         .thread = dictionary_thread(decoder->dictionary, call->thread),
         .stack = dictionary_stack(decoder->dictionary, call->stack),
     };
     event.call = (struct call_event){
         .module = dictionary_string(decoder->dictionary, call->module),
         .function = dictionary_string(decoder->dictionary, call->function),
-        .arguments = values_from_wire(call->arguments, call->arguments_count, &decoder->arena),
+        .arguments = values_from_wire(call->arguments, call->arguments_count, arena),
         .argument_count = call->arguments_count,
         .is_inlined = call->is_inlined,
         .depth = call->depth,
         .call_id = call->call_id,
         .how = call->how,
-        .results = values_from_wire(results, result_count, &decoder->arena),
+        .results = values_from_wire(results, result_count, arena),
         .result_count = result_count,
         .duration_ns = call->duration_ns,
     };
     return check_known(call->how, RETURN_UNWOUND, error) && emit(decoder, &event, error);
+}
+
+static bool decode_call(struct capture_decoder *decoder, const struct capture_record *record, GError **error)
+{
+    return emit_call(decoder, record->body.call, record->time_ns, &decoder->arena, error);
+}
+
+static bool decode_calls(struct capture_decoder *decoder, const struct capture_record *record, GError **error)
+{
+    auto_arena arena = {0};
+    for (struct capture_calls rest = *record->body.calls; rest.rows_count; arena_reset(&arena)) {
+        uint64_t time_ns = record->time_ns + rest.rows->delay_ns;
+        struct capture_call call;
+        if (!call_batch_take(&rest, &call, &arena, error) || !emit_call(decoder, &call, time_ns, &arena, error))
+            return false;
+    }
+    return true;
 }
 
 static bool decode_total(struct capture_decoder *decoder, const struct capture_record *record, GError **error)
@@ -207,7 +225,7 @@ static bool decode_body(struct capture_decoder *decoder, const struct capture_re
         [CAPTURE_BODY_CALL] = decode_call,       [CAPTURE_BODY_COUNT] = decode_total,
         [CAPTURE_BODY_JIT] = decode_jit,         [CAPTURE_BODY_FORGET] = decode_forget,
         [CAPTURE_BODY_SUMMARY] = decode_summary, [CAPTURE_BODY_WARNING] = decode_warning,
-        [CAPTURE_BODY_GROUP] = decode_total,
+        [CAPTURE_BODY_GROUP] = decode_total,     [CAPTURE_BODY_CALLS] = decode_calls,
     };
     if (!record->body.kind || record->body.kind >= G_N_ELEMENTS(decoders))
         return true;

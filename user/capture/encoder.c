@@ -1,6 +1,7 @@
 #include "capture/encoder.h"
 
 #include "base/clock.h"
+#include "capture/call_batch.h"
 #include "capture/interner.h"
 #include "capture/version.h"
 #include "capture/wire_total.h"
@@ -18,6 +19,8 @@ _Static_assert((int)WIRE_FRAME_KIND_TRUNCATED == (int)FRAME_TRUNCATED &&
 
 enum {
     LARGEST_BATCH = 4096,
+    /* In LONGEST_WAIT_NS. A record of its own is easier to read, but several times as large and as slow. */
+    MAX_SINGLE_CALLS = 1024,
     LARGEST_PENDING_SIZE = 1 << 20,
     LARGEST_INTERNER_SIZE = 16 << 20,
 };
@@ -25,8 +28,11 @@ enum {
 struct capture_encoder {
     struct interner *interner;
     GArray *samples, *weights;
+    struct call_batch *calls;
+    enum capture_body_kind batched; /* which of the two holds events, if any */
     uint64_t batch_start_ns;
     bool has_weights;
+    uint64_t window_end_ns, window_calls;
     struct arena arena; /* for one record */
     GByteArray *packed;
 };
@@ -38,6 +44,7 @@ struct capture_encoder *capture_encoder_create(void)
         .interner = interner_create(),
         .samples = g_array_new(FALSE, FALSE, sizeof(struct capture_sample)),
         .weights = g_array_new(FALSE, FALSE, sizeof(uint64_t)),
+        .calls = call_batch_create(),
         .packed = g_byte_array_new(),
     };
     return encoder;
@@ -48,6 +55,7 @@ void capture_encoder_destroy(struct capture_encoder *encoder)
     interner_destroy(encoder->interner);
     g_array_unref(encoder->samples);
     g_array_unref(encoder->weights);
+    call_batch_destroy(encoder->calls);
     g_byte_array_unref(encoder->packed);
     arena_deinit(&encoder->arena);
     g_free(encoder);
@@ -57,7 +65,9 @@ static void append_record(struct capture_encoder *encoder, uint64_t time_ns, str
 {
     struct capture_definitions definitions = interner_pending(encoder->interner);
     struct capture_record record = {
-        .version = body.kind == CAPTURE_BODY_START ? CAPTURE_VERSION : 0,
+        .version = body.kind == CAPTURE_BODY_START   ? CAPTURE_FIRST_VERSION
+                   : body.kind == CAPTURE_BODY_CALLS ? CAPTURE_VERSION
+                                                     : 0,
         .time_ns = time_ns,
         .definitions = interner_pending_size(encoder->interner) ? &definitions : NULL,
         .body = body,
@@ -69,10 +79,8 @@ static void append_record(struct capture_encoder *encoder, uint64_t time_ns, str
     arena_reset(&encoder->arena);
 }
 
-static void append_batch(struct capture_encoder *encoder, GString *out)
+static void append_samples(struct capture_encoder *encoder, GString *out)
 {
-    if (!encoder->samples->len)
-        return;
     struct capture_samples batch = {
         .samples = (const void *)encoder->samples->data,
         .samples_count = encoder->samples->len,
@@ -86,21 +94,46 @@ static void append_batch(struct capture_encoder *encoder, GString *out)
     encoder->has_weights = false;
 }
 
+static void append_calls(struct capture_encoder *encoder, GString *out)
+{
+    struct capture_calls calls = call_batch_contents(encoder->calls);
+    append_record(encoder, encoder->batch_start_ns, (struct capture_body){CAPTURE_BODY_CALLS, .calls = &calls}, out);
+    call_batch_clear(encoder->calls);
+}
+
+static void append_batch(struct capture_encoder *encoder, GString *out)
+{
+    if (encoder->batched == CAPTURE_BODY_SAMPLES)
+        append_samples(encoder, out);
+    else if (encoder->batched == CAPTURE_BODY_CALLS)
+        append_calls(encoder, out);
+    encoder->batched = CAPTURE_BODY_NONE;
+}
+
 void capture_encode_overdue(struct capture_encoder *encoder, uint64_t time_ns, GString *out)
 {
-    if (time_ns >= encoder->batch_start_ns + LONGEST_WAIT_NS)
+    if (encoder->batched == CAPTURE_BODY_CALLS || time_ns >= encoder->batch_start_ns + LONGEST_WAIT_NS)
         append_batch(encoder, out);
+}
+
+/* Begins a new batch if the one at hand is of no use. Gives the event's delay in it. */
+static uint32_t join_batch(struct capture_encoder *encoder, enum capture_body_kind kind, bool is_full, uint64_t time_ns,
+                           GString *out)
+{
+    /* The difference is also huge for an event that is older than the batch. */
+    if (is_full || encoder->batched != kind || time_ns - encoder->batch_start_ns >= LONGEST_WAIT_NS ||
+        interner_pending_size(encoder->interner) >= LARGEST_PENDING_SIZE) {
+        append_batch(encoder, out);
+        encoder->batched = kind;
+        encoder->batch_start_ns = time_ns;
+    }
+    return time_ns - encoder->batch_start_ns;
 }
 
 static void add_sample(struct capture_encoder *encoder, const struct event *event, GString *out)
 {
-    /* The difference is also huge for a sample that is older than the batch. */
-    if (event->time_ns - encoder->batch_start_ns >= LONGEST_WAIT_NS || encoder->samples->len == LARGEST_BATCH ||
-        interner_pending_size(encoder->interner) >= LARGEST_PENDING_SIZE)
-        append_batch(encoder, out);
-    if (!encoder->samples->len)
-        encoder->batch_start_ns = event->time_ns;
-    struct capture_sample sample = {.delay_ns = event->time_ns - encoder->batch_start_ns};
+    bool is_full = encoder->samples->len == LARGEST_BATCH;
+    struct capture_sample sample = {join_batch(encoder, CAPTURE_BODY_SAMPLES, is_full, event->time_ns, out), 0, 0};
     sample.thread = interner_thread(encoder->interner, &event->thread);
     sample.stack = interner_stack(encoder->interner, event->stack);
     g_array_append_val(encoder->samples, sample);
@@ -121,10 +154,10 @@ static void append_start(struct capture_encoder *encoder, const struct event *ev
     append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_START, .start = &start}, out);
 }
 
-static void append_call(struct capture_encoder *encoder, const struct event *event, GString *out)
+static struct capture_call call_to_wire(struct capture_encoder *encoder, const struct event *event)
 {
     size_t further = MAX(event->call.result_count, 1) - 1;
-    struct capture_call call = {
+    return (struct capture_call){
         .is_return = event->kind == EVENT_RETURN,
         .thread = interner_thread(encoder->interner, &event->thread),
         .stack = interner_stack(encoder->interner, event->stack),
@@ -141,7 +174,25 @@ static void append_call(struct capture_encoder *encoder, const struct event *eve
         .further_results_count = further,
         .duration_ns = event->call.duration_ns,
     };
-    append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_CALL, .call = &call}, out);
+}
+
+static void add_call(struct capture_encoder *encoder, const struct event *event, GString *out)
+{
+    if (event->time_ns >= encoder->window_end_ns) {
+        encoder->window_end_ns = event->time_ns + LONGEST_WAIT_NS;
+        encoder->window_calls = 0;
+    }
+    if (++encoder->window_calls <= MAX_SINGLE_CALLS) {
+        append_batch(encoder, out);
+        struct capture_call call = call_to_wire(encoder, event);
+        append_record(encoder, event->time_ns, (struct capture_body){CAPTURE_BODY_CALL, .call = &call}, out);
+        return;
+    }
+    uint32_t delay_ns =
+        join_batch(encoder, CAPTURE_BODY_CALLS, call_batch_is_full(encoder->calls), event->time_ns, out);
+    struct capture_call call = call_to_wire(encoder, event);
+    call_batch_add(encoder->calls, delay_ns, &call);
+    arena_reset(&encoder->arena);
 }
 
 static void append_totals(struct capture_encoder *encoder, const struct event *event, GString *out)
@@ -209,7 +260,7 @@ void capture_encode(struct capture_encoder *encoder, const struct event *event, 
 {
     if (interner_size(encoder->interner) >= LARGEST_INTERNER_SIZE)
         append_forget(encoder, event->time_ns, out);
-    if (event->kind != EVENT_SAMPLE)
+    if (event->kind != EVENT_SAMPLE && event->kind != EVENT_CALL && event->kind != EVENT_RETURN)
         append_batch(encoder, out);
     switch (event->kind) {
     case EVENT_START:
@@ -220,7 +271,7 @@ void capture_encode(struct capture_encoder *encoder, const struct event *event, 
         break;
     case EVENT_CALL:
     case EVENT_RETURN:
-        append_call(encoder, event, out);
+        add_call(encoder, event, out);
         break;
     case EVENT_TOTALS:
         append_totals(encoder, event, out);

@@ -2,7 +2,8 @@
 #pragma once
 
 enum {
-    CAPTURE_VERSION = 1,
+    CAPTURE_FIRST_VERSION = 1,
+    CAPTURE_VERSION = 2, /* has Calls, which an older reader would skip */
     CAPTURE_LARGEST_RECORD = 64 << 20,
     CAPTURE_DEEPEST_STACK = 1 << 16,
 };

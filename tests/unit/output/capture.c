@@ -2,6 +2,7 @@
 #include <criterion/redirect.h>
 #include <glob.h>
 
+#include "base/arena.h"
 #include "base/clock.h"
 #include "capture/reader.h"
 #include "output/merge.h"
@@ -52,6 +53,86 @@ Test(capture, every_format_is_the_same_live_and_replayed)
         g_autoptr(GBytes) replayed = bytes_of("out");
         cr_expect(g_bytes_equal(live, replayed), "format %d", format);
     }
+}
+
+/* Few choices, so that calls often differ in one thing alone. */
+static struct value *random_values(GRand *random, size_t count, unsigned depth, struct arena *arena)
+{
+    static const char *const texts[] = {"", "a", "b\xff"};
+    static const enum value_kind kinds[] = {VALUE_SIGNED, VALUE_UNSIGNED, VALUE_STRING, VALUE_ENUM, VALUE_STRUCT};
+    struct value *values = arena_new(arena, struct value, count);
+    for (struct value *value = values; value < values + count; value++) {
+        value->kind = kinds[g_rand_int_range(random, 0, G_N_ELEMENTS(kinds))];
+        value->name = arena_strdup(arena, g_rand_boolean(random) ? "x" : "y");
+        value->bits = g_rand_boolean(random) ? (uint64_t)g_rand_int(random) << 32 : 0;
+        if (value->kind == VALUE_STRING || value->kind == VALUE_ENUM) {
+            value->text = arena_strdup(arena, texts[g_rand_int_range(random, 0, G_N_ELEMENTS(texts))]);
+            value->length = strlen(value->text);
+            value->cut = g_rand_boolean(random);
+        } else if (value->kind == VALUE_STRUCT && depth) {
+            value->member_count = g_rand_int_range(random, 0, 3);
+            value->members = random_values(random, value->member_count, depth - 1, arena);
+        }
+    }
+    return values;
+}
+
+static GBytes *busy_trace_as(enum output_format format, const char *path, unsigned most_arguments)
+{
+    struct stream stream = stream_begin(&(struct output_options){format, .path = path}, PROFILE_NONE);
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    auto_arena arena = {0};
+    for (unsigned i = 0; i < 20000; i++, arena_reset(&arena)) {
+        struct event event = {.kind = g_rand_boolean(random) ? EVENT_CALL : EVENT_RETURN};
+        struct call_event *call = &event.call;
+        event.stack = g_rand_boolean(random) ? stream_stack(&stream, i < 9000 ? "main f" : "main g") : NULL;
+        *call = (struct call_event){"app", g_rand_boolean(random) ? "f" : "g", .depth = i % 3};
+        call->argument_count = g_rand_int_range(random, 0, (int)most_arguments + 1);
+        call->arguments = random_values(random, call->argument_count, 2, &arena);
+        call->call_id = g_rand_boolean(random) ? i : 0;
+        call->is_inlined = g_rand_boolean(random);
+        if (event.kind == EVENT_RETURN)
+            call->how = g_rand_int_range(random, RETURN_RETURNED, RETURN_UNWOUND + 1);
+        if (event.kind == EVENT_RETURN && call->how == RETURN_RETURNED) {
+            call->duration_ns = i % 5;
+            call->result_count = g_rand_int_range(random, 0, (int)most_arguments + 1);
+            call->results = call->result_count ? random_values(random, call->result_count, 1, &arena) : NULL;
+        }
+        stream.thread.tid = 11 + i / 5000;
+        /* A call that waited for its return's condition is older than the events before it. */
+        stream.time_ns -= NS_PER_MS + (i % 7 ? -20000 : 30000);
+        stream_write(&stream, event);
+        if (i == 15000)
+            stream_samples(&stream, "main", 1);
+    }
+    stream_end(&stream);
+    return bytes_of(path);
+}
+
+Test(capture, a_busy_trace_is_the_same_live_and_replayed)
+{
+    for (unsigned most_arguments = 0; most_arguments < 3; most_arguments++) {
+        g_autoptr(GBytes) capture = busy_trace_as(FORMAT_CAPTURE, "capture", most_arguments);
+        g_autoptr(GBytes) live = busy_trace_as(FORMAT_JSON, "live", most_arguments);
+        cr_assert_eq(replay(capture, g_bytes_get_size(capture), FORMAT_JSON, NULL), CAPTURE_WHOLE);
+        g_autoptr(GBytes) replayed = bytes_of("out");
+        cr_expect(g_bytes_equal(live, replayed), "with up to %u arguments", most_arguments);
+    }
+}
+
+Test(capture, batched_calls_reach_the_file_at_a_flush)
+{
+    struct stream stream = stream_begin(&(struct output_options){FORMAT_CAPTURE, .path = "capture"}, PROFILE_NONE);
+    const struct stack *stack = stream_stack(&stream, "f");
+    for (unsigned i = 0; i < 3000; i++) {
+        stream.time_ns -= NS_PER_MS - 1;
+        stream_write(&stream, (struct event){.kind = EVENT_CALL, .stack = stack, .call = {"app", "f"}});
+    }
+    cr_assert(stream.sink->flush(stream.sink, stream.time_ns, NULL));
+    g_autoptr(GBytes) capture = bytes_of("capture");
+    cr_expect_eq(replay(capture, g_bytes_get_size(capture), FORMAT_FOLDED, NULL), CAPTURE_TRUNCATED);
+    expect_contents("out", "app;f 3000\n");
+    stream_end(&stream);
 }
 
 Test(capture, cut_anywhere_it_gives_a_prefix_of_its_events)
