@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bpf/hit.h"
+#include "bpf/seccomp.h"
 
 enum {
     SIGNAL_KILL = 9,
@@ -98,7 +99,7 @@ GLOBAL int end_timed_call(__u32 number)
     return true;
 }
 
-INLINE void at_system_call(__u64 number)
+INLINE void at_system_call(__u32 number)
 {
     const struct event_sites *listed = number < MAX_SYSTEM_CALLS ? sites_of_event(number) : NULL;
     struct task_struct *task = bpf_get_current_task_btf();
@@ -108,6 +109,8 @@ INLINE void at_system_call(__u64 number)
         count_trouble(COUNTER_FOREIGN_SYSTEM_CALLS);
         return;
     }
+    if (!listed->never_returns)
+        seccomp_note_entry(task);
     if (listed->timing_probe) {
         begin_timed_call(listed->sites[0].entry, listed->timing_probe);
         return;
@@ -129,10 +132,17 @@ INLINE void at_system_call(__u64 number)
 
 INLINE void after_system_call(void)
 {
-    __u64 number = system_call_number(user_registers());
+    __u32 number = system_call_number(user_registers());
     const struct event_sites *listed = number < MAX_SYSTEM_CALLS ? sites_of_event(number) : NULL;
     struct task_struct *task = bpf_get_current_task_btf();
-    if (!listed || is_foreign_system_call(task) || end_timed_call(number))
+    if (!listed || is_foreign_system_call(task))
+        return;
+    bool was_refused = seccomp_has_refused(task);
+    if (was_refused && listed->timing_probe)
+        begin_timed_call(listed->sites[0].entry, listed->timing_probe);
+    else if (was_refused)
+        at_event(number, false, HOME_TASK);
+    if (end_timed_call(number))
         return;
     __u64 *put_off = listed->texts ? bpf_task_storage_get(&put_off_entries, task, 0, 0) : NULL;
     struct scratch *scratch = put_off && *put_off ? scratch_of_event(HOME_TASK) : NULL;

@@ -167,6 +167,10 @@ struct thread_struct {
     unsigned long fsbase;
 };
 
+struct seccomp {
+    int mode;
+};
+
 struct task_struct {
     struct thread_info thread_info;
     unsigned int __state, flags, ptrace;
@@ -180,6 +184,7 @@ struct task_struct {
     struct pid *thread_pid;
     struct signal_struct *signal;
     unsigned long sas_ss_sp, sas_ss_size;
+    struct seccomp seccomp;
     struct uprobe_task *utask;
     struct thread_struct thread;
 };

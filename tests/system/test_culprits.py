@@ -1,5 +1,6 @@
 """System calls, tracepoints, signals, watchpoints, the heap and wall time, each on an incident with a known cause."""
 
+import errno
 import os
 import re
 import shutil
@@ -58,6 +59,20 @@ def test_system_calls_of_a_build_equal_straces():
     # strace counts the exec that begins the command, and no call that never returns.
     ours["execve"][0] += 1
     assert ours.pop("exit_group") == [2, 0] and ours == theirs and len(ours) > 15
+
+
+def test_calls_that_seccomp_refuses_count_like_any_other(during):
+    [row] = events(during("sandboxed", "trace", "--json", "--count", "syscall:getpgid").stdout, "count")
+    assert (row["count"], row["errors"]) == (4, 2)
+    assert [call["args"]["pid"] for call in calls(during("sandboxed", "trace", "--json", "syscall:getpgid"))] == [
+        errno.EPERM, 0, errno.EAGAIN, 0]
+    ends = events(during("sandboxed", "trace", "--json", "syscall:getpgid if errno").stdout, "return")
+    assert [end["args"]["errno"] for end in ends] == ["EPERM", "EAGAIN"]
+
+
+def test_a_glob_with_a_result_leaves_out_the_calls_that_never_return(during):
+    result = during("opens", "trace", "--json", "--count", "syscall:* if errno")
+    assert counts(result.stdout) == {"openat": 2, "syscall_500": 1} and "left out 3 matches" in result.stderr
 
 
 def test_the_path_of_a_failing_open_in_nginx(start, attach):
@@ -149,6 +164,7 @@ def test_a_write_by_the_kernel_has_the_stack_of_its_system_call(during):
     (["watch:*(int*)16"], "no memory at 0x10"),
     (["watch:counter", "watch:kept", "watch:config.limit", "watch:packed.odd"], "all 4 hardware breakpoints"),
     (["syscall:opne"], "no system call 'opne'"),
+    (["syscall:exit_group if errno"], "exit_group never returns"),
     (["signal:SIGNOTHING"], "no signal"),
     (["tracepoint:sys_enter_read"], "write syscall:NAME"),
 ])

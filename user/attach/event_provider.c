@@ -1,6 +1,7 @@
 #include "attach/event_provider.h"
 
 #include "arch/system_calls.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "kernel/closer.h"
 #include "kernel/map.h"
@@ -156,17 +157,15 @@ static bool publish(struct event_provider *self, GError **error)
         if (!stops(installation) && !add_sites(installation, table, error))
             return false;
     }
-    bool has_entries = false, has_exits = false, has_signals = false;
-    for (size_t i = 0; i < FIRST_TRACEPOINT_EVENT; i++) {
-        *(i < MAX_SYSTEM_CALLS ? &has_entries : &has_signals) |= table[i].count > 0;
-        has_exits |= table[i].texts;
-        for (size_t k = 0; k < table[i].count; k++)
-            has_exits |= table[i].sites[k].exit != 0;
-    }
+    bool has_calls = false, has_signals = false;
+    for (size_t i = 0; i < FIRST_TRACEPOINT_EVENT; i++)
+        *(i < MAX_SYSTEM_CALLS ? &has_calls : &has_signals) |= table[i].count > 0;
+    kernel_state(kernel)->events_since_ns = 0;
     if (!map_write_range(kernel_map(kernel, "event_sites"), 0, table, MAX_EVENTS))
         return fail_errno(error, "cannot write BPF's events");
-    return follow_need(kernel, PROGRAM_SYSTEM_RETURN, has_exits, error) &&
-           follow_need(kernel, PROGRAM_SYSTEM_CALL, has_entries, error) &&
+    kernel_state(kernel)->events_since_ns = clock_now_ns();
+    return follow_need(kernel, PROGRAM_SYSTEM_RETURN, has_calls, error) &&
+           follow_need(kernel, PROGRAM_SYSTEM_CALL, has_calls, error) &&
            follow_need(kernel, PROGRAM_CRASH, has_crashes, error) &&
            follow_need(kernel, PROGRAM_SIGNAL, has_signals, error) && link_tracepoints(self, table, error);
 }

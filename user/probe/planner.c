@@ -98,7 +98,7 @@ static void add_site(struct planner *planner, const char *name, struct site site
 
 static void note_misfit(struct planner *planner, const struct draft *draft, GError *error)
 {
-    if (error->code == STATUS_UNAVAILABLE)
+    if (error->code == STATUS_UNAVAILABLE && planner->plan->binary)
         plan_refuse(planner->plan, draft->name, draft->site.origin, "%.*s", (int)strcspn(error->message, "\n"),
                     error->message);
     else
@@ -114,9 +114,15 @@ static void note_misfit(struct planner *planner, const struct draft *draft, GErr
 static bool compile(struct planner *planner, struct draft *draft)
 {
     g_autoptr(GError) error = NULL;
-    if (!draft_compile(planner, draft, &error))
-        note_misfit(planner, draft, error);
-    return !error;
+    if (draft_compile(planner, draft, &error))
+        return true;
+    if (error->code == STATUS_UNAVAILABLE && draft->has_errors && draft->results.count &&
+        !draft->results.items->location) {
+        g_clear_error(&error);
+        error_set(&error, STATUS_INVALID_ARGUMENT, "%s never returns, so it has no retval or errno", draft->name);
+    }
+    note_misfit(planner, draft, error);
+    return false;
 }
 
 static bool find_place(struct planner *planner, const struct draft *draft, struct placement_request request,
