@@ -6,6 +6,7 @@
 enum {
     MAX_PYTHON_THREADS = 4096,
     PYTHON_TAG_BITS = 3,
+    PYTHON_OWNED_BY_GENERATOR = 1,
     PYTHON_OWNED_BY_C = 3, /* and any owner above */
 };
 
@@ -112,6 +113,19 @@ VM_INLINE _Bool python_leave_cframe(bytes_reader *read, const void *memory, cons
     return has_room && !trail->is_cut;
 }
 
+/*
+ * 3.11 has a mark of an evaluator's first frame, just before the owner. A throw() that passes through a generator links
+ * that one's frame in with its old mark.
+ */
+VM_INLINE _Bool python_is_first_frame(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
+                                      const struct trail *trail, __u16 mark_and_owner)
+{
+    if (!(__u8)mark_and_owner || mark_and_owner >> 8 != PYTHON_OWNED_BY_GENERATOR || !trail->cursor)
+        return (__u8)mark_and_owner;
+    __u64 outer = trail_peek(read, memory, trail->link + recipe->cframe_previous);
+    return trail->cursor == trail_peek(read, memory, outer + recipe->cframe_frame);
+}
+
 VM_INLINE _Bool python_take_frame(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
                                   struct trail *trail)
 {
@@ -124,9 +138,9 @@ VM_INLINE _Bool python_take_frame(bytes_reader *read, const void *memory, const 
     _Bool is_sound = frame != trail->checkpoint && trail_view(read, memory, trail, size, frame, ahead);
     if (!(trail->count & (trail->count - 1)))
         trail->checkpoint = frame;
-    __u8 owner = recipe->frame_owner ? trail_viewed(trail, frame + recipe->frame_owner) : 0;
+    __u16 owner = recipe->frame_owner ? trail_viewed(trail, frame + recipe->frame_owner) : 0;
     trail->cursor = trail_viewed(trail, frame + recipe->frame_previous);
-    _Bool is_mark = recipe->minor_version > 11 && owner >= PYTHON_OWNED_BY_C;
+    _Bool is_mark = recipe->minor_version > 11 && (__u8)owner >= PYTHON_OWNED_BY_C;
     if (is_sound && !is_mark) {
         __u64 code = trail_viewed(trail, frame + recipe->frame_code) & ~(__u64)PYTHON_TAG_BITS;
         const struct met_object *met = python_meet(read, memory, recipe, trail, code);
@@ -137,7 +151,9 @@ VM_INLINE _Bool python_take_frame(bytes_reader *read, const void *memory, const 
         if (is_sound && !trail_add(trail, (struct trail_step){0, met->object, met->identity, position}))
             return 0;
     }
-    if (recipe->cframe_previous && (!is_sound || is_mark || (recipe->minor_version == 11 && owner)))
+    if (recipe->cframe_previous &&
+        (!is_sound || is_mark ||
+         (recipe->minor_version == 11 && python_is_first_frame(read, memory, recipe, trail, owner))))
         return python_leave_cframe(read, memory, recipe, trail, is_sound);
     trail->is_cut = !is_sound;
     return is_sound && (!is_mark || trail_add(trail, (struct trail_step){.place = frame}));

@@ -103,6 +103,15 @@ def test_python_parked_threads_equal_their_tracebacks(start, python):
     assert {tid: ours[tid] for tid in theirs} == theirs
 
 
+@each_python
+def test_python_frames_while_an_exception_is_thrown_into_a_generator(python):
+    Path("throw.py").write_text("import os\ndef inner():\n    try: yield\n    except ValueError: yield os.getppid()\n"
+                                "def outer(): yield from inner()\n"
+                                "def caller(it): next(it), it.throw(ValueError)\ncaller(outer())\n")
+    [call] = events(snag("trace", "--json", "--stack", "syscall:getppid", "--", python, "throw.py").stdout, "call")
+    assert [short(frame) for frame in frames_in(call["stack"], "throw.py")] == ["<module>", "caller", "outer", "inner"]
+
+
 def test_text_leaves_out_the_interpreter_between_python_frames():
     script = "import os\ndef inner(_): os.getppid()\nlist(map(inner, [1]))"
     command = ["--", "/usr/bin/python3", "-S", "-c", script]
