@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 
 import pytest
 import threads
@@ -189,6 +190,20 @@ def test_a_launched_command_stops_at_an_abort_but_not_at_a_handled_signal(incide
     text = batch([incidents, "abort"], "break leak", "continue", "bt", "continue", status=134).stdout
     assert "received SIGABRT (code=-6, sender=" in text and " main at " in text
     assert "received" not in batch([incidents, "handled"], "continue").stdout
+
+
+@pytest.mark.parametrize("ending", ["continue", "quit"])
+def test_no_thread_outlives_a_crash_that_is_stopped_at(incidents, start_ready, attach, ending):
+    target = start_ready(incidents, "crash_aside")
+    debugger = attach("debug", "-p", target.pid)
+    debugger.send("continue")
+    wait_until(lambda: has_crash_program(debugger.pid), "the wait for a crash")
+    target.send()
+    assert "received SIGSEGV" in debugger.read_line()
+    time.sleep(0.6)
+    debugger.send(f"suspend {target.pid}\nthread {target.pid}\nbt\n{ending}")
+    assert " crash_aside at " in debugger.finish().stdout
+    assert "outlived" not in target.finish(-signal.SIGSEGV).stdout
 
 
 def test_each_kind_of_crash_stops_once_in_any_thread(build):

@@ -12,6 +12,7 @@
 #include "ptrace/signal_record.h"
 
 #define SIGNAL_PATIENCE_NS NS_PER_SECOND
+#define DEATH_PATIENCE_NS NS_PER_SECOND
 
 static void poll_thread(struct thread_table *table, struct seized_thread *thread);
 
@@ -20,6 +21,7 @@ void thread_table_init(struct thread_table *table)
     table->threads = g_hash_table_new_full(NULL, NULL, NULL, g_atomic_rc_box_release);
     table->unstopped = g_hash_table_new(NULL, NULL);
     table->watches = g_hash_table_new(NULL, NULL);
+    table->doomed = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     table->catches = g_array_new(false, false, sizeof(struct signal_catch));
 }
 
@@ -28,6 +30,7 @@ void thread_table_deinit(struct thread_table *table)
     g_hash_table_unref(table->threads);
     g_hash_table_unref(table->unstopped);
     g_hash_table_unref(table->watches);
+    g_hash_table_unref(table->doomed);
     g_array_unref(table->catches);
 }
 
@@ -86,8 +89,20 @@ static void miss_crash(struct thread_table *table, pid_t pid, pid_t tid, const c
     }
 }
 
+/* Returns whether it is a crashed thread. The others stay stopped for a while longer, so that none outruns its signal.
+ */
+static bool note_leaving(struct thread_table *table, const struct seized_thread *thread)
+{
+    uint64_t *until_ns = g_hash_table_lookup(table->doomed, GINT_TO_POINTER(thread->pid));
+    bool is_culprit = until_ns && signal_is_of_crash(thread->signal);
+    if (is_culprit)
+        *until_ns = clock_now_ns() + DEATH_PATIENCE_NS;
+    return is_culprit;
+}
+
 static void mark_gone(struct thread_table *table, struct seized_thread *thread)
 {
+    note_leaving(table, thread);
     if (thread->has_crashed)
         miss_crash(table, thread->pid, thread->tid, "it has died of its crash already");
     thread->has_crashed = false;
@@ -148,6 +163,40 @@ struct seized_thread *thread_table_seize(struct thread_table *table, pid_t pid, 
     return NULL;
 }
 
+static bool seize_unknown_threads(struct thread_table *table, pid_t pid, bool *found_any, GError **error)
+{
+    g_autoptr(GArray) tids = proc_list_threads(pid, error);
+    if (!tids)
+        return false;
+    for (guint i = 0; i < tids->len; i++) {
+        pid_t tid = g_array_index(tids, pid_t, i);
+        g_autoptr(GError) why = NULL;
+        struct proc_status status;
+        if (thread_table_find(table, tid))
+            continue;
+        if (thread_table_seize(table, pid, tid, &why)) {
+            *found_any = true;
+            continue;
+        }
+        bool came_by_clone = proc_read_status(tid, &status, NULL) && status.tracer == gettid();
+        if (why->code != STATUS_NOT_FOUND && !came_by_clone) {
+            g_propagate_error(error, g_steal_pointer(&why));
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool seize_all_threads(struct thread_table *table, pid_t pid, GError **error)
+{
+    for (bool found_any = true; found_any;) {
+        found_any = false;
+        if (!seize_unknown_threads(table, pid, &found_any, error))
+            return false;
+    }
+    return true;
+}
+
 static void interrupt(struct seized_thread *thread)
 {
     if (thread->state != SEIZED_RUNNING)
@@ -171,6 +220,9 @@ struct seized_thread *thread_table_hold(struct thread_table *table, pid_t pid, p
 /* Detaching puts a thread back into its process's group stop, if there is one. LISTEN does so for a watched one. */
 static void let_go(struct thread_table *table, struct seized_thread *thread)
 {
+    if (!note_leaving(table, thread) && !thread->has_crashed &&
+        g_hash_table_contains(table->doomed, GINT_TO_POINTER(thread->pid)))
+        return;
     long signal = thread->signal;
     thread->signal = 0;
     thread->is_unborn = false;
@@ -310,6 +362,20 @@ static void hold_for_catches(struct thread_table *table, struct seized_thread *t
     }
 }
 
+static void interrupt_if_doomed(struct thread_table *table, struct seized_thread *thread)
+{
+    if (g_hash_table_contains(table->doomed, GINT_TO_POINTER(thread->pid)) && !thread->signal && !thread->has_crashed)
+        interrupt(thread);
+}
+
+/* Without snag the other threads would be dead by now, so they must not run on, let alone exit with success. */
+static void doom(struct thread_table *table, pid_t pid)
+{
+    g_hash_table_insert(table->doomed, GINT_TO_POINTER(pid), g_memdup2(&(uint64_t){UINT64_MAX}, sizeof(uint64_t)));
+    seize_all_threads(table, pid, NULL);
+    visit_threads(table, table->unstopped, interrupt_if_doomed);
+}
+
 /* One crash is one stop, even if a breakpoint on its signal is set too. */
 static bool catch_signal(struct thread_table *table, struct seized_thread *thread, int signal)
 {
@@ -320,6 +386,8 @@ static bool catch_signal(struct thread_table *table, struct seized_thread *threa
         thread->has_crashed = false;
         if (!thread->signal)
             hold_for_catches(table, thread, signal, 0);
+        if (thread->signal)
+            doom(table, thread->pid);
     }
     return thread->signal;
 }
@@ -428,48 +496,34 @@ static void poll_thread(struct thread_table *table, struct seized_thread *thread
     }
 }
 
+static gboolean is_past(void *pid G_GNUC_UNUSED, void *until_ns, void *user G_GNUC_UNUSED)
+{
+    return *(uint64_t *)until_ns < clock_now_ns();
+}
+
+static void let_go_if_unheld(struct thread_table *table, struct seized_thread *thread)
+{
+    if (thread->state == SEIZED_STOPPED && !thread->holds)
+        let_go(table, thread);
+}
+
 void thread_table_poll(struct thread_table *table, bool includes_stopped)
 {
+    /* A process survives if it got a handler just as it crashed. */
+    if (g_hash_table_foreach_remove(table->doomed, is_past, NULL))
+        visit_threads(table, table->threads, let_go_if_unheld);
     seize_crashed(table);
     drain_ring(table);
     visit_threads(table, includes_stopped ? table->threads : table->unstopped, poll_thread);
 }
 
-static bool seize_unknown_threads(struct thread_table *table, pid_t pid, bool *found_any, GError **error)
-{
-    g_autoptr(GArray) tids = proc_list_threads(pid, error);
-    if (!tids)
-        return false;
-    for (guint i = 0; i < tids->len; i++) {
-        pid_t tid = g_array_index(tids, pid_t, i);
-        g_autoptr(GError) why = NULL;
-        struct proc_status status;
-        if (thread_table_find(table, tid))
-            continue;
-        if (thread_table_seize(table, pid, tid, &why)) {
-            *found_any = true;
-            continue;
-        }
-        bool came_by_clone = proc_read_status(tid, &status, NULL) && status.tracer == gettid();
-        if (why->code != STATUS_NOT_FOUND && !came_by_clone) {
-            g_propagate_error(error, g_steal_pointer(&why));
-            return false;
-        }
-    }
-    return true;
-}
-
 bool thread_table_watch(struct thread_table *table, pid_t pid, GError **error)
 {
     g_hash_table_insert(table->watches, GINT_TO_POINTER(pid), GUINT_TO_POINTER(watch_count(table, pid) + 1));
-    for (bool found_any = true; found_any;) {
-        found_any = false;
-        if (!seize_unknown_threads(table, pid, &found_any, error)) {
-            thread_table_unwatch(table, pid);
-            return false;
-        }
-    }
-    return true;
+    bool is_seized = seize_all_threads(table, pid, error);
+    if (!is_seized)
+        thread_table_unwatch(table, pid);
+    return is_seized;
 }
 
 void thread_table_unwatch(struct thread_table *table, pid_t pid)

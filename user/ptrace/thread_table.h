@@ -34,6 +34,7 @@ struct thread_table {
     GHashTable *threads;   /* tid -> struct seized_thread */
     GHashTable *unstopped; /* the set of those tids that are not stopped, and so can have news at any time */
     GHashTable *watches;   /* pid -> how many */
+    GHashTable *doomed;    /* pid -> a uint64_t: until when all its threads stay stopped, since one has crashed */
     GArray *catches;       /* struct signal_catch, each of which has a watch if it has a pid */
     struct ring *control, *crashes;
     struct hold_table *holds;
