@@ -1,6 +1,7 @@
 """Forks, execs, cgroups and containers. Whatever probes every process does so on a binary built here."""
 
 import os
+import re
 import select
 import shutil
 import signal
@@ -71,6 +72,22 @@ def test_one_call_and_then_exit_two_hundred_times(burn):
 def test_a_followed_child_is_probed_in_time_or_that_is_said(burn):
     result = snag("trace", "--count", "--json", "-f", "burn:once", "--", "sh", "-c", f"{burn}; {burn} flat 200; {burn}")
     assert counts(result.stdout) == {"once": 2} or "attached late" in result.stderr
+
+
+@pytest.mark.parametrize("probe, source, flags, arguments", [
+    ("incidents:main", "culprits/incidents.c", [], "overrun"),
+    ("watch:config.limit if new < old", "culprits/incidents.c", [], "by_kernel"),
+    ("watch:config.limit if new < old", "culprits/incidents.c", ["-static"], "by_kernel"),
+    ("jit:f", "jit/runtime.c", [], "gdb"),
+    ("py:__main__.f", None, [], "-S -c 'def f(): pass\nf()'"),
+], ids=["function", "watch", "static", "jit", "py"])
+def test_each_of_many_brief_children_is_probed_in_time_or_counted_as_late(build, probe, source, flags, arguments):
+    program = build(source, "-g", "-O1", *flags) if source else shutil.copy("/usr/bin/python3", ".")
+    orders = "add 0 f\ncall 0 1" if probe.startswith("jit:") else ""
+    script = f"for i in $(seq 30); do echo '{orders}' | {program} {arguments} >/dev/null & done; wait"
+    result = run(*OWN_PID_NAMESPACE, SNAG, "trace", "--count", "--json", "-f", probe, "--", "sh", "-c", script)
+    late = sum(map(int, re.findall(r" late.*: (\d+)$", result.stderr, re.MULTILINE)))
+    assert sum(row["count"] for row in events(result.stdout, "count")) + late >= 30
 
 
 def test_exec_gives_a_new_context(puppet, attach, build):

@@ -11,11 +11,13 @@ struct installation {
     struct probe *probe; /* which owns this */
     struct plan *plan;
     char *module_name;
-    uint32_t first_site; /* the plan's sites have consecutive indexes; so do its functions, from the same one */
-    GArray *code;        /* the struct code_range that it has stored */
-    uint64_t retired_ns; /* or 0 */
-    bool is_wasteful;    /* its sites with SITE_COUNTS_WASTE have been taken away */
-    GHashTable *landed;  /* the set of the struct plan_function whose `ret`s have no probes now; or NULL */
+    uint32_t first_site;    /* the plan's sites have consecutive indexes; so do its functions, from the same one */
+    GArray *code;           /* the struct code_range that it has stored */
+    uint64_t retired_ns;    /* or 0 */
+    uint64_t everywhere_ns; /* since when its uprobes have had no pid filter; or 0 */
+    bool was_late;
+    bool is_wasteful;   /* its sites with SITE_COUNTS_WASTE have been taken away */
+    GHashTable *landed; /* the set of the struct plan_function whose `ret`s have no probes now; or NULL */
 };
 
 struct installation_observer {

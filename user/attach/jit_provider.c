@@ -1,7 +1,9 @@
 #include "attach/trap_providers.h"
 
 #include "base/log.h"
+#include "jit/descriptor.h"
 #include "probe/pattern.h"
+#include "symbols/symbol_table.h"
 
 enum {
     MAX_TRAPS = 256, /* in one process, armed or waiting for a slot */
@@ -250,6 +252,16 @@ static void inherit(struct jit_provider *self, struct context *child, const stru
                   g_hash_table_contains(self->processes, parent));
 }
 
+static bool has_descriptor(struct binary *binary)
+{
+    struct symbol symbol;
+    for (size_t i = 0; i < JIT_INTERFACE_COUNT; i++) {
+        if (binary_find_symbol(binary, JIT_INTERFACES[i].descriptor, &symbol))
+            return true;
+    }
+    return false;
+}
+
 static void hear(struct provider *provider, const struct announcement *news)
 {
     struct jit_provider *self = (struct jit_provider *)provider;
@@ -257,6 +269,9 @@ static void hear(struct provider *provider, const struct announcement *news)
         inherit(self, news->context, news->parent);
     else if (news->kind == PROCESS_PROGRAM_ENDING)
         g_hash_table_remove(self->processes, news->context);
+    else if (self->probes->len && loader_gates_come_late(self->setup.gates, news, self->setup.is_wide))
+        tally_trouble(self->setup.tallies, "times jit: probes were armed late in a new program, and may lack calls",
+                      has_descriptor(news->module->backing));
 }
 
 static void destroy(struct provider *provider)

@@ -5,6 +5,7 @@
 #include "kernel/map.h"
 #include "probe/plan.h"
 #include "symbols/symbol_table.h"
+#include "track/tracking.h"
 
 /* glibc and musl call this empty function for debuggers, before and after they change the list of libraries. */
 static const char notifier_name[] = "_dl_debug_state";
@@ -200,11 +201,21 @@ void loader_gates_unsettle(struct loader_gates *gates, pid_t pid)
     publish(gates, pid, gate);
 }
 
-bool loader_gates_still_hold(struct loader_gates *gates, pid_t pid, uint64_t mapped_ns)
+static bool still_holds(struct loader_gates *gates, pid_t pid, uint64_t mapped_ns)
 {
     LOCK_SCOPE(&gates->lock);
     const struct gate *gate = find(gates, pid);
     return gate && gate->uprobes && gate->since_ns <= mapped_ns && passage_of(gates, pid).unheld_ns < mapped_ns;
+}
+
+/* The gate comes before the code of a library runs, and of a program that has a loader. */
+bool loader_gates_come_late(struct loader_gates *gates, const struct announcement *news, bool is_wide)
+{
+    if (news->kind != PROCESS_MAPPED || news->module->kind != MODULE_FILE || !news->module->backing || news->is_early ||
+        (!news->time_ns && !is_wide))
+        return false;
+    bool is_static_program = tracked_of(news->context)->mapped->len == 1 && !binary_interpreter(news->module->backing);
+    return is_static_program || !still_holds(gates, news->pid, news->time_ns);
 }
 
 bool loader_gates_scan_is_due(struct loader_gates *gates, pid_t pid)

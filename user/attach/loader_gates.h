@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernel/uprobes.h"
+#include "track/announcer.h"
 
 /* Borrows both. */
 struct loader_gates *loader_gates_create(struct kernel *kernel, struct uprobe_set *uprobes);
@@ -31,8 +32,8 @@ void loader_gates_set_idle(struct loader_gates *gates, pid_t pid, pid_t live_tid
 /* Makes the files that the process has had so far worth a wait again. */
 void loader_gates_unsettle(struct loader_gates *gates, pid_t pid);
 
-/* Whether a library that was mapped at that time is sure not to have run yet. */
-bool loader_gates_still_hold(struct loader_gates *gates, pid_t pid, uint64_t mapped_ns);
+/* Whether code of the file that a PROCESS_MAPPED brings may have run since the run began to observe. */
+bool loader_gates_come_late(struct loader_gates *gates, const struct announcement *news, bool is_wide);
 
 /* Whether the process has unloaded a library since its mappings were last read, and that was long enough ago. */
 bool loader_gates_scan_is_due(struct loader_gates *gates, pid_t pid);

@@ -19,6 +19,7 @@ struct interpreter {
     struct python_heap heap;
     struct uprobes *gate; /* while a function that is not defined yet is waited for; or NULL */
     GHashTable *settled;  /* struct probe -> its struct function; or NULL, for one that has been refused */
+    bool has_run_unseen;  /* nothing held it when it began, and it has not been at the gate since */
 };
 
 /* Another object can take a freed one's address. */
@@ -172,6 +173,11 @@ static void review_gate(struct python_provider *self, struct interpreter *interp
     }
 }
 
+static void say_late(struct python_provider *self, size_t times)
+{
+    tally_trouble(self->setup.tallies, "times a py: probe was armed late, and may lack calls", times);
+}
+
 static void find_defined(struct python_provider *self, struct interpreter *interpreter, struct probe *probe,
                          bool is_first)
 {
@@ -179,7 +185,7 @@ static void find_defined(struct python_provider *self, struct interpreter *inter
     g_autoptr(GError) error = NULL;
     if (python_find_function(&interpreter->heap, probe->spec->name, codes, &error)) {
         arm(self, interpreter, probe, codes);
-        tally_trouble(self->setup.tallies, "times a py: probe was armed late, and may lack calls", !is_first);
+        say_late(self, !is_first);
     } else if (error->code != STATUS_NOT_FOUND) {
         refuse(interpreter, probe, g_steal_pointer(&error));
     } else if (is_first && !probe->request.may_wait && !self->setup.is_for_everyone &&
@@ -212,17 +218,16 @@ static void resolve(struct python_provider *self, struct context *context, bool 
         struct probe *probe = self->probes->pdata[i];
         g_autoptr(GArray) codes = g_array_new(false, false, sizeof(uint64_t));
         check_settled(self, interpreter, probe);
-        if (g_hash_table_contains(interpreter->settled, probe))
-            continue;
-        if (script)
+        if (!g_hash_table_contains(interpreter->settled, probe) && (!script || interpreter->has_run_unseen))
+            find_defined(self, interpreter, probe, is_first);
+        if (!g_hash_table_contains(interpreter->settled, probe) && script)
             python_find_in_script(&interpreter->heap, probe->spec->name, script->range.start, script->range.size,
                                   codes);
-        else
-            find_defined(self, interpreter, probe, is_first);
         if (codes->len && codes->len <= HARDWARE_BREAKPOINT_SLOTS)
             arm(self, interpreter, probe, codes);
     }
     interpreter->heap.memory = NULL;
+    interpreter->has_run_unseen &= !script;
     review_gate(self, interpreter);
 }
 
@@ -268,14 +273,19 @@ static bool can_still_match(const struct provider *provider, const struct probe 
 static void hear(struct provider *provider, const struct announcement *news)
 {
     struct python_provider *self = (struct python_provider *)provider;
+    struct interpreter *interpreter = g_hash_table_lookup(self->interpreters, news->context);
     if (news->kind == PROCESS_PROGRAM_ENDING) {
+        if (interpreter && interpreter->has_run_unseen)
+            say_late(self, g_hash_table_size(interpreter->settled) < self->probes->len);
         trapped_places_remove(self->places, NULL, news->context);
         g_hash_table_remove(self->interpreters, news->context);
     } else if (news->kind == PROCESS_ASKS && news->request->kind == REQUEST_SCRIPT) {
         resolve(self, news->context, false, news->request);
-    } else if (news->kind == PROCESS_BEGAN ||
-               (news->kind == PROCESS_MAPPED && !g_hash_table_contains(self->interpreters, news->context))) {
+    } else if (news->kind == PROCESS_BEGAN || (news->kind == PROCESS_MAPPED && !interpreter)) {
         resolve(self, news->context, false, NULL);
+        interpreter = g_hash_table_lookup(self->interpreters, news->context);
+        if (interpreter)
+            interpreter->has_run_unseen |= loader_gates_come_late(self->setup.gates, news, self->setup.is_wide);
     }
 }
 

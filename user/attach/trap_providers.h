@@ -3,6 +3,7 @@
 
 #include "attach/bindings.h"
 #include "attach/hardware_traps.h"
+#include "attach/loader_gates.h"
 #include "attach/provider.h"
 #include "runtime/runtimes.h"
 #include "safeguard/debuggers.h"
@@ -21,7 +22,8 @@ struct trap_provider_setup {
     struct uprobe_set *uprobes;
     struct copy_guard *copy_guard;
     struct debuggers *debuggers;
-    bool is_for_everyone;
+    struct loader_gates *gates;
+    bool is_for_everyone, is_wide;
 };
 
 /* jit:, for generated code, which has no file to take a uprobe. It becomes the runtimes' observer. */

@@ -5,6 +5,7 @@
 
 #include "arch/shadow_stacks.h"
 #include "attach/return_watches.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "kernel/closer.h"
 #include "runtime/modules.h"
@@ -164,6 +165,8 @@ static bool attach_for(struct uprobe_provider *self, struct installation *instal
         return false;
     }
     installation->probe->was_attached = true;
+    if (*is_new && self->setup.is_for_everyone)
+        installation->everywhere_ns = clock_now_ns();
     return true;
 }
 
@@ -190,21 +193,21 @@ static bool reaches_sites(struct uprobe_provider *self, const struct installatio
     return moved < sites->len;
 }
 
-/* Returns whether that called for new uprobes, which a process that has ended meanwhile did not get. */
-static bool resolve_in_module(struct uprobe_provider *self, struct probe *probe, struct context *context,
-                              struct module *module)
+/* Returns the installation if its uprobes came only now or after `mapped_ns`, or not at all. */
+static struct installation *resolve_in_module(struct uprobe_provider *self, struct probe *probe,
+                                              struct context *context, struct module *module, uint64_t mapped_ns)
 {
     struct installation *installation =
         covers(probe, module) ? installation_in(self, probe, module->backing, module->link_name) : NULL;
     if (!installation || !reaches_sites(self, installation, context, module))
-        return false;
+        return NULL;
     probed_files_join(self->files, installation, context);
     bool is_new;
     if (!attach_for(self, installation, context->pid, &is_new))
-        return true;
+        return installation;
     debuggers_watch(self->setup.debuggers, context->pid);
     probe_note_resolved(probe, context, module, installation->plan);
-    return is_new;
+    return is_new || (mapped_ns && mapped_ns < installation->everywhere_ns) ? installation : NULL;
 }
 
 /* It may have been rewritten since, and the old plan would then put traps amid the new instructions. */
@@ -235,7 +238,7 @@ static void resolve_in_context(struct uprobe_provider *self, struct probe *probe
     bool is_mapped = false;
     for (size_t i = 0; i < mapped->len; i++) {
         is_mapped |= covers(probe, mapped->pdata[i]);
-        resolve_in_module(self, probe, context, mapped->pdata[i]);
+        resolve_in_module(self, probe, context, mapped->pdata[i], 0);
     }
     if (!is_mapped)
         resolve_named_file(self, probe, context->pid);
@@ -328,15 +331,6 @@ static void begin_process(struct uprobe_provider *self, struct context *context)
     }
 }
 
-/* The gate comes before the code of a library runs, and of a program that has a loader. */
-static bool is_in_time(const struct uprobe_provider *self, const struct announcement *news)
-{
-    if (news->is_early || (!news->time_ns && !self->setup.is_wide))
-        return true;
-    bool is_static_program = tracked_of(news->context)->mapped->len == 1 && !binary_interpreter(news->module->backing);
-    return !is_static_program && loader_gates_still_hold(self->setup.gates, news->pid, news->time_ns);
-}
-
 static bool brings_missing_name(const struct probe *probe, struct binary *binary)
 {
     for (char **name = probe->missing_names; name && *name; name++) {
@@ -367,9 +361,13 @@ static void add_module(struct uprobe_provider *self, const struct announcement *
         struct probe *probe = self->probes->pdata[i];
         if (brings_missing_name(probe, news->module->backing))
             try_again(self, probe, news->context);
-        if (!resolve_in_module(self, probe, news->context, news->module) || is_in_time(self, news))
+        struct installation *young = resolve_in_module(self, probe, news->context, news->module, news->time_ns);
+        if (!young || !loader_gates_come_late(self->setup.gates, news, self->setup.is_wide))
             continue;
-        log_warning("'%s' attached late in %s: its first calls may be missing", probe->spec->text, news->module->path);
+        if (!young->was_late)
+            log_warning("'%s' attached late in %s: its first calls may be missing", probe->spec->text,
+                        news->module->path);
+        young->was_late = true;
         tally_trouble(self->setup.tallies, "modules attached late", 1);
     }
 }

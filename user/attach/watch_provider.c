@@ -130,8 +130,14 @@ static bool arm(struct watch_provider *self, struct probe *probe, struct context
     return trapped_places_add(self->places, &place, error);
 }
 
-/* Of several targets, some may well lack the name. */
-static void resolve(struct watch_provider *self, struct probe *probe, struct context *context)
+static bool has_ended(const struct context *context)
+{
+    struct proc_status status;
+    return !proc_read_status(context_live_thread(context), &status, NULL) || status.is_exiting;
+}
+
+/* Of several targets, some may well lack the name. One that nothing held may have ended by now. */
+static void resolve(struct watch_provider *self, struct probe *probe, struct context *context, bool is_late)
 {
     GError *error = NULL;
     if (trapped_places_have(self->places, probe, context))
@@ -140,9 +146,14 @@ static void resolve(struct watch_provider *self, struct probe *probe, struct con
     if (arm(self, probe, context, &error))
         g_clear_error(&probe->refusal);
     else if (probe->missing_names && (probe->breakpoint.ever_resolved || self->setup.is_for_everyone))
-        g_error_free(error);
+        g_clear_error(&error);
+    else if (is_late && has_ended(context))
+        probe->was_installed = true;
     else
-        probe_note_refusal(probe, error);
+        probe_note_refusal(probe, g_steal_pointer(&error));
+    g_clear_error(&error);
+    tally_trouble(self->setup.tallies, "times a watch was armed late in a new program, and may lack accesses",
+                  is_late && !probe->missing_names);
 }
 
 static bool accepts(const struct probe *probe)
@@ -159,7 +170,7 @@ static bool attach(struct provider *provider, struct probe *probe, GError **erro
     g_ptr_array_add(self->probes, probe);
     g_autoptr(GPtrArray) contexts = registry_contexts(self->setup.registry);
     for (size_t i = 0; i < contexts->len; i++)
-        resolve(self, probe, contexts->pdata[i]);
+        resolve(self, probe, contexts->pdata[i], false);
     return true;
 }
 
@@ -191,7 +202,7 @@ static void hear(struct provider *provider, const struct announcement *news)
     for (size_t i = 0; i < self->probes->len; i++) {
         struct probe *probe = self->probes->pdata[i];
         if (news->kind == PROCESS_BEGAN || (news->kind == PROCESS_MAPPED && may_be_brought_by(probe, news->module)))
-            resolve(self, probe, news->context);
+            resolve(self, probe, news->context, loader_gates_come_late(self->setup.gates, news, self->setup.is_wide));
         if (news->kind == PROCESS_BEGAN && news->parent)
             tally_trouble(self->setup.tallies, "times a watch was armed late in a forked child, and may lack accesses",
                           trapped_places_have(self->places, probe, news->parent));

@@ -130,7 +130,9 @@ static void wire_probes(struct parts *parts)
         .uprobes = parts->uprobes,
         .copy_guard = parts->copy_guard,
         .debuggers = for_files.debuggers,
+        .gates = parts->gates,
         .is_for_everyone = for_files.is_for_everyone,
+        .is_wide = for_files.is_wide,
     };
     struct event_provider_setup for_events = {parts->kernel, tracking->registry, parts->installations, parts->bindings,
                                               parts->tracer};
