@@ -73,6 +73,7 @@ def test_stacks_go_on_across_a_switch(go, build, place):
     inside = [(frames, weight) for frames, weight in stacks if "main.main" in frames]
     assert total(inside, f"main.{place}") >= 0.9 * total(stacks) > 100
     assert whole_share(stacks) >= 0.98 and total(inside, f"main.{place}") >= 0.98 * total(inside)
+    assert ["[truncated]", "runtime.systemstack", "gosave_systemstack_switch"] not in [one[1:] for one, _ in stacks]
 
 
 def test_an_inlined_copy_is_probed_where_it_is_entered(go):

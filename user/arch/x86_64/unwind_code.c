@@ -317,23 +317,26 @@ struct rule code_rule_in_file(const struct memory *code, uint64_t pc, bool is_re
     return has_strayed ? (struct rule){.kind = RULE_NEVER_RETURNS} : rule;
 }
 
+static const struct rule by_trusted_frame_pointer = {RULE_OFFSETS, REGISTER_FP, RETURN_ADDRESS_OFFSET,
+                                                     .saved = {-2 * WORD}, .offset = 2 * WORD};
+
 struct rule code_rule_across_stacks(const struct memory *code, uint64_t pc, bool is_return)
 {
     struct rule rule = is_return ? by_frame_pointer : code_rule_in_file(code, pc, false);
     if (rule.kind != RULE_FRAME_POINTER && rule.kind != RULE_NEVER_RETURNS)
         return rule;
-    return (struct rule){RULE_OFFSETS, REGISTER_FP, RETURN_ADDRESS_OFFSET, .saved = {-2 * WORD}, .offset = 2 * WORD};
+    return by_trusted_frame_pointer;
 }
 
 /* Loading the stack pointer leaves one stack, and the next load comes back. */
-static bool is_off_goroutine(const struct memory *code, uint64_t function_start, uint64_t pc)
+static unsigned switches_before(const struct memory *code, uint64_t function_start, uint64_t pc)
 {
     struct reader reader = {.code = code};
     unsigned loads = 0;
     for (uint64_t at = function_start; at < pc && decode(&reader, at); at += reader.instruction.length)
         loads +=
             reader.instruction.mnemonic == ZYDIS_MNEMONIC_MOV && is_register(&reader.operands[0], ZYDIS_REGISTER_RSP);
-    return loads == 1;
+    return loads;
 }
 
 bool code_rule_off_goroutine(const struct memory *code, uint64_t function_start, uint64_t function_size, uint64_t pc,
@@ -341,12 +344,18 @@ bool code_rule_off_goroutine(const struct memory *code, uint64_t function_start,
 {
     if (function_size > LONGEST_LEAF)
         return false;
-    if (!is_off_goroutine(code, function_start, pc)) {
-        /* Its other calls that take any time are made where it was on the thread's stack already, and has moved. */
+    unsigned switches = switches_before(code, function_start, pc);
+    if (switches != 1) {
+        /* Its later calls are made where it was on the thread's stack already, and has moved. */
         *rule = (struct rule){.kind = RULE_NONE};
-        return is_return;
+        return is_return && switches;
     }
     bool has_frame = !notes_caller && HAS_BYTES(code, function_start, "\x55\x48\x89\xe5");
+    /* Just before the way back, the thread counts as being on the goroutine again. */
+    if (has_frame && !is_return && switches_before(code, pc, pc + 1)) {
+        *rule = by_trusted_frame_pointer;
+        return true;
+    }
     *rule = by_stack_pointer(RULE_OFF_GOROUTINE, notes_caller ? 0 : has_frame ? 2 * WORD : WORD);
     rule->saved[0] = has_frame ? -2 * WORD : 0;
     return true;
@@ -355,7 +364,7 @@ bool code_rule_off_goroutine(const struct memory *code, uint64_t function_start,
 bool code_rule_in_callback(const struct memory *code, uint64_t function_start, uint64_t function_size, uint64_t pc,
                            struct rule *rule)
 {
-    if (function_size > LONGEST_LEAF || !is_off_goroutine(code, function_start, pc))
+    if (function_size > LONGEST_LEAF || switches_before(code, function_start, pc) != 1)
         return false;
     *rule = by_stack_pointer(RULE_IN_CALLBACK, CALLBACK_FRAME_SIZE);
     rule->saved[0] = -2 * WORD;
