@@ -101,6 +101,7 @@ GLOBAL int end_timed_call(__u32 number)
 
 INLINE void at_system_call(__u32 number)
 {
+    seccomp_follow(false);
     const struct event_sites *listed = number < MAX_SYSTEM_CALLS ? sites_of_event(number) : NULL;
     struct task_struct *task = bpf_get_current_task_btf();
     if (!listed)
@@ -109,8 +110,6 @@ INLINE void at_system_call(__u32 number)
         count_trouble(COUNTER_FOREIGN_SYSTEM_CALLS);
         return;
     }
-    if (!listed->never_returns)
-        seccomp_note_entry(task);
     if (listed->timing_probe) {
         begin_timed_call(listed->sites[0].entry, listed->timing_probe);
         return;
@@ -132,12 +131,12 @@ INLINE void at_system_call(__u32 number)
 
 INLINE void after_system_call(void)
 {
+    bool was_refused = seccomp_follow(true);
     __u32 number = system_call_number(user_registers());
     const struct event_sites *listed = number < MAX_SYSTEM_CALLS ? sites_of_event(number) : NULL;
     struct task_struct *task = bpf_get_current_task_btf();
     if (!listed || is_foreign_system_call(task))
         return;
-    bool was_refused = seccomp_has_refused(task);
     if (was_refused && listed->timing_probe)
         begin_timed_call(listed->sites[0].entry, listed->timing_probe);
     else if (was_refused)

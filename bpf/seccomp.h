@@ -1,51 +1,29 @@
-/* A system call that a seccomp filter refuses passes the kernel's tracepoint at its end, but not that at its entry. */
+/*
+ * A system call that a seccomp filter refuses passes the kernel's tracepoint at its end, but not that at its entry.
+ * So all calls of a filtered target are followed: two ends with no entry between them mean a refusal. A thread's first
+ * end proves nothing, since that call may have begun before the probe did.
+ */
 #pragma once
 
 #include "bpf/task.h"
 
-enum {
-    ERROR_NOT_PERMITTED = 1,
-    ERROR_NO_ACCESS = 13,
-    ERROR_INVALID = 22,
-    ERROR_NO_SUCH_CALL = 38,
-    ERROR_NO_SUCH_PROTOCOL = 93,
-    ERROR_NO_SUCH_FAMILY = 97, /* and those between these two, which all say that something is not supported */
-};
+/* `calls_since_ns` as it was at a thread's last end; 0 while it is in a call. */
+MAP(filtered_threads, TASK_STORAGE, 0, int, __u64, BPF_F_NO_PREALLOC);
 
-struct filtered_thread {
-    __u64 events_since_ns; /* as it was at the thread's last entry */
-    __u64 is_in_call;
-};
-
-MAP(filtered_threads, TASK_STORAGE, 0, int, struct filtered_thread, BPF_F_NO_PREALLOC);
-
-INLINE bool has_seccomp(const struct task_struct *task)
+/* At an entry and at an end. Returns whether this is the end of a refused call. */
+GLOBAL int seccomp_follow(int is_end)
 {
-    return bpf_core_field_exists(task->seccomp.mode) && task->seccomp.mode;
-}
-
-INLINE void seccomp_note_entry(struct task_struct *task)
-{
-    const struct shared_state *shared = has_seccomp(task) ? get_state() : NULL;
-    struct filtered_thread *thread =
-        shared ? bpf_task_storage_get(&filtered_threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE) : NULL;
-    if (shared && thread)
-        *thread = (struct filtered_thread){shared->events_since_ns, true};
-}
-
-/* At the end of a call. A thread's first may have begun before the probe did, but no wait ends with these errors. */
-INLINE bool seccomp_has_refused(struct task_struct *task)
-{
-    const struct shared_state *shared = has_seccomp(task) ? get_state() : NULL;
-    if (!shared)
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (!bpf_core_field_exists(task->seccomp.mode) || !task->seccomp.mode)
         return false;
-    struct filtered_thread *thread = bpf_task_storage_get(&filtered_threads, task, 0, 0);
-    if (thread && thread->is_in_call) {
-        thread->is_in_call = false;
+    const struct shared_state *shared = get_state();
+    if (!shared || !is_target(shared, current_ids()))
         return false;
-    }
-    __u64 error = -system_call_result(user_registers());
-    return (thread && thread->events_since_ns && thread->events_since_ns == shared->events_since_ns) ||
-           error == ERROR_NOT_PERMITTED || error == ERROR_NO_ACCESS || error == ERROR_INVALID ||
-           error == ERROR_NO_SUCH_CALL || (error >= ERROR_NO_SUCH_PROTOCOL && error <= ERROR_NO_SUCH_FAMILY);
+    __u64 *last = bpf_task_storage_get(&filtered_threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    if (!last)
+        return false;
+    __u64 since_ns = shared->calls_since_ns;
+    bool was_outside = since_ns && *last == since_ns;
+    *last = is_end ? since_ns : 0;
+    return is_end && was_outside;
 }

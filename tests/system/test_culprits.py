@@ -65,9 +65,20 @@ def test_calls_that_seccomp_refuses_count_like_any_other(during):
     [row] = events(during("sandboxed", "trace", "--json", "--count", "syscall:getpgid").stdout, "count")
     assert (row["count"], row["errors"]) == (4, 2)
     assert [call["args"]["pid"] for call in calls(during("sandboxed", "trace", "--json", "syscall:getpgid"))] == [
-        errno.EPERM, 0, errno.EAGAIN, 0]
+        errno.EROFS, 0, errno.EAGAIN, 0]
     ends = events(during("sandboxed", "trace", "--json", "syscall:getpgid if errno").stdout, "return")
-    assert [end["args"]["errno"] for end in ends] == ["EPERM", "EAGAIN"]
+    assert [end["args"]["errno"] for end in ends] == ["EROFS", "EAGAIN"]
+
+
+def test_a_wait_that_began_before_the_probe_is_no_refusal(incidents, start_ready, attach):
+    target = start_ready(incidents, "woken")
+    target.send()
+    assert target.read_line() == "ready"
+    wait_until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().startswith("43 "), "the accept")
+    tracer = attach("trace", "--json", "--count", "syscall:accept", "-p", target.pid)
+    target.send()
+    target.finish()
+    assert counts(tracer.finish().stdout) == {"accept": 0}
 
 
 def test_a_glob_with_a_result_leaves_out_the_calls_that_never_return(during):

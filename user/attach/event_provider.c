@@ -129,6 +129,19 @@ static bool follow_need(struct kernel *kernel, enum program_id program, bool is_
     return !is_needed || kernel_attach_tracepoint(kernel, program, error);
 }
 
+static bool follow_system_calls(struct kernel *kernel, bool are_needed, GError **error)
+{
+    struct shared_state *shared = kernel_state(kernel);
+    if (!are_needed)
+        shared->calls_since_ns = 0;
+    if (!follow_need(kernel, PROGRAM_SYSTEM_RETURN, are_needed, error) ||
+        !follow_need(kernel, PROGRAM_SYSTEM_CALL, are_needed, error))
+        return false;
+    if (are_needed && !shared->calls_since_ns)
+        shared->calls_since_ns = clock_now_ns();
+    return true;
+}
+
 static bool link_tracepoints(struct event_provider *self, const struct event_sites *table, GError **error)
 {
     for (size_t i = 0; i < MAX_TRACEPOINTS; i++) {
@@ -160,13 +173,9 @@ static bool publish(struct event_provider *self, GError **error)
     bool has_calls = false, has_signals = false;
     for (size_t i = 0; i < FIRST_TRACEPOINT_EVENT; i++)
         *(i < MAX_SYSTEM_CALLS ? &has_calls : &has_signals) |= table[i].count > 0;
-    kernel_state(kernel)->events_since_ns = 0;
     if (!map_write_range(kernel_map(kernel, "event_sites"), 0, table, MAX_EVENTS))
         return fail_errno(error, "cannot write BPF's events");
-    kernel_state(kernel)->events_since_ns = clock_now_ns();
-    return follow_need(kernel, PROGRAM_SYSTEM_RETURN, has_calls, error) &&
-           follow_need(kernel, PROGRAM_SYSTEM_CALL, has_calls, error) &&
-           follow_need(kernel, PROGRAM_CRASH, has_crashes, error) &&
+    return follow_system_calls(kernel, has_calls, error) && follow_need(kernel, PROGRAM_CRASH, has_crashes, error) &&
            follow_need(kernel, PROGRAM_SIGNAL, has_signals, error) && link_tracepoints(self, table, error);
 }
 
