@@ -6,7 +6,7 @@ import time
 
 import pytest
 import threads
-from harness import SNAG, events, functions, line_with, run, snag, wait_until
+from harness import SNAG, events, functions, line_with, run, snag
 from orders import line_of
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -16,11 +16,6 @@ INCIDENTS = "culprits/incidents.c"
 @pytest.fixture
 def incidents(build):
     return build(INCIDENTS, "-g", "-O0")
-
-
-def has_crash_program(pid):
-    """Whether snag has linked BPF to the tracepoint that tells of crashes."""
-    return "signal_generate" in run("sh", "-c", f"cat /proc/{pid}/fdinfo/* 2>&1; true").stdout
 
 
 def executing(*commands):
@@ -176,7 +171,6 @@ def test_an_attached_process_stops_at_its_crash_and_then_dies_of_it(incidents, s
     if first:
         threads.wait_until_traced(target.pid)
     else:
-        wait_until(lambda: has_crash_program(debugger.pid), "the wait for a crash")
         assert threads.is_untouched(target.pid)
     target.send()
     result = debugger.finish()
@@ -197,7 +191,6 @@ def test_no_thread_outlives_a_crash_that_is_stopped_at(incidents, start_ready, a
     target = start_ready(incidents, "crash_aside")
     debugger = attach("debug", "-p", target.pid)
     debugger.send("continue")
-    wait_until(lambda: has_crash_program(debugger.pid), "the wait for a crash")
     target.send()
     assert "received SIGSEGV" in debugger.read_line()
     time.sleep(0.6)

@@ -90,8 +90,7 @@ static bool converse(struct debugger *debugger, const struct debug_options *opti
         if (!debug_break(debugger, options->probes->pdata[i], &arena, error))
             return false;
     }
-    if (options->target.command)
-        debugger_catch_crashes(debugger);
+    debugger_catch_crashes(debugger);
     if (!output_file_flush_in_order(debugger->out, error))
         return false;
     if (!options->target.command)

@@ -171,9 +171,6 @@ static GArray *held_threads(const struct debugger *debugger)
 
 void debugger_catch_crashes(struct debugger *debugger)
 {
-    if (debugger->has_asked_for_crashes)
-        return;
-    debugger->has_asked_for_crashes = true;
     g_autoptr(GError) why = NULL;
     if (!client_add_unnumbered(debugger->client, CRASHES, &why) && why->code == STATUS_UNAVAILABLE)
         log_note("%s", why->message);
@@ -185,7 +182,6 @@ bool debug_continue(struct debugger *debugger, const char *argument G_GNUC_UNUSE
         show_note(debugger, "The target has ended already");
         return true;
     }
-    debugger_catch_crashes(debugger);
     /* First, because a service behind a socket may be gone soon after the target runs. */
     if (!make_ready(debugger, error))
         return false;

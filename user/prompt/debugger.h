@@ -30,7 +30,6 @@ struct debugger {
     const struct rpc_packet *outcome; /* what ended it */
     struct arena outcome_arena;
 
-    bool has_asked_for_crashes;
     bool is_ready;    /* MakeReady was sent */
     bool interrupted; /* by Ctrl-C, and nothing has answered that yet */
     bool leaving;
