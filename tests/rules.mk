@@ -62,6 +62,11 @@ test-toolchains: $(GO_VERSIONS:%=$(BUILD)/go%/bin/go) $(PYTHON_VERSIONS:%=$(BUIL
 		SNAG_PYTHON312=$(abspath $(PYTHON_312)) $(MAKE) test-system SYSTEM_TESTS="$(TOOLCHAIN_TESTS)" \
 		PYTEST_FLAGS="$(PYTEST_FLAGS) -k 'go or cpython or _java_ or _node_'"
 
+# The node on the PATH must be one from nodejs.org or NodeSource. Debian's and conda-forge's keep their code in a library.
+.PHONY: test-static-node
+test-static-node: all
+	@$(MAKE) test-system SYSTEM_TESTS=tests/system/static_node_only.py
+
 SYSTEM_TESTS ?= tests/system
 # More than there are CPUs, since tests spend much of their time waiting for the kernel. 0 runs them one by one.
 TEST_JOBS ?= 4
