@@ -126,7 +126,8 @@ Test(capture, batched_calls_reach_the_file_at_a_flush)
     const struct stack *stack = stream_stack(&stream, "f");
     for (unsigned i = 0; i < 3000; i++) {
         stream.time_ns -= NS_PER_MS - 1;
-        stream_write(&stream, (struct event){.kind = EVENT_CALL, .stack = stack, .call = {"app", "f"}});
+        stream_write(&stream,
+                     (struct event){.kind = EVENT_CALL, .stack = stack, .call = {.module = "app", .function = "f"}});
     }
     cr_assert(stream.sink->flush(stream.sink, stream.time_ns, NULL));
     g_autoptr(GBytes) capture = bytes_of("capture");
