@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 from harness import events, is_supported, run, snag, wait_until
+from puppets import paused
 
 pytestmark = pytest.mark.usefixtures("bpf")
 MODES = {"hist": ["--hist"], "sum": ["--sum", "retval"], "log": ["-r"], "following": ["-f", "--sum", "retval"]}
@@ -100,6 +101,17 @@ def test_while_snag_is_paused_a_new_caller_runs_on_and_is_counted_as_lost(traced
     busy.target.finish()
     assert "did not answer in time: 2000" in busy.tracer.finish().stderr
     assert events(open("out").read(), "count")[0]["count"] == busy.returns - 2000
+
+
+def test_a_new_caller_does_not_wait_for_the_events_before_it(traced):
+    busy = traced(["-r", "--buffer", "512M", "-o", "/dev/null"])
+    busy.repeat_until("directly", has_probe=False)
+    with paused(busy.tracer):
+        for _ in range(250):
+            busy.order("directly")
+    busy.order("elsewhere")
+    busy.target.finish()
+    assert f"{busy.calls + busy.returns} events, 0 lost" in busy.tracer.finish().stderr
 
 
 def test_a_call_that_leaves_through_the_plt_has_its_duration():

@@ -86,7 +86,7 @@ void return_watches_serve(struct return_watches *watches, struct context *contex
 {
     struct installation *installation;
     const struct site *site = installations_find_site(watches->setup.installations, request->value, &installation);
-    if (!site || installation->retired_ns)
+    if (!site || installation->retired_ns || installation->probe->is_detached)
         return;
     struct watch *watch = watch_of(watches, installation, site);
     bool is_entry = site->role == SITE_ENTRY;

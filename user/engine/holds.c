@@ -19,6 +19,31 @@ static void serve_gate(struct holds *holds, pid_t pid)
         launcher_kill(holds->launcher);
 }
 
+static bool may_go_first(struct holds *holds, const struct request *request)
+{
+    return request->kind == REQUEST_LANDING && loop_knows_mappings_of(holds->loop, (pid_t)request->pid);
+}
+
+static void pass_on_request(struct holds *holds, const struct request *request)
+{
+    struct context *context = registry_find_process(holds->tracking->registry, (pid_t)request->pid);
+    if (!context && holds->is_wide)
+        context = processes_adopt(holds->tracking, (pid_t)request->pid, NULL);
+    if (context)
+        announce(holds->tracking->announcer,
+                 (struct announcement){PROCESS_ASKS, context->pid, .context = context, .request = request});
+}
+
+void holds_on_breather(void *user)
+{
+    struct holds *holds = user;
+    const struct request *request = holds->gate_requests ? requests_peek(holds->gate_requests) : NULL;
+    if (!request || !may_go_first(holds, request))
+        return;
+    pass_on_request(holds, request);
+    requests_answer(holds->gate_requests, request);
+}
+
 static void serve_gate_request(void *user, const struct request *request)
 {
     struct holds *holds = user;
@@ -26,13 +51,9 @@ static void serve_gate_request(void *user, const struct request *request)
         serve_gate(holds, (pid_t)request->pid);
         return;
     }
-    loop_catch_up(holds->loop);
-    struct context *context = registry_find_process(holds->tracking->registry, (pid_t)request->pid);
-    if (!context && holds->is_wide)
-        context = processes_adopt(holds->tracking, (pid_t)request->pid, NULL);
-    if (context)
-        announce(holds->tracking->announcer,
-                 (struct announcement){PROCESS_ASKS, context->pid, .context = context, .request = request});
+    if (!may_go_first(holds, request))
+        loop_catch_up(holds->loop);
+    pass_on_request(holds, request);
 }
 
 gboolean holds_on_gate_requests(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *holds)

@@ -24,5 +24,8 @@ struct holds {
 void holds_on_held(void *user, const struct record *record);
 void holds_on_missed(void *user, const struct record *record, const GError *why);
 
+/* For the loop's breathers: a thread that waits for a landing need not wait for the records before it too. */
+void holds_on_breather(void *user);
+
 /* For a watch on the descriptor of the gate's requests, whose threads wait in BPF and are not seized. */
 gboolean holds_on_gate_requests(int fd, GIOCondition condition, void *holds);

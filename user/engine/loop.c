@@ -11,13 +11,17 @@
 /* How long to wait for a thread that was preempted while it wrote a record. */
 #define WRITER_PATIENCE_NS (200 * NS_PER_MS)
 
+enum {
+    RECORDS_BETWEEN_BREATHERS = 256
+};
+
 struct loop {
     struct loop_setup setup;
     struct ring events;
     struct sideband *sideband;
     struct cpus *cpus;
     int wake_up_fd;
-    unsigned tick, events_watch;
+    unsigned tick, events_watch, record_count;
     bool is_draining, must_rescan;
     uint64_t handled_ns;
     uint64_t interval_began_ns; /* the last end of one of the sink's intervals that has been passed */
@@ -78,6 +82,8 @@ static bool handle_records(struct loop *loop, uint64_t until_ns)
         advance(loop, record->time_ns);
         map_ahead(loop, until_ns);
         handle(loop, record);
+        if (++loop->record_count % RECORDS_BETWEEN_BREATHERS == 0)
+            loop->setup.on_breather(loop->setup.breather_user);
     }
     return record || loop->events.position == loop->events.limit;
 }
@@ -110,15 +116,28 @@ static bool close_intervals(struct loop *loop, uint64_t now_ns, uint64_t patienc
     return true;
 }
 
+static void read_changes(struct loop *loop)
+{
+    uint64_t lost = 0;
+    loop->must_rescan |= sideband_read(loop->sideband, &lost);
+    tally_trouble(loop->setup.outlet->tallies, "process changes lost, and made up for from /proc", lost);
+}
+
+bool loop_knows_mappings_of(struct loop *loop, pid_t pid)
+{
+    read_changes(loop);
+    return !loop->must_rescan && registry_find_process(loop->setup.tracking->registry, pid) &&
+           !sideband_has_mappings_of(loop->sideband, pid);
+}
+
 /* Changes are read after the time is taken, so each record meets all the changes that came before it. */
 static void drain(struct loop *loop, uint64_t patience_ns)
 {
     if (loop->is_draining)
         return;
     loop->is_draining = true;
-    uint64_t now_ns = clock_now_ns(), lost = 0;
-    loop->must_rescan |= sideband_read(loop->sideband, &lost);
-    tally_trouble(loop->setup.outlet->tallies, "process changes lost, and made up for from /proc", lost);
+    uint64_t now_ns = clock_now_ns();
+    read_changes(loop);
     runtimes_poll(loop->setup.runtimes, false);
     bool is_complete = close_intervals(loop, now_ns, patience_ns) && handle_until(loop, now_ns, patience_ns);
     if (is_complete && loop->must_rescan) {

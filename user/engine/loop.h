@@ -20,6 +20,9 @@ struct loop_setup {
     /* From the main context, after each tick's records: all that happened before that time has been handled. */
     void (*on_tick)(void *user, uint64_t handled_ns);
     void *user;
+    /* Now and then amid a long run of records. It must not add or remove a context. */
+    void (*on_breather)(void *user);
+    void *breather_user;
 };
 
 struct loop *loop_create(const struct loop_setup *setup, GError **error);
@@ -30,6 +33,9 @@ void loop_follow_cpus(struct loop *loop);
 
 /* Handles all that has happened up to now. Any context or module may have gone afterwards. */
 void loop_catch_up(struct loop *loop);
+
+/* Whether the registry has that process with its present mappings, so that there is no need to catch up for them. */
+bool loop_knows_mappings_of(struct loop *loop, pid_t pid);
 
 enum {
     LARGEST_RECORD = MAX_STACK_BYTES + (256 << 10)

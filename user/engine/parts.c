@@ -170,10 +170,10 @@ static bool wire_loop(struct parts *parts, const struct parts_setup *setup, GErr
     });
     announcer_subscribe(parts->tracking.announcer, collectors_hear, parts->collectors);
     unsigned tick_ms = parts->options.wide ? WIDE_TICK_MS : TICK_MS;
-    parts->loop =
-        loop_create(&(struct loop_setup){kernel, &parts->tracking, parts->targets, parts->runtimes, parts->collectors,
-                                         &parts->outlet, tick_ms, setup->on_tick, setup->user},
-                    error);
+    parts->loop = loop_create(&(struct loop_setup){kernel, &parts->tracking, parts->targets, parts->runtimes,
+                                                   parts->collectors, &parts->outlet, tick_ms, setup->on_tick,
+                                                   setup->user, holds_on_breather, &parts->holds},
+                              error);
     struct requests *requests = parts->loop ? requests_open(kernel, WAITED_FOR_ENGINE, error) : NULL;
     if (!requests)
         return false;

@@ -217,6 +217,17 @@ const struct change *sideband_peek(const struct sideband *sideband)
     return sideband->changes.head ? sideband->changes.head->data : NULL;
 }
 
+bool sideband_has_mappings_of(const struct sideband *sideband, pid_t pid)
+{
+    for (const GList *link = sideband->changes.head; link; link = link->next) {
+        const struct change *change = link->data;
+        bool is_birth = change->kind == CHANGE_FORK && change->pid != change->parent_pid;
+        if (change->pid == pid && (is_birth || change->kind == CHANGE_EXEC || change->kind == CHANGE_MAPPING))
+            return true;
+    }
+    return false;
+}
+
 struct change *sideband_take(struct sideband *sideband, uint64_t time_ns)
 {
     const struct change *oldest = sideband_peek(sideband);

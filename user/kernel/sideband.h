@@ -36,5 +36,8 @@ bool sideband_read(struct sideband *sideband, uint64_t *lost);
 /* The oldest change in the queue, which keeps it; or NULL. */
 const struct change *sideband_peek(const struct sideband *sideband);
 
+/* Whether a change in the queue bears on what that process has mapped. */
+bool sideband_has_mappings_of(const struct sideband *sideband, pid_t pid);
+
 /* The oldest change in the queue if it is not later than `time_ns`, or NULL. The caller frees it. */
 struct change *sideband_take(struct sideband *sideband, uint64_t time_ns);
