@@ -118,13 +118,14 @@ INLINE bool wait_for_probes(struct shared_state *shared, struct ids ids)
     return hold(scratch);
 }
 
-/* At PyEval_EvalCode(), which runs a module. A miss shows when the engine later finds the function defined. */
+/* At PyEval_EvalCode(), which runs a module. */
 INLINE void pass_python_gate(struct shared_state *shared, struct ids ids)
 {
     const struct pt_regs *registers = user_registers();
     struct request request = {REQUEST_SCRIPT, ids.pid, ids.tid,
                               .range = {system_call_argument(registers, 0), system_call_argument(registers, 1), 0}};
-    ask_and_wait(shared, WAITED_FOR_ENGINE, &gate_requests, &request);
+    if (!ask_and_wait(shared, WAITED_FOR_ENGINE, &gate_requests, &request))
+        count_trouble(COUNTER_PYTHON_UNHELD);
 }
 
 INLINE struct gate_passage *passage_of(__u32 pid)

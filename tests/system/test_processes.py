@@ -74,20 +74,44 @@ def test_a_followed_child_is_probed_in_time_or_that_is_said(burn):
     assert counts(result.stdout) == {"once": 2} or "attached late" in result.stderr
 
 
-@pytest.mark.parametrize("probe, source, flags, arguments", [
-    ("incidents:main", "culprits/incidents.c", [], "overrun"),
-    ("watch:config.limit if new < old", "culprits/incidents.c", [], "by_kernel"),
-    ("watch:config.limit if new < old", "culprits/incidents.c", ["-static"], "by_kernel"),
-    ("jit:f", "jit/runtime.c", [], "gdb"),
-    ("py:__main__.f", None, [], "-S -c 'def f(): pass\nf()'"),
-], ids=["function", "watch", "static", "jit", "py"])
-def test_each_of_many_brief_children_is_probed_in_time_or_counted_as_late(build, probe, source, flags, arguments):
-    program = build(source, "-g", "-O1", *flags) if source else shutil.copy("/usr/bin/python3", ".")
+BRIEF_CHILDREN = {
+    "function": ("incidents:main", "culprits/incidents.c", [], "overrun"),
+    "watch": ("watch:config.limit if new < old", "culprits/incidents.c", [], "by_kernel"),
+    "static": ("watch:config.limit if new < old", "culprits/incidents.c", ["-static"], "by_kernel"),
+    "jit": ("jit:f", "jit/runtime.c", [], "gdb"),
+    "py": ("py:__main__.f", None, [], "-S -c 'def f(): pass\nf()'"),
+}
+
+
+@pytest.fixture(params=BRIEF_CHILDREN.values(), ids=BRIEF_CHILDREN)
+def brief_children(request, build):
+    """A probe, and a script that starts 30 processes at once, each of which passes it once."""
+    probe, source, flags, arguments = request.param
+    program = shutil.copy(build(source, "-g", "-O1", *flags) if source else "/usr/bin/python3", ".")
     orders = "add 0 f\ncall 0 1" if probe.startswith("jit:") else ""
-    script = f"for i in $(seq 30); do echo '{orders}' | {program} {arguments} >/dev/null & done; wait"
+    return probe, f"for i in $(seq 30); do echo '{orders}' | {program} {arguments} >/dev/null & done; wait"
+
+
+def seen_or_late(result):
+    late = sum(map(int, re.findall(r" (?:late|ran on before).*: (\d+)$", result.stderr, re.MULTILINE)))
+    return sum(row["count"] for row in events(result.stdout, "count")) + late
+
+
+def test_each_of_many_brief_children_is_probed_in_time_or_counted_as_late(brief_children):
+    probe, script = brief_children
     result = run(*OWN_PID_NAMESPACE, SNAG, "trace", "--count", "--json", "-f", probe, "--", "sh", "-c", script)
-    late = sum(map(int, re.findall(r" late.*: (\d+)$", result.stderr, re.MULTILINE)))
-    assert sum(row["count"] for row in events(result.stdout, "count")) + late >= 30
+    assert seen_or_late(result) >= 30
+
+
+def test_children_that_were_all_missed_are_no_proof_that_a_name_is_wrong(brief_children, start_ready, attach):
+    probe, script = brief_children
+    shell = start_ready("sh", "-c", f"echo ready; read line; {script}; echo done; read line; true")
+    tracer = attach("trace", "--count", "--json", "-f", probe, "-p", shell.pid)
+    with paused(tracer):
+        shell.send()
+        assert shell.read_line() == "done"
+    shell.finish()
+    assert seen_or_late(tracer.finish()) >= 30
 
 
 def test_exec_gives_a_new_context(puppet, attach, build):

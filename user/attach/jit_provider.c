@@ -262,6 +262,13 @@ static bool has_descriptor(struct binary *binary)
     return false;
 }
 
+static void note_late_program(struct jit_provider *self)
+{
+    tally_trouble(self->setup.tallies, "times jit: probes were armed late in a new program, and may lack calls", 1);
+    for (size_t i = 0; i < self->probes->len; i++)
+        ((struct probe *)self->probes->pdata[i])->has_missed_process = true;
+}
+
 static void hear(struct provider *provider, const struct announcement *news)
 {
     struct jit_provider *self = (struct jit_provider *)provider;
@@ -269,9 +276,9 @@ static void hear(struct provider *provider, const struct announcement *news)
         inherit(self, news->context, news->parent);
     else if (news->kind == PROCESS_PROGRAM_ENDING)
         g_hash_table_remove(self->processes, news->context);
-    else if (self->probes->len && loader_gates_come_late(self->setup.gates, news, self->setup.is_wide))
-        tally_trouble(self->setup.tallies, "times jit: probes were armed late in a new program, and may lack calls",
-                      has_descriptor(news->module->backing));
+    else if (self->probes->len && loader_gates_come_late(self->setup.gates, news, self->setup.is_wide) &&
+             has_descriptor(news->module->backing))
+        note_late_program(self);
 }
 
 static void destroy(struct provider *provider)

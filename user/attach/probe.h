@@ -52,6 +52,7 @@ struct probe {
     GError *refusal;           /* why something that matched has no sites; not reported yet */
     GStrv missing_names;       /* of globals that it named in vain, which a library may yet bring; or NULL */
     bool is_detached;          /* for firing too often, or at the end */
+    bool has_missed_process;   /* one ran unseen, so it is no error if nothing ever matches */
     bool is_hopeless;          /* and has been reported as such */
 };
 

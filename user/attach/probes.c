@@ -227,7 +227,7 @@ bool probes_check_resolved(const struct probes *probes, GError **error)
 {
     for (size_t i = 0; i < probes->all->len; i++) {
         const struct probe *probe = probe_at(probes, i);
-        if (probe->spec && !probe->was_installed && !probe->breakpoint.ever_resolved)
+        if (probe->spec && !probe->was_installed && !probe->breakpoint.ever_resolved && !probe->has_missed_process)
             return probe->refusal ? fail(error, probe->refusal->code, "%s", probe->refusal->message)
                                   : probe_explain_absence(probe, error);
     }

@@ -1,6 +1,7 @@
 #include "attach/trapped_places.h"
 #include "base/cached_memory.h"
 #include "base/log.h"
+#include "kernel/counters.h"
 #include "managed/cpython_objects.h"
 #include "proc/process_memory.h"
 #include "runtime/python.h"
@@ -270,13 +271,24 @@ static bool can_still_match(const struct provider *provider, const struct probe 
            g_hash_table_size(self->interpreters);
 }
 
+static void note_missed(struct python_provider *self, const struct interpreter *interpreter)
+{
+    bool has_any_run_unheld = counter_value(kernel_state(self->setup.kernel), COUNTER_PYTHON_UNHELD);
+    for (size_t i = 0; i < self->probes->len; i++) {
+        struct probe *probe = self->probes->pdata[i];
+        bool is_missed = !g_hash_table_contains(interpreter->settled, probe);
+        probe->has_missed_process |= is_missed && (interpreter->has_run_unseen || has_any_run_unheld);
+        say_late(self, is_missed && interpreter->has_run_unseen);
+    }
+}
+
 static void hear(struct provider *provider, const struct announcement *news)
 {
     struct python_provider *self = (struct python_provider *)provider;
     struct interpreter *interpreter = g_hash_table_lookup(self->interpreters, news->context);
     if (news->kind == PROCESS_PROGRAM_ENDING) {
-        if (interpreter && interpreter->has_run_unseen)
-            say_late(self, g_hash_table_size(interpreter->settled) < self->probes->len);
+        if (interpreter)
+            note_missed(self, interpreter);
         trapped_places_remove(self->places, NULL, news->context);
         g_hash_table_remove(self->interpreters, news->context);
     } else if (news->kind == PROCESS_ASKS && news->request->kind == REQUEST_SCRIPT) {

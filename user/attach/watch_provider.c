@@ -137,18 +137,21 @@ static bool has_ended(const struct context *context)
 }
 
 /* Of several targets, some may well lack the name. One that nothing held may have ended by now. */
-static void resolve(struct watch_provider *self, struct probe *probe, struct context *context, bool is_late)
+static void resolve(struct watch_provider *self, struct probe *probe, struct context *context,
+                    const struct announcement *news)
 {
     GError *error = NULL;
     if (trapped_places_have(self->places, probe, context))
         return;
     g_clear_pointer(&probe->missing_names, g_strfreev);
-    if (arm(self, probe, context, &error))
+    bool is_armed = arm(self, probe, context, &error);
+    bool is_late = news && loader_gates_come_late(self->setup.gates, news, self->setup.is_wide);
+    if (is_armed)
         g_clear_error(&probe->refusal);
     else if (probe->missing_names && (probe->breakpoint.ever_resolved || self->setup.is_for_everyone))
         g_clear_error(&error);
     else if (is_late && has_ended(context))
-        probe->was_installed = true;
+        probe->has_missed_process = true;
     else
         probe_note_refusal(probe, g_steal_pointer(&error));
     g_clear_error(&error);
@@ -170,7 +173,7 @@ static bool attach(struct provider *provider, struct probe *probe, GError **erro
     g_ptr_array_add(self->probes, probe);
     g_autoptr(GPtrArray) contexts = registry_contexts(self->setup.registry);
     for (size_t i = 0; i < contexts->len; i++)
-        resolve(self, probe, contexts->pdata[i], false);
+        resolve(self, probe, contexts->pdata[i], NULL);
     return true;
 }
 
@@ -202,7 +205,7 @@ static void hear(struct provider *provider, const struct announcement *news)
     for (size_t i = 0; i < self->probes->len; i++) {
         struct probe *probe = self->probes->pdata[i];
         if (news->kind == PROCESS_BEGAN || (news->kind == PROCESS_MAPPED && may_be_brought_by(probe, news->module)))
-            resolve(self, probe, news->context, loader_gates_come_late(self->setup.gates, news, self->setup.is_wide));
+            resolve(self, probe, news->context, news);
         if (news->kind == PROCESS_BEGAN && news->parent)
             tally_trouble(self->setup.tallies, "times a watch was armed late in a forked child, and may lack accesses",
                           trapped_places_have(self->places, probe, news->parent));

@@ -18,6 +18,7 @@ static const struct {
     [COUNTER_TARGETS_FULL] = {.what = "children not followed: too many processes"},
     [COUNTER_HOLDS_MISSED] = {.what = "times a thread could not be stopped, and ran on"},
     [COUNTER_JIT_ARMED_LATE] = {.what = "times new JIT code ran on before its probes were armed"},
+    [COUNTER_PYTHON_UNHELD] = {.what = "times snag was late for a Python module, whose calls py: probes may lack"},
     [COUNTER_CALLS_UNCOVERED] = {"calls whose ends were not awaited, because snag did not answer in time", true},
     [COUNTER_BLOCKS_FULL] = {"allocations left out because too many were in use; --heap=BYTES samples them", true},
     [COUNTER_BLOCKS_UNSEEN] = {.what = "allocations that may be missing, since their calls' ends were not seen"},
