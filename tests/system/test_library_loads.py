@@ -71,5 +71,6 @@ def test_the_mappings_are_not_read_again(puppet, attach, plugins, probe):
     tracer = attach("trace", "--count", probe, "-p", target.pid)
     before = bytes_read_by(tracer)
     for plugin in plugins:
-        target.order("open", plugin)
+        target.order("keep", plugin)
+    time.sleep(0.6)  # For snag's upkeep, which reads the mappings only after a dlclose.
     assert bytes_read_by(tracer) - before < size_of_maps
