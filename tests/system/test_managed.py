@@ -105,11 +105,16 @@ def test_python_parked_threads_equal_their_tracebacks(start, python):
 
 @each_python
 def test_python_frames_while_an_exception_is_thrown_into_a_generator(python):
-    Path("throw.py").write_text("import os\ndef inner():\n    try: yield\n    except ValueError: yield os.getppid()\n"
-                                "def outer(): yield from inner()\n"
-                                "def caller(it): next(it), it.throw(ValueError)\ncaller(outer())\n")
-    [call] = events(snag("trace", "--json", "--stack", "syscall:getppid", "--", python, "throw.py").stdout, "call")
-    assert [short(frame) for frame in frames_in(call["stack"], "throw.py")] == ["<module>", "caller", "outer", "inner"]
+    Path("throw.py").write_text("""import os, traceback
+def inner():
+    try: yield
+    except ValueError: yield os.getppid(), print(*(frame.name for frame in traceback.extract_stack()))
+def outer(): yield from inner()
+def caller(it): next(it), it.throw(ValueError)
+caller(outer())""")
+    theirs = snag("trace", "--json", "-o", "out", "--stack", "syscall:getppid", "--", python, "throw.py").stdout.split()
+    [call] = events(Path("out").read_text(), "call")
+    assert [short(frame) for frame in frames_in(call["stack"], "throw.py")] == theirs and "outer" in theirs
 
 
 def test_text_leaves_out_the_interpreter_between_python_frames():
