@@ -1,3 +1,4 @@
+import fcntl
 import hashlib
 import os
 import signal
@@ -20,6 +21,22 @@ def bpf():
     result = snag("check", status=None)
     if result.returncode != 0:
         pytest.skip(f"BPF is not allowed here: {result.stderr.strip()}")
+
+
+@pytest.fixture(autouse=True)
+def go_alone(tmp_path_factory):
+    """go_alone() waits for the tests of other workers to end, and lets none begin until this one has ended."""
+    folder = tmp_path_factory.getbasetemp().parent
+    with open(folder / "door", "w") as door, open(folder / "room", "w") as room:
+        def enter(share=fcntl.LOCK_EX):
+            fcntl.flock(room, fcntl.LOCK_UN)
+            fcntl.flock(door, fcntl.LOCK_EX)
+            fcntl.flock(room, share)
+            fcntl.flock(door, fcntl.LOCK_UN)
+
+        enter(fcntl.LOCK_SH)
+        yield enter
+        fcntl.flock(room, fcntl.LOCK_UN)
 
 
 def pytest_addoption(parser):

@@ -77,7 +77,10 @@ def test_a_forked_child_keeps_the_names(runtime, attach, mode):
 
 
 @pytest.mark.parametrize("mode, notifier", [(mode, False) for mode in LAYOUTS] + [("gdb", True), ("android2", True)])
-def test_writers_that_run_flat_out(runtime, attach, mode, notifier):
+def test_writers_that_run_flat_out(runtime, attach, mode, notifier, go_alone):
+    # These make tens of megabytes of events, of which snag drops some if other tests keep the disk busy.
+    if notifier:
+        go_alone()
     target = runtime(mode, notifier=notifier)
     watch = attach("jit", "--watch", "--json", "-o", "seen.json", "-p", target.pid)
     for _ in range(5):

@@ -152,14 +152,17 @@ def test_a_glob(puppet_program):
 
 @BOTH_WAYS_TO_ATTACH
 @pytest.mark.parametrize("module", ["", "libplugin:", "{}:"])
-def test_a_library_is_probed_before_its_constructor(puppet_program, plugin, module, environment):
+def test_a_library_is_probed_before_its_constructor(puppet_program, plugin, module, environment, go_alone):
+    # Perf's uprobes share one lock in the kernel, which another tracer's detach can keep while our thread is held.
+    if environment:
+        go_alone()
     probe = module.format(plugin) + "plugin_work"
     orders = f"open {plugin}\n" * 2
     result = snag(
         "trace", "--json", "--stack", probe, "--", puppet_program, input=orders, env={**os.environ, **environment}
     )
     calls = events(result.stdout, "call")
-    assert len(calls) == 22 and "late" not in result.stderr
+    assert len(calls) == 22 and "late" not in result.stderr, result.stderr
     assert "plugin_start" in functions(calls[0]) and all("main" in functions(call) for call in calls)
     assert {functions(call)[-1] for call in calls} == {"_start"}
 
