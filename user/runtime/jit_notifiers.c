@@ -132,8 +132,11 @@ void jit_notifiers_drain(struct jit_notifiers *notifiers)
     for (const struct notice_record *record; ring->position < end && (record = ring_peek(ring, &size));
          ring_consume(ring)) {
         struct descriptor_source *source = g_hash_table_lookup(notifiers->sources, GUINT_TO_POINTER(record->notifier));
-        if (source)
-            handle(source, record);
+        if (!source)
+            continue;
+        handle(source, record);
+        /* It can bring back what the last scan found gone, and the notice of that removal may be a lost one. */
+        source->needs_scan |= notifiers->lost && record->time_ns < source->scanned_ns;
     }
     uint64_t lost = notices_lost(notifiers->notices);
     if (lost == notifiers->lost)
