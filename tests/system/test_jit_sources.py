@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -76,9 +77,16 @@ def test_a_forked_child_keeps_the_names(runtime, attach, mode):
     assert weight_of(stacks, "inherited_[j]") > 0.9 * weight_of(stacks, "run") > 0
 
 
+@pytest.fixture
+def in_memory(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        monkeypatch.chdir(folder)
+        yield
+
+
 @pytest.mark.parametrize("mode, notifier", [(mode, False) for mode in LAYOUTS] + [("gdb", True), ("android2", True)])
-def test_writers_that_run_flat_out(runtime, attach, mode, notifier, go_alone):
-    # These make tens of megabytes of events, of which snag drops some if other tests keep the disk busy.
+def test_writers_that_run_flat_out(runtime, attach, mode, notifier, go_alone, in_memory):
+    # These make tens of megabytes of events, of which snag drops some if its output is slow.
     if notifier:
         go_alone()
     target = runtime(mode, notifier=notifier)

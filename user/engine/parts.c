@@ -14,6 +14,7 @@ enum {
     TICK_MS = 20,
     WIDE_TICK_MS = 50,
     LEAST_BACKLOG_BYTES = 4 << 20,
+    BACKLOG_BYTES_WITHOUT_RING = 64 << 20, /* one reading of a JIT list can make 100,000 events at once */
 };
 
 static void on_fork(void *gates, pid_t parent, pid_t child)
@@ -192,7 +193,7 @@ bool parts_init(struct parts *parts, const struct parts_setup *setup, GError **e
     struct tallies *tallies = tallies_create();
     *parts = (struct parts){
         .options = *options,
-        .outlet = {.tallies = tallies, .max_backlog = LEAST_BACKLOG_BYTES},
+        .outlet = {.tallies = tallies, .max_backlog = BACKLOG_BYTES_WITHOUT_RING},
         .tracking = {registry, files_create(), jobs_create(registry), tallies, announcer_create(),
                      .follows_forks = options_probe_everyone(options), .hears_changes = needs_bpf},
     };
