@@ -74,3 +74,16 @@ def test_the_mappings_are_not_read_again(puppet, attach, plugins, probe):
         target.order("keep", plugin)
     time.sleep(0.6)  # For snag's upkeep, which reads the mappings only after a dlclose.
     assert bytes_read_by(tracer) - before < size_of_maps
+
+
+@pytest.mark.parametrize("probe", ["work", "*work"])
+def test_the_mappings_are_not_read_for_each_dlclose(puppet, attach, plugins, probe):
+    target = puppet()
+    target.order("scatter", 20_000)
+    size_of_maps = len(Path(f"/proc/{target.pid}/maps").read_text())
+    tracer = attach("trace", "--count", probe, "-p", target.pid)
+    before = bytes_read_by(tracer)
+    for plugin in plugins:
+        target.order("open", plugin)
+    # An upkeep may fall among them, and reads once for all so far.
+    assert bytes_read_by(tracer) - before < 3 * size_of_maps
