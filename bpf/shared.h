@@ -424,7 +424,7 @@ struct shared_state {
     __u64 heap_period;                     /* a smaller block is taken by chance, and stands for this many bytes */
     __u64 takes_preemptions;               /* a thread that waits for a CPU is off it too */
     __u64 gap_ended_ns;                    /* when lifted uprobes were last put back */
-    __u64 calls_since_ns;                  /* since when both ends of system calls have been seen; or 0 */
+    __u64 calls_since_ns;                  /* since when both ends of system calls are seen, made even; or 0 */
     __u64 cgroups[MAX_CGROUPS];            /* ids; 0 for none */
     __u64 counters[COUNTER_COUNT];
     struct group_control groups;

@@ -161,6 +161,15 @@ int plain_breakpoint(struct breakpoint_context *context)
 }
 
 /* The arguments are the registers and the number. */
+SEC("iter/task")
+int follow_calls(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    if (task)
+        seccomp_begin_to_follow(task);
+    return 0;
+}
+
 SEC("raw_tp/sys_enter")
 int system_call(struct bpf_raw_tracepoint_args *context)
 {

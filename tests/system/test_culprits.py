@@ -70,6 +70,18 @@ def test_calls_that_seccomp_refuses_count_like_any_other(during):
     assert [end["args"]["errno"] for end in ends] == ["EROFS", "EAGAIN"]
 
 
+@pytest.mark.parametrize("incident", ["filtered_early", "filtered_late"])
+def test_a_refused_call_counts_when_it_is_the_first_of_its_thread(incident, incidents, start_ready, attach):
+    target = start_ready(incidents, incident)
+    target.send()
+    assert target.read_line() == "ready"
+    tracer = attach("trace", "--json", "--count", "syscall:getpgid", "syscall:clone*", "-p", target.pid)
+    target.send()
+    target.finish()
+    rows = {row["function"]: (row["count"], row["errors"]) for row in events(tracer.finish().stdout, "count")}
+    assert {name: row for name, row in rows.items() if row[0]} == {"getpgid": (2, 2), "clone3": (1, 0)}
+
+
 def test_a_wait_that_began_before_the_probe_is_no_refusal(incidents, start_ready, attach):
     target = start_ready(incidents, "woken")
     target.send()

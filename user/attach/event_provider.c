@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "kernel/closer.h"
+#include "kernel/looks.h"
 #include "kernel/map.h"
 #include "kernel/tracepoints.h"
 #include "probe/events.h"
@@ -129,16 +130,23 @@ static bool follow_need(struct kernel *kernel, enum program_id program, bool is_
     return !is_needed || kernel_attach_tracepoint(kernel, program, error);
 }
 
-static bool follow_system_calls(struct kernel *kernel, bool are_needed, GError **error)
+static bool follow_system_calls(struct event_provider *self, bool are_needed, GError **error)
 {
+    struct kernel *kernel = self->setup.kernel;
     struct shared_state *shared = kernel_state(kernel);
     if (!are_needed)
         shared->calls_since_ns = 0;
     if (!follow_need(kernel, PROGRAM_SYSTEM_RETURN, are_needed, error) ||
         !follow_need(kernel, PROGRAM_SYSTEM_CALL, are_needed, error))
         return false;
-    if (are_needed && !shared->calls_since_ns)
-        shared->calls_since_ns = clock_now_ns();
+    if (!are_needed || shared->calls_since_ns)
+        return true;
+    shared->calls_since_ns = clock_now_ns() & ~1ULL;
+    g_autoptr(GPtrArray) contexts = registry_contexts(self->setup.registry);
+    for (size_t i = 0; i < contexts->len; i++) {
+        if (!looks_note_system_calls(kernel, ((const struct context *)contexts->pdata[i])->pid, error))
+            return false;
+    }
     return true;
 }
 
@@ -175,7 +183,7 @@ static bool publish(struct event_provider *self, GError **error)
         *(i < MAX_SYSTEM_CALLS ? &has_calls : &has_signals) |= table[i].count > 0;
     if (!map_write_range(kernel_map(kernel, "event_sites"), 0, table, MAX_EVENTS))
         return fail_errno(error, "cannot write BPF's events");
-    return follow_system_calls(kernel, has_calls, error) && follow_need(kernel, PROGRAM_CRASH, has_crashes, error) &&
+    return follow_system_calls(self, has_calls, error) && follow_need(kernel, PROGRAM_CRASH, has_crashes, error) &&
            follow_need(kernel, PROGRAM_SIGNAL, has_signals, error) && link_tracepoints(self, table, error);
 }
 
@@ -294,6 +302,12 @@ static bool can_still_match(const struct provider *provider G_GNUC_UNUSED, const
 static void hear(struct provider *provider, const struct announcement *news)
 {
     struct event_provider *self = (struct event_provider *)provider;
+    struct kernel *kernel = self->setup.kernel;
+    /* BPF follows the calls of a forked child from its birth. */
+    bool has_unknown_calls = news->kind == PROCESS_BEGAN && !news->parent && kernel_state(kernel)->calls_since_ns;
+    g_autoptr(GError) error = NULL;
+    if (has_unknown_calls && !looks_note_system_calls(kernel, news->pid, &error))
+        log_warning("%s", error->message);
     for (size_t i = 0; i < self->installed->len; i++) {
         if (news->kind == PROCESS_BEGAN)
             resolve(self, self->installed->pdata[i], news->context);

@@ -36,6 +36,7 @@ static const struct {
     [PROGRAM_TASK_EXIT] = {.name = "task_exit", .tracepoint = "sched_process_exit"},
     [PROGRAM_FAULT] = {.name = "fault", .tracepoint = "signal_deliver"},
     [PROGRAM_CRASH] = {.name = "signal_raised", .tracepoint = "signal_generate"},
+    [PROGRAM_FOLLOW_CALLS] = {.name = "follow_calls"},
     [PROGRAM_SYSTEM_CALL] = {.name = "system_call", .tracepoint = "sys_enter"},
     [PROGRAM_SYSTEM_RETURN] = {.name = "system_return", .tracepoint = "sys_exit"},
     [PROGRAM_SIGNAL] = {.name = "signal_taken", .tracepoint = "signal_deliver"},

@@ -60,6 +60,16 @@ struct looks *looks_take(struct kernel *kernel, pid_t pid, pid_t tid, GError **e
     return g_steal_pointer(&looks);
 }
 
+bool looks_note_system_calls(struct kernel *kernel, pid_t pid, GError **error)
+{
+    int program_fd = kernel_program(kernel, PROGRAM_FOLLOW_CALLS, false, error);
+    if (program_fd < 0)
+        return false;
+    g_autoptr(GByteArray) nothing = g_byte_array_new();
+    return read_iterator(program_fd, pid, 0, nothing) ||
+           fail_errno(error, "cannot look at the threads of process %d", pid);
+}
+
 const struct thread_look *looks_find(const struct looks *looks, pid_t tid)
 {
     return g_hash_table_lookup(looks->by_tid, GINT_TO_POINTER(tid));

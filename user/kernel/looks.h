@@ -11,6 +11,10 @@ struct looks *looks_take(struct kernel *kernel, pid_t pid, pid_t tid, GError **e
 void looks_destroy(struct looks *looks);
 DEFINE_AUTO(looks, looks_destroy)
 
+/* Tells BPF which threads of a process are in a system call now. See bpf/seccomp.h. A process that is gone is no error.
+ */
+bool looks_note_system_calls(struct kernel *kernel, pid_t pid, GError **error);
+
 /* NULL for a thread that has ended, or is ending. What these give lasts as long as `looks`. */
 const struct thread_look *looks_find(const struct looks *looks, pid_t tid);
 

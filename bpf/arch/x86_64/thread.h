@@ -133,6 +133,15 @@ INLINE __s64 system_call_number(const struct pt_regs *registers)
     return registers->orig_ax;
 }
 
+/* The kernel's entry code puts -ENOSYS where the result will be. */
+INLINE bool is_in_system_call(const struct pt_regs *registers)
+{
+    enum {
+        ERROR_NO_SUCH_CALL = 38
+    };
+    return system_call_number(registers) >= 0 && (__s64)system_call_result(registers) == -ERROR_NO_SUCH_CALL;
+}
+
 INLINE void copy_registers(__u64 *to, const struct pt_regs *from)
 {
     to[REGISTER_RAX] = from->ax;
