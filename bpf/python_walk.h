@@ -126,6 +126,15 @@ VM_INLINE _Bool python_is_first_frame(bytes_reader *read, const void *memory, co
     return trail->cursor == trail_peek(read, memory, outer + recipe->cframe_frame);
 }
 
+/* Up to 3.10 a frame saves its value stack when it yields: as a pointer or NULL in 3.9, as a depth or -1 in 3.10. */
+VM_INLINE _Bool python_is_resting(const struct python_recipe *recipe, const struct trail *trail, __u64 frame)
+{
+    if (!recipe->frame_generator || !trail_viewed(trail, frame + recipe->frame_generator))
+        return 0;
+    __u64 saved = trail_viewed(trail, frame + recipe->frame_saved_stack);
+    return recipe->minor_version == 9 ? saved != 0 : (__s32)saved >= 0;
+}
+
 VM_INLINE _Bool python_take_frame(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
                                   struct trail *trail)
 {
@@ -147,8 +156,9 @@ VM_INLINE _Bool python_take_frame(bytes_reader *read, const void *memory, const 
         __u32 copy = recipe->frame_copy_index ? trail_viewed(trail, frame + recipe->frame_copy_index) : 0;
         __u64 instruction = trail_viewed(trail, frame + recipe->frame_instruction);
         __s64 position = python_position(read, memory, recipe, met, instruction, copy);
+        __u64 place = python_is_resting(recipe, trail, frame) ? TRAIL_RESTING : 0;
         is_sound = met->identity;
-        if (is_sound && !trail_add(trail, (struct trail_step){0, met->object, met->identity, position}))
+        if (is_sound && !trail_add(trail, (struct trail_step){place, met->object, met->identity, position}))
             return 0;
     }
     if (recipe->cframe_previous &&

@@ -13,6 +13,7 @@ enum {
     TRAIL_WINDOW_BYTES = 1024,
     TRAIL_MET_BITS = 6,
     SMALLEST_PAGE_BYTES = 4096,
+    TRAIL_RESTING = 1, /* as a place: a generator's frame that is on the stack, though nothing runs it */
 };
 
 struct trail_step {
@@ -29,6 +30,7 @@ struct python_recipe {
     __u16 first_interpreter, next_interpreter, first_thread, next_thread, thread_id, thread_frame;
     __u16 cframe_frame, cframe_previous; /* 3.11 and 3.12 reach their frames through these */
     __u16 frame_previous, frame_code, frame_instruction, frame_owner, frame_copy_index;
+    __u16 frame_generator, frame_saved_stack; /* up to 3.10 */
     __u16 code_first_line, code_file, code_name, code_lines, code_bytecode, code_version, code_copies;
     __u16 ascii_text;
 };

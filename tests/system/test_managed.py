@@ -115,6 +115,11 @@ caller(outer())""")
     theirs = snag("trace", "--json", "-o", "out", "--stack", "syscall:getppid", "--", python, "throw.py").stdout.split()
     [call] = events(Path("out").read_text(), "call")
     assert [short(frame) for frame in frames_in(call["stack"], "throw.py")] == theirs and "outer" in theirs
+    # However many callers the version has lost, `inner` runs in the innermost evaluator.
+    names = [short(frame) for frame in call["stack"]]
+    assert names.index("inner") + 1 == names.index("_PyEval_EvalFrameDefault") < names.index("outer")
+    # `outer` only passes the exception on, so it has no evaluator, and comes just before its caller.
+    assert names[names.index("outer") + 1] == ("caller" if "caller" in theirs else "[unknown]")
 
 
 def test_text_leaves_out_the_interpreter_between_python_frames():

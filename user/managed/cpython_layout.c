@@ -19,12 +19,12 @@ enum {
 // clang-format off
 static const struct python_layout tabled[] = {
     {{.first_interpreter = 32, .first_thread = 8, .thread_id = 176, .thread_frame = 24,
-      .frame_previous = 24, .frame_code = 32, .frame_instruction = 104,
+      .frame_previous = 24, .frame_code = 32, .frame_instruction = 104, .frame_generator = 96, .frame_saved_stack = 72,
       .code_first_line = 40, .code_file = 104, .code_name = 112, .code_lines = 120, .code_bytecode = 48, .ascii_text = 48},
      .compact_text = 72, .interpreter_modules = 856, .frame_globals = 48, .frame_locals = 360,
      .code_flags = 36, .code_constants = 56, .code_argument_count = 16, .code_local_names = 72},
     {{.first_interpreter = 32, .first_thread = 8, .thread_id = 176, .thread_frame = 24,
-      .frame_previous = 24, .frame_code = 32, .frame_instruction = 96,
+      .frame_previous = 24, .frame_code = 32, .frame_instruction = 96, .frame_generator = 88, .frame_saved_stack = 80,
       .code_first_line = 40, .code_file = 104, .code_name = 112, .code_lines = 120, .code_bytecode = 48, .ascii_text = 48},
      .compact_text = 72, .interpreter_modules = 856, .frame_globals = 48, .frame_locals = 352,
      .code_flags = 36, .code_constants = 56, .code_argument_count = 16, .code_local_names = 72},

@@ -122,20 +122,53 @@ static void add_step(struct runtime *runtime, const struct trail_step *step, siz
     spots_add(spots, (struct spot){runtime, native, false, step->identity, step->position, .object = step->object});
 }
 
-/* Up to 3.10 each frame has an evaluator of its own. The innermost may not have its frame yet, or any more. */
+/* What keeps the frames of 3.9 and 3.10 from matching their evaluators one to one. */
+struct mismatch {
+    size_t early_evaluators; /* the innermost may not have its frame yet, or any more */
+    size_t resting_but_run;  /* a generator looks as if it rested while it is resumed, and under sys.settrace() */
+    bool has_lost_callers;   /* 3.9 does not link a resting frame to its caller */
+};
+
+static struct mismatch find_mismatch(const struct interpreter *interpreter, const struct walked *walked, bool is_cut)
+{
+    size_t frames = walked->trail_length, evaluators = 0, resting = 0;
+    bool has_lost_callers = frames && !is_cut && walked->trail[frames - 1].place == TRAIL_RESTING;
+    if (!walked->is_whole || is_cut || has_lost_callers)
+        return (struct mismatch){.has_lost_callers = has_lost_callers};
+    for (size_t i = 0; i < walked->count; i++)
+        evaluators += is_evaluator(interpreter, &walked->frames[i]);
+    for (size_t i = 0; i < frames; i++)
+        resting += walked->trail[i].place == TRAIL_RESTING;
+    if (evaluators >= frames)
+        return (struct mismatch){.early_evaluators = evaluators - frames, .resting_but_run = resting};
+    return (struct mismatch){.resting_but_run = resting - MIN(resting, frames - evaluators)};
+}
+
+/* Up to 3.10 each frame has an evaluator of its own, except that of a generator which only passes a throw() on. */
 static void pair_with_evaluators(struct runtime *runtime, const struct interpreter *interpreter,
                                  const struct walked *walked, struct spots *spots)
 {
-    size_t spare = 0, step = 0;
-    for (size_t i = 0; i < walked->count && walked->is_whole && !spots->is_cut; i++)
-        spare += is_evaluator(interpreter, &walked->frames[i]);
-    spare -= MIN(spare, walked->trail_length);
-    for (size_t i = 0, last = 0; step < walked->trail_length; i++) {
-        if (i >= walked->count)
-            add_step(runtime, &walked->trail[step++], walked->is_whole ? last : walked->count, spots);
-        else if (is_evaluator(interpreter, &walked->frames[i]) && !(spare && spare--))
-            add_step(runtime, &walked->trail[step++], last = i, spots);
+    struct mismatch left = find_mismatch(interpreter, walked, spots->is_cut);
+    size_t step = 0, last = 0;
+    for (size_t i = 0; i < walked->count; i++) {
+        if (!is_evaluator(interpreter, &walked->frames[i]))
+            continue;
+        if (left.early_evaluators) {
+            left.early_evaluators--;
+            continue;
+        }
+        last = i;
+        while (step < walked->trail_length && walked->trail[step].place == TRAIL_RESTING && !left.resting_but_run)
+            add_step(runtime, &walked->trail[step++], i, spots);
+        if (step < walked->trail_length) {
+            left.resting_but_run -= walked->trail[step].place == TRAIL_RESTING;
+            add_step(runtime, &walked->trail[step++], i, spots);
+        } else if (left.has_lost_callers) {
+            spots_add(spots, (struct spot){runtime, .native = i});
+        }
     }
+    while (step < walked->trail_length)
+        add_step(runtime, &walked->trail[step++], walked->is_whole ? last : walked->count, spots);
 }
 
 /* The first frame from `start` on whose part of the stack has the place; or their count. */
