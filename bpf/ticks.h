@@ -6,10 +6,9 @@
 #pragma once
 
 #include "bpf/emit.h"
+#include "bpf/tick_count.h"
 
 enum {
-    /* Over a longer time, one stack says too little about what the thread did. */
-    MAX_OWED_NS = 100 * 1000 * 1000,
     /* Copying a deep stack is followed by a rest of this many times its length. */
     SAMPLING_REST_FACTOR = 15,
     MAX_OWING_THREADS = 4096,
@@ -25,14 +24,12 @@ MAP(cpu_ticks, PERCPU_ARRAY, 1, __u32, struct cpu_ticks, 0);
 /* By tid. They count as lost until a sample has paid for them. */
 MAP(owed_ticks, LRU_HASH, MAX_OWING_THREADS, __u32, __u64, 0);
 
-/* How many ticks this one is. After a long gap the CPU itself has been away, as in a paused machine. */
-INLINE __u64 count_ticks(struct cpu_ticks *cpu, __u64 now, __u64 period_ns)
+/* A timer fires late when a hypervisor has taken the CPU away. That is no thread's CPU time, but it is wall time. */
+INLINE __u64 absence_of_cpu(void *context, const struct shared_state *shared, __u64 now)
 {
-    /* Keeping to the grid of the ticks keeps one that comes late from being counted twice. */
-    __u64 passed = (now - cpu->last_ns + period_ns / 4) / period_ns, due_ns = cpu->last_ns + passed * period_ns;
-    bool is_plausible = passed && now - cpu->last_ns <= MAX_OWED_NS + period_ns;
-    cpu->last_ns = is_plausible && due_ns < now ? due_ns : now;
-    return is_plausible ? passed : 1;
+    const struct bpf_perf_event_data_kern *data = context;
+    __u64 due_ns = BPF_CORE_READ(data, event, hw.hrtimer._softexpires);
+    return shared->takes_preemptions || due_ns > now ? 0 : now - due_ns;
 }
 
 INLINE void take_tick(void *context, struct shared_state *shared, struct scratch *scratch, __u64 period_ns)
@@ -44,7 +41,8 @@ INLINE void take_tick(void *context, struct shared_state *shared, struct scratch
     if (cpu->last_ns < shared->timer_began_ns)
         cpu->last_ns = 0;
     struct ids ids = current_ids();
-    __u64 now = bpf_ktime_get_ns(), ticks = count_ticks(cpu, now, period_ns);
+    __u64 now = bpf_ktime_get_ns();
+    __u64 ticks = count_ticks(&cpu->last_ns, now, absence_of_cpu(context, shared, now), period_ns);
     if (!is_target(shared, ids))
         return;
     __u32 tid = ids.tid;

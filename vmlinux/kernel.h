@@ -189,6 +189,23 @@ struct task_struct {
     struct thread_struct thread;
 };
 
+struct hrtimer {
+    __s64 _softexpires;
+};
+
+struct hw_perf_event {
+    struct hrtimer hrtimer;
+};
+
+struct perf_event {
+    struct hw_perf_event hw;
+};
+
+/* What the context of a perf event's program really points to. */
+struct bpf_perf_event_data_kern {
+    struct perf_event *event;
+};
+
 struct bpf_map {
     unsigned int id;
 };
