@@ -1,29 +1,9 @@
 #include "stream.h"
 
 #include <criterion/criterion.h>
-#include <ftw.h>
 #include <math.h>
-#include <stdio.h>
 
 #include "base/clock.h"
-
-static char folder[] = "/tmp/snag-test-XXXXXX";
-
-void enter_temporary_folder(void)
-{
-    cr_assert(mkdtemp(folder) && chdir(folder) == 0);
-}
-
-static int remove_entry(const char *path, const struct stat *status G_GNUC_UNUSED, int type G_GNUC_UNUSED,
-                        struct FTW *walk G_GNUC_UNUSED)
-{
-    return remove(path);
-}
-
-void leave_temporary_folder(void)
-{
-    nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-}
 
 static void write_checked(struct stream *stream, const struct event *event)
 {

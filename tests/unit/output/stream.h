@@ -2,6 +2,7 @@
 #pragma once
 
 #include "output/output.h"
+#include "tests/unit/folder.h"
 
 #define STREAM_START_NS UINT64_C(5000000000)
 
@@ -11,10 +12,6 @@ struct stream {
     uint64_t time_ns, events;
     struct event_thread thread;
 };
-
-/* For Criterion: each test runs in a new folder. */
-void enter_temporary_folder(void);
-void leave_temporary_folder(void);
 
 /* What a stream says when it is asked before its end. */
 extern struct summary_event stream_so_far;

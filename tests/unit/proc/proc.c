@@ -2,10 +2,8 @@
 
 #include <criterion/criterion.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -13,28 +11,9 @@
 #include "base/cleanup.h"
 #include "base/registers.h"
 #include "proc/process_memory.h"
+#include "tests/unit/folder.h"
 
-static char *folder;
-
-static void enter_folder(void)
-{
-    folder = g_dir_make_tmp("snag-XXXXXX", NULL);
-    cr_assert_eq(chdir(folder), 0);
-}
-
-static int remove_entry(const char *path, const struct stat *file G_GNUC_UNUSED, int type G_GNUC_UNUSED,
-                        struct FTW *place G_GNUC_UNUSED)
-{
-    return remove(path);
-}
-
-static void remove_folder(void)
-{
-    nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
-    g_free(folder);
-}
-
-TestSuite(proc, .init = enter_folder, .fini = remove_folder, .timeout = 120);
+TestSuite(proc, .init = enter_temporary_folder, .fini = leave_temporary_folder, .timeout = 120);
 
 Test(proc, a_name_cannot_pass_for_other_fields)
 {
@@ -80,7 +59,7 @@ static char first_byte(int fd)
 
 Test(proc, a_replaced_file_never_passes_for_the_mapped_one)
 {
-    g_autofree char *path = g_build_filename(folder, "two  words\nand a line", NULL);
+    g_autofree char *path = g_canonicalize_filename("two  words\nand a line", NULL);
     g_file_set_contents(path, "old", -1, NULL);
     auto_fd fd = open(path, O_RDONLY);
     void *address = mmap(NULL, CPU_PAGE_SIZE, PROT_READ, MAP_PRIVATE, fd, 0);

@@ -5,7 +5,7 @@
 #include "symbols/usdt.h"
 #include "tests/unit/symbols/support.h"
 
-TestSuite(binary, .init = enter_folder, .fini = leave_folder);
+TestSuite(binary, .init = enter_folder, .fini = leave_temporary_folder);
 
 Test(binary, refuses_what_it_cannot_probe_by_name)
 {

@@ -16,7 +16,7 @@ static void build_and_split(void)
           "objcopy --only-keep-debug whole split; strip whole -o program");
 }
 
-TestSuite(debug_files, .init = build_and_split, .fini = leave_folder);
+TestSuite(debug_files, .init = build_and_split, .fini = leave_temporary_folder);
 
 static bool has_all_names(struct binary *binary)
 {

@@ -1,7 +1,7 @@
 #include "symbols/kernel.h"
 #include "tests/unit/symbols/support.h"
 
-TestSuite(kernel, .init = enter_folder, .fini = leave_folder);
+TestSuite(kernel, .init = enter_folder, .fini = leave_temporary_folder);
 
 Test(kernel, names_code_and_nothing_else)
 {

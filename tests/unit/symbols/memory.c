@@ -5,7 +5,7 @@
 
 static const uint64_t code_address = 0x7f1234560000;
 
-TestSuite(memory, .init = enter_folder, .fini = leave_folder);
+TestSuite(memory, .init = enter_folder, .fini = leave_temporary_folder);
 
 /* As a runtime registers an object: only the addresses of its code sections are filled in. */
 static struct binary *register_object(const char *path, uint16_t type)

@@ -1,6 +1,6 @@
 #include "tests/unit/symbols/support.h"
 
-TestSuite(source, .init = enter_folder, .fini = leave_folder);
+TestSuite(source, .init = enter_folder, .fini = leave_temporary_folder);
 
 static const char *const c_builds[] = {
     "gcc -O0 -g",

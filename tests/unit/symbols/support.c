@@ -4,21 +4,12 @@
 
 #include "symbols/names.h"
 
-static char *folder;
-
 void enter_folder(void)
 {
     g_autofree char *fixtures = g_canonicalize_filename("tests/fixtures/symbols", NULL);
     g_setenv("FIXTURES", fixtures, true);
     g_unsetenv("DEBUGINFOD_URLS");
-    folder = g_dir_make_tmp("snag-symbols-XXXXXX", NULL);
-    cr_assert(folder && chdir(folder) == 0);
-}
-
-void leave_folder(void)
-{
-    shell("rm -rf '%s'", folder);
-    g_clear_pointer(&folder, g_free);
+    enter_temporary_folder();
 }
 
 const char *shell(const char *format, ...)

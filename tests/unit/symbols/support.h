@@ -5,9 +5,10 @@
 
 #include "symbols/source.h"
 #include "symbols/symbol_table.h"
+#include "tests/unit/folder.h"
 
+/* Sets $FIXTURES, and then does enter_temporary_folder(). */
 void enter_folder(void);
-void leave_folder(void);
 
 /* Runs a command that must succeed, and gives its output, which lasts until the test ends. */
 const char *shell(const char *format, ...) G_GNUC_PRINTF(1, 2);
