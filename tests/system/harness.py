@@ -14,6 +14,9 @@ SNAG = os.environ.get("SNAG", str(ROOT / "build" / "snag"))
 # For measuring memory and work, which the sanitizers would distort.
 PLAIN_SNAG = SNAG.replace("/sanitized/", "/")
 TIMEOUT = float(os.environ.get("SNAG_TEST_TIMEOUT", "90"))
+# For the tests that generate programs.
+SEED = int(os.environ.get("SNAG_TEST_SEED", "1"))
+NOBODY = 65534
 
 
 def run(*command, status=0, **options):
@@ -48,6 +51,16 @@ def counts(text):
     for event in events(text, "count"):
         totals[event["function"]] = totals.get(event["function"], 0) + event["count"]
     return totals
+
+
+def values(result):
+    """What snag debug --json has printed, as (name, value) pairs."""
+    return [(event["name"], event["value"]) for event in events(result.stdout, "value")]
+
+
+def executing(*commands):
+    """The options that make snag debug run these commands."""
+    return [word for command in commands for word in ("-x", command)]
 
 
 def functions(event):

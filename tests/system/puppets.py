@@ -1,12 +1,14 @@
 """Targets that do as they are told, and private corners of the machine in which to run snag on everything."""
 
 import os
+import secrets
 import signal
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 from harness import events, folded, snag, wait_until
+from threads import wait_for_state
 
 OWN_PID_NAMESPACE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 WITHOUT_MULTI = {"SNAG_NO_UPROBE_MULTI": "1"}
@@ -65,9 +67,14 @@ def links_of(process):
 @contextmanager
 def paused(process):
     process.popen.send_signal(signal.SIGSTOP)
-    wait_until(lambda: ") T " in Path(f"/proc/{process.pid}/stat").read_text(), "the stop")
+    wait_for_state(process.pid, "T")
     yield
     process.popen.send_signal(signal.SIGCONT)
+
+
+def cgroup_name(purpose):
+    """A pid would not make it unique: each run has its own PID namespace, and a killed run leaves its cgroups."""
+    return f"snag-test-{secrets.token_hex(4)}-{purpose}"
 
 
 class Cgroup:
@@ -77,7 +84,7 @@ class Cgroup:
         mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
         mount = next(Path(fields[1]) for fields in mounts if fields[2] == "cgroup2")
         own = next(line[3:] for line in Path("/proc/self/cgroup").read_text().splitlines() if line.startswith("0::"))
-        self.path = os.path.join(own, f"snag-test-{os.getpid()}-{name}")
+        self.path = os.path.join(own, cgroup_name(name))
         self.folder = mount / self.path.lstrip("/")
         self.folder.mkdir()
 

@@ -1,12 +1,27 @@
 """A real terminal for the tests: a tmux server of its own, with one window that runs a shell."""
 
+import errno
 import os
 import re
+import select
 import shlex
 import termios
 import time
 
 from harness import TIMEOUT, run, wait_until
+
+
+def read_to_the_end(leader):
+    """All that a pseudo-terminal is sent until its other end is closed, which shows as EIO. Closes this end too."""
+    text = b""
+    with open(leader, "rb", buffering=0) as terminal:
+        while True:
+            assert select.select([terminal], [], [], TIMEOUT)[0], f"timed out after {text[-200:]!r}"
+            try:
+                text += terminal.read(65536)
+            except OSError as error:
+                assert error.errno == errno.EIO
+                return text
 
 
 class Terminal:

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import pytest
 from captures import SCHEMA, decode, encode, profile, report, split, total
-from harness import FIXTURES, ROOT, SNAG, TIMEOUT, events, run, snag, wait_until
+from harness import FIXTURES, NOBODY, ROOT, SNAG, TIMEOUT, events, run, snag, wait_until
 from puppets import paused
 
 COMPAT = FIXTURES / "compat"
-NOBODY = 65534
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 
@@ -267,6 +266,7 @@ def test_stderr_may_be_a_socket(small):
     with ours, theirs:
         command = [SNAG, "report", small, "--format", "folded", "-o", "/dev/stderr"]
         subprocess.run(command, stderr=theirs, timeout=TIMEOUT, check=True)
+        ours.settimeout(TIMEOUT)
         assert ours.recv(100).startswith(b"app;main;f 3\n")
 
 

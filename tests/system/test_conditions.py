@@ -1,15 +1,13 @@
 """Conditions and weights, evaluated in the kernel."""
 
-import os
 import random
 from pathlib import Path
 
 import pytest
-from harness import counts, events, folded, run, snag
+from harness import SEED, counts, events, folded, run, snag
 from signatures import INTEGERS, literal, random_integer
 
 pytestmark = pytest.mark.usefixtures("bpf")
-SEED = int(os.environ.get("SNAG_TEST_SEED", "1"))
 
 
 @pytest.fixture

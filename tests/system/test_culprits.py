@@ -3,14 +3,14 @@
 import errno
 import os
 import re
-import shutil
 import signal
-import socket
 from pathlib import Path
 
 import pytest
 from harness import FIXTURES, PLAIN_SNAG, SNAG, counts, events, functions, line_with, run, snag, wait_until
 from puppets import OWN_PID_NAMESPACE, stacks_of, total
+from servers import http_get, start_nginx
+from threads import wait_for_state
 
 pytestmark = pytest.mark.usefixtures("bpf")
 SOURCE = "culprits/incidents.c"
@@ -99,14 +99,9 @@ def test_a_glob_with_a_result_leaves_out_the_calls_that_never_return(during):
 
 
 def test_the_path_of_a_failing_open_in_nginx(start, attach):
-    shutil.copy(FIXTURES / "culprits/nginx.conf", ".")
-    server = start("/usr/sbin/nginx", "-e", "stderr", "-p", os.getcwd(), "-c", "nginx.conf")
-    server.wait_for_error_text("start worker process ")
+    server = start_nginx(start)
     tracer = attach("trace", "--json", "--stack", "syscall:open* if errno == ENOENT", "-f", "-p", server.pid)
-    with socket.socket(socket.AF_UNIX) as client:
-        client.connect("web.sock")
-        client.sendall(b"GET /logo.png HTTP/1.0\r\n\r\n")
-        assert b" 404 " in client.recv(100)
+    assert b" 404 " in http_get("/logo.png")
     [end] = events(tracer.interrupt().stdout, "return")
     assert end["args"]["filename"] == "/no/such/site/logo.png" and "ngx_open_cached_file" in functions(end)
 
@@ -236,8 +231,9 @@ def test_a_paused_snag_shows_no_freed_block_as_a_leak(incidents, start_ready, at
     target = start_ready(incidents, "leak")
     recorder = attach("record", "--heap", "--buffer", "256K", "-p", target.pid)
     recorder.popen.send_signal(signal.SIGSTOP)
+    wait_for_state(recorder.pid, "T")
     target.send()
-    wait_until(lambda: ") Z " in Path(f"/proc/{target.pid}/stat").read_text(), "the target's end")
+    wait_for_state(target.pid, "Z")
     assert "lost, since allocations came too quickly for --buffer: 1" in recorder.finish(0, signal.SIGCONT).stderr
     assert total(stacks_of()) == 48
 

@@ -11,14 +11,10 @@ from pathlib import Path
 
 import pytest
 import threads
-from harness import SNAG, TIMEOUT, events, folded, functions, snag, wait_until
+from harness import SNAG, TIMEOUT, events, executing, folded, functions, snag, values, wait_until
 from orders import line_of
 from puppets import paused
 from service_client import Client, serve
-
-
-def executing(commands):
-    return [word for command in commands for word in ("-x", command)]
 
 
 @pytest.fixture(params=["in process", "through a socket"])
@@ -41,16 +37,12 @@ def batch(target, program):
 
     def run_batch(orders, *commands, options=("--json",), status=0):
         arguments = target("--", program, *orders)
-        result = snag("debug", "--batch", "-o", "out", *options, *executing(commands), *arguments, status=status)
+        result = snag("debug", "--batch", "-o", "out", *options, *executing(*commands), *arguments, status=status)
         result.printed = target.server.finish(None).stdout if target.server else result.stdout
         result.stdout = Path("out").read_text()
         return result
 
     return run_batch
-
-
-def values(result):
-    return [(event["name"], event["value"]) for event in events(result.stdout, "value")]
 
 
 def places(result):
@@ -230,7 +222,7 @@ def test_an_interrupt_cancels_a_suspend_that_cannot_complete(start, attach, shop
     serve(start, "-p", shop.pid)
     shop.send("doze")
     assert shop.read_line() == "dozing"
-    threads.wait_in_system_call(shop.pid, 0)
+    threads.wait_in_system_call(shop.pid, threads.READ)
     debugger = attach("debug", "--connect", "snag.sock")
     debugger.send("suspend")
     with Client("snag.sock") as onlooker:

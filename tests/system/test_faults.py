@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from captures import report
-from harness import SNAG, events, run, wait_until
+from harness import SNAG, TIMEOUT, events, run, wait_until
 
 BPFTOOL = shutil.which("bpftool") or "/usr/sbin/bpftool"
 
@@ -30,7 +30,7 @@ def test_a_closed_pipe_ends_snag_quietly(puppet, attach):
     tracer = attach("trace", "work", "-p", target.pid)
     tracer.popen.stdout.close()
     target.order("call", 10)
-    assert tracer.popen.wait() == 0 and tracer.popen.stderr.read() == b""
+    assert tracer.popen.wait(TIMEOUT) == 0 and tracer.popen.stderr.read() == b""
     assert not target.order("trapped")
 
 
@@ -86,7 +86,7 @@ def test_nothing_stays_in_the_kernel(puppet, attach, ending, status):
         target.process.kill()
     elif ending in ("interrupt", "kill"):
         tracer.popen.send_signal(signal.SIGINT if ending == "interrupt" else signal.SIGKILL)
-    assert tracer.popen.wait() == status
+    assert tracer.popen.wait(TIMEOUT) == status
     for one in objects:
         wait_until(lambda: not exists(*one), f"the kernel to free {one}")
     assert ending == "death" or not target.order("trapped")

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from captures import encode, profile, report, total
 from harness import FIXTURES, SNAG, TIMEOUT, events, folded, run, snag
+from terminal import read_to_the_end
 
 FLAMEGRAPH = "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
 SVG = "{http://www.w3.org/2000/svg}"
@@ -209,12 +210,7 @@ def on_terminal(*arguments, **environment):
     environment = {"TERM": "xterm", **environment}
     subprocess.run([SNAG, *arguments], stdout=theirs, stderr=theirs, env=environment, timeout=TIMEOUT)
     os.close(theirs)
-    text = b""
-    with pytest.raises(OSError):
-        while True:
-            text += os.read(ours, 4096)
-    os.close(ours)
-    return text.decode()
+    return read_to_the_end(ours).decode()
 
 
 def test_a_terminal_gets_colour_and_nothing_binary():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import signatures_abroad
-from harness import FIXTURES, counts, events, functions, run, snag, wait_until
+from harness import FIXTURES, SEED, counts, events, functions, run, snag, wait_until
 from puppets import stacks_of, total, whole_share
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -45,7 +45,7 @@ def test_arguments_and_results(go):
 
 @pytest.mark.parametrize("flags", [(), ("-gcflags=-N -l",)], ids=["optimised", "debug"])
 def test_generated_signatures(go, flags):
-    source, calls = signatures_abroad.Go(int(os.environ.get("SNAG_TEST_SEED", "1"))).generate(200)
+    source, calls = signatures_abroad.Go(SEED).generate(200)
     Path("signatures.go").write_text(source)
     result = snag("trace", "-r", "--json", "main.sig_*", "--", go(Path("signatures.go").absolute(), *flags))
     wrong, lacking = signatures_abroad.compare(calls, events(result.stdout, "return"))

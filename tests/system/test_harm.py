@@ -212,7 +212,7 @@ MODES = {
     "push": pushing,
     "top": observing("top", "--batch", "--interval", "0.05", "-e", "probed", saw=something),
     "stack": looking("stack", "--json", "--no-lines", saw=lambda result: len(events(result.stdout, "stack")) >= 2),
-    "jit": looking("jit", saw=lambda result: "0 symbols" in result.stderr),
+    "jit": looking("jit", saw=lambda result: "snag: 0 symbols" in result.stderr),
     "jit_watch": observing("jit", "--watch", saw=anything),
     "breakpoint": stopping(),
     "steps": stopping("Instruction", "Over", "Out"),
@@ -250,7 +250,7 @@ def program(request, build, bpf):
     return Path(shutil.copy(built, "target")).resolve(), outcome_without_snag(built)
 
 
-PTRACE_SEIZE, WAIT_FOR_THREADS, EPOLL_WAIT = 0x4206, 0x40000000, 232
+PTRACE_SEIZE, WAIT_FOR_THREADS = 0x4206, 0x40000000
 # No tracer can spare a seized thread the signals that it ignores: the test after this one shows that. See safety.md.
 # newest_only.py has the second of these, since late holds need no tracer.
 BEYOND_PTRACE = {("blocked_calls", "catching"), ("blocked_calls", "logging_watch")}
@@ -271,7 +271,7 @@ def test_to_be_seized_at_all_lets_an_ignored_signal_wake_a_thread(start, program
     """Without snag. If a kernel ever stops doing this, the cells above are to be filled in."""
     target = Target(start, program[0])
     [sleeper] = [int(thread.name) for thread in Path(f"/proc/{target.pid}/task").iterdir()
-                 if (thread / "syscall").read_text().startswith(f"{EPOLL_WAIT} ")]
+                 if (thread / "syscall").read_text().startswith(f"{threads.EPOLL_WAIT} ")]
     seize = (f"import ctypes, os; assert ctypes.CDLL(None).ptrace({PTRACE_SEIZE}, {sleeper}, 0, 0) == 0\n"
              f"print('seized', flush=True); print(os.WSTOPSIG(os.waitpid({sleeper}, {WAIT_FOR_THREADS})[1]))")
     tracer = start(sys.executable, "-c", seize)

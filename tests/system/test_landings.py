@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 from collections import Counter
 
 import pytest
@@ -93,11 +92,9 @@ def test_so_does_a_landing_that_others_pass_far_more_often(traced):
 def test_while_snag_is_paused_a_new_caller_runs_on_and_is_counted_as_lost(traced):
     busy = traced(MODES["sum"])
     busy.repeat_until("directly", has_probe=False)
-    busy.tracer.popen.send_signal(signal.SIGSTOP)
-    wait_until(lambda: ") T " in open(f"/proc/{busy.tracer.pid}/stat").read(), "the pause")
-    busy.order("directly")
-    busy.order("elsewhere")
-    busy.tracer.popen.send_signal(signal.SIGCONT)
+    with paused(busy.tracer):
+        busy.order("directly")
+        busy.order("elsewhere")
     busy.target.finish()
     assert "did not answer in time: 2000" in busy.tracer.finish().stderr
     assert events(open("out").read(), "count")[0]["count"] == busy.returns - 2000

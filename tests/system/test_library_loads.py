@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import counts, run
+import threads
+from harness import counts, run, wait_until
 from puppets import paused
 
 
@@ -18,13 +19,18 @@ def plugins(build):
     return [Path(shutil.copy(built, f"libplugin{n}.so")).resolve() for n in range(10)]
 
 
-def holds_by(tracer):
-    """How many times BPF has made a thread wait, as bpftool reads it from the kernel."""
+def hold_table_of(tracer):
+    """The `struct hold_table` that snag shares with BPF, as bpftool reads it from the kernel."""
     details = "".join(path.read_text() for path in Path(f"/proc/{tracer.pid}/fdinfo").iterdir())
     own_maps = {int(number) for number in re.findall(r"map_id:\s*(\d+)", details)}
     for number in sorted(own_maps):
         if json.loads(run("bpftool", "-j", "map", "show", "id", number).stdout)["name"] == "state":
-            return int(re.search(r'"tickets_issued": (\d+)', run("bpftool", "map", "dump", "id", number).stdout)[1])
+            return json.loads(run("bpftool", "map", "dump", "id", number).stdout)[0]["value"]["holds"]
+
+
+def holds_by(tracer):
+    """How many times BPF has made a thread wait."""
+    return hold_table_of(tracer)["tickets_issued"]
 
 
 def bytes_read_by(tracer):
@@ -57,7 +63,8 @@ def test_a_paused_snag_is_waited_for_once(puppet, attach, plugins):
         for plugin in plugins[1:]:
             target.order("open", plugin)
         assert holds_by(tracer) == 1
-    time.sleep(0.5)  # For snag to show that it is back.
+    wait_until(lambda: not any(hold_table_of(tracer)["is_unresponsive"]), "snag to tell BPF that it is back")
+    threads.wait_in_system_call(tracer.pid, threads.POLL, threads.PPOLL)
     target.order("open", plugins[0])
     result = tracer.interrupt()
     assert counts(result.stdout)["plugin_work"] == 11 and "late" in result.stderr

@@ -1,7 +1,6 @@
 """Python, Java and JavaScript frames in processes that run with no flags, against call graphs that are known."""
 
 import re
-import socket
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +8,8 @@ import pytest
 from harness import events, functions, line_with, run, snag, wait_until
 from puppets import children_of
 from runtimes import MANAGED, each_java, each_node, each_python, java_command, tool_beside, unknown_java, unknown_node
+from servers import http_get
+from threads import reads_input
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -150,10 +151,7 @@ def test_gunicorns_workers(start, attach):
     wait_until(lambda: len(children_of(server.pid)) == 2, "the workers")
     recorder = attach("record", "-f", "-p", server.pid)
     for _ in range(400):
-        with socket.socket(socket.AF_UNIX) as client:
-            client.connect("web.sock")
-            client.sendall(b"GET / HTTP/1.0\r\n\r\n")
-            assert b" 200 " in client.makefile("rb").read()
+        assert b" 200 " in http_get("/")
     recorder.interrupt()
     stacks = samples()
     good = [stack for stack in stacks if is_named_and_whole(stack) and any("language" in frame for frame in stack)]
@@ -199,7 +197,7 @@ def test_node_parked_equals_its_own_trace(start, node):
     target = start(node, MANAGED / "graph.js", "park")
     theirs = [(name, int(line)) for name, line in re.findall(r"at (\w+) \(.*?:(\d+):", target.read_line())]
     assert target.read_line() == "ready"
-    wait_until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().startswith("0 0x0 "), "the read")
+    wait_until(lambda: reads_input(target.pid), "the read")
     [stack] = events(snag("stack", "--json", "-t", target.pid).stdout, "stack")
     assert [(short(frame), frame["line"]) for frame in frames_in(stack["stack"], "graph.js")][:0:-1] == theirs
     # The native frames beyond them still have their own registers.

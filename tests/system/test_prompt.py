@@ -6,7 +6,7 @@ import time
 
 import pytest
 import threads
-from harness import SNAG, events, functions, line_with, run, snag
+from harness import SNAG, events, executing, functions, line_with, run, snag, values
 from orders import line_of
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -18,10 +18,6 @@ def incidents(build):
     return build(INCIDENTS, "-g", "-O0")
 
 
-def executing(*commands):
-    return [word for command in commands for word in ("-x", command)]
-
-
 def batch(command, *commands, status=0, options=()):
     return run("setarch", "-R", SNAG, "debug", "--batch", *options, *executing(*commands), "--", *command,
                status=status)
@@ -30,10 +26,6 @@ def batch(command, *commands, status=0, options=()):
 def by_gdb(command, *commands):
     words = [word for one in commands for word in ("-ex", one)]
     return run("gdb", "-nx", "-q", "-batch", "-iex", "set debuginfod enabled off", *words, "--args", *command).stdout
-
-
-def values(result):
-    return [(event["name"], event["value"]) for event in events(result.stdout, "value")]
 
 
 AT_LINE = f"break orders.c:{line_of('after the loop')}"

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 from harness import SNAG, events, run, snag, wait_until
+from puppets import cgroup_name
+from threads import wait_for_state
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="namespaces and cgroups need root")
 
@@ -41,7 +43,7 @@ def test_names_stay_text(threads):
 
 def test_a_main_thread_that_exited_is_left_out(threads):
     process, tids = threads("last", env={"MAIN_EXITS": "1"})
-    wait_until(lambda: ") Z " in Path(f"/proc/{process.pid}/stat").read_text(), "the main thread's exit")
+    wait_for_state(process.pid, "Z")
     assert listed("thread", "tid", "-p", process.pid) == tids
 
 
@@ -76,7 +78,7 @@ def jobs():
     mounts = run("findmnt", "-nt", "cgroup2", "-o", "TARGET", status=None).stdout.splitlines()
     if not mounts:
         pytest.skip("cgroup v2 is not mounted")
-    outer = Path(mounts[0]) / f"snag-ps-{os.getpid()}"
+    outer = Path(mounts[0]) / cgroup_name("ps")
     inner = outer / "two words"
     inner.mkdir(parents=True)
     yield outer, inner

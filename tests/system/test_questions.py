@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import PLAIN_SNAG, SNAG, events, folded, line_with, run, snag
+from terminal import read_to_the_end
 
 pytestmark = pytest.mark.usefixtures("bpf")
 ITEMS = ["rope", "", "a\tb\033[2J\ufffd", "/api/cart", "/api/pay"]
@@ -270,10 +271,7 @@ def test_a_terminal_gets_twenty_rows_and_intervals_in_place(shop, start):
                    stdout=follower)
     os.close(follower)
     tracer.send()
-    screen = b""
-    with pytest.raises(OSError), open(leader, "rb", buffering=0) as terminal:
-        while True:
-            screen += terminal.read(65536)
+    screen = read_to_the_end(leader)
     tracer.finish()
     parts = re.split(r"\x1b\[(\d+)A\x1b\[J", screen.decode().replace("ready\r\n", ""))
     assert len(parts) > 4 and [table.count("\n") for table in parts[:-1:2]] == [int(up) for up in parts[1::2]]

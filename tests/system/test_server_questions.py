@@ -1,17 +1,16 @@
 """The questions of docs/recipes.md on real servers: each as it is written, and two against the servers' own counts."""
 
-import os
 import re
 import shlex
 import shutil
 import signal
-import socket
 import tempfile
 from pathlib import Path
 
 import pytest
-from harness import FIXTURES, ROOT, events, run, wait_until
+from harness import FIXTURES, ROOT, events, run
 from jit_runtimes import POSTGRES_PROGRAMS
+from servers import http_get, start_nginx, start_redis, wait_for_listener
 
 ON_SERVERS = (ROOT / "docs/recipes.md").read_text().split("## With the demo")[0].replace("\\\n", "")
 
@@ -42,14 +41,13 @@ def postgres(start):
         server.finish(None, signal.SIGQUIT)
 
 
-def asking(path):
-    def ask():
-        with socket.socket(socket.AF_UNIX) as client:
-            client.connect(path)
-            client.sendall(b"GET /logo.png HTTP/1.0\r\n\r\n")
-            assert b" 404 " in client.makefile("rb").read()
+def asking():
+    """Waits for the web server, and gives a function that asks it for a file that it lacks."""
 
-    wait_until(Path(path).exists, "the server")
+    def ask():
+        assert b" 404 " in http_get("/logo.png")
+
+    wait_for_listener("web.sock")
     return ask
 
 
@@ -62,17 +60,13 @@ def serve(request, start, start_ready, build):
             pid, connection = request.getfixturevalue("postgres")
             return pid, lambda: run(POSTGRES_PROGRAMS / "psql", "-c", "select pg_sleep(0.02)", *connection)
         if "redis" in question:
-            server = start("redis-server", "--port", 0, "--unixsocket", "redis.sock", "--save", "")
-            wait_until(Path("redis.sock").exists, "redis")
-            return server.pid, lambda: run("redis-cli", "-s", "redis.sock", "get", "key")
+            return start_redis(start).pid, lambda: run("redis-cli", "-s", "redis.sock", "get", "key")
         if "nginx" in question:
-            shutil.copy(FIXTURES / "culprits/nginx.conf", ".")
-            server = start("/usr/sbin/nginx", "-e", "stderr", "-p", os.getcwd(), "-c", "nginx.conf")
-            return server.wait_for_error_text("start worker process ").pid, asking("web.sock")
+            return start_nginx(start).pid, asking()
         if "Go" in question:
-            return start(build("questions/web.go")).pid, asking("web.sock")
+            return start(build("questions/web.go")).pid, asking()
         if "Python" in question:
-            return start("/usr/bin/python3", FIXTURES / "questions/web.py").pid, asking("web.sock")
+            return start("/usr/bin/python3", FIXTURES / "questions/web.py").pid, asking()
         worker = start_ready(build("questions/worker.c", "-g", "-fno-builtin"))
         return worker.pid, lambda: (worker.send(), worker.read_line())
 
@@ -108,8 +102,7 @@ def test_postgres_latency_by_query(postgres, attach):
 
 
 def test_redis_latency_by_command(start, attach):
-    server = start("redis-server", "--port", 0, "--unixsocket", "redis.sock", "--save", "")
-    wait_until(Path("redis.sock").exists, "redis")
+    server = start_redis(start)
     tracer = attach("trace", "--json", "--hist", "*Command", "-p", server.pid)
     run("redis-benchmark", "-s", "redis.sock", "-q", "-n", 700, "-t", "set,get,incr,lpush")
     rows = {row["function"]: row["count"] for row in events(tracer.interrupt().stdout, "histogram")}

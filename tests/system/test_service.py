@@ -11,13 +11,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, TIMEOUT, folded, run, snag, wait_until
+from harness import NOBODY, ROOT, TIMEOUT, folded, run, snag, wait_until
 from orders import SOURCE, line_of
 from puppets import paused
 from service_client import Client, bindings, names, pack_request, python_value, python_values, serve
 
 SOCKET = "snag.sock"
-NOBODY = 65534
 
 
 @pytest.fixture

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 import threads
 from harness import events, functions, run, snag, wait_until
-
-READ, FUTEX, EPOLL_WAIT, EPOLL_PWAIT = 0, 202, 232, 281
+from threads import EPOLL_PWAIT, EPOLL_WAIT, FUTEX, READ
 
 
 def start_parked(start, *command):
@@ -121,7 +120,7 @@ def test_no_thread_is_woken(parked):
 def test_a_thread_in_uninterruptible_sleep(start_ready, build, bpf):
     target = start_ready(build("stops/served.c", "-g", "-O0"))
     target.send("vfork")
-    wait_until(lambda: threads.status(target.pid, "State") == "D", "the vfork")
+    threads.wait_for_state(target.pid, "D")
     (event,) = stacks("-p", target.pid)
     assert (event["state"], event["syscall"]) == ("uninterruptible", "vfork")
     assert "vfork" in functions(event)[0]
@@ -130,7 +129,7 @@ def test_a_thread_in_uninterruptible_sleep(start_ready, build, bpf):
 def test_a_running_thread_has_a_whole_stack(puppet, bpf):
     target = puppet()
     target.process.send("spin 100000")
-    wait_until(lambda: threads.status(target.pid, "State") == "R", "the spin")
+    threads.wait_for_state(target.pid, "R")
     for _ in range(5):
         (event,) = stacks("-p", target.pid)
         assert event["state"] == "running" and "spin" in functions(event) and functions(event)[-1] == "_start"

@@ -7,12 +7,11 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import events, run, snag
+from harness import FIXTURES, SEED, events, executing, run, snag
 from standard_types import Cxx, Go, Rust
 
 pytestmark = pytest.mark.usefixtures("bpf")
 FUNCTIONS = 30
-SEED = int(os.environ.get("SNAG_TEST_SEED", "1"))
 GO = os.environ.get("SNAG_GO", "go").split()
 LIBCXX = ["clang++", "-stdlib=libc++"]
 # A generator, a command, and the share of the values that may be unknown.
@@ -97,9 +96,7 @@ def test_raw_shows_the_members(build):
 
 
 def test_cxx_types_in_the_debugger(routes):
-    commands = [word for text in ["continue", "print path", "print ids", "print len(path)", "print *user",
-                                  "print limit"]
-                for word in ("-x", text)]
+    commands = executing("continue", "print path", "print ids", "print len(path)", "print *user", "print limit")
     shown = snag("debug", "--batch", "-b", 'route if path == "/api/x"', *commands, "--", routes).stdout
     assert re.findall(r"^\S+ = (.*)", shown, re.M) == ['"/api/x"', "{7}", "6", '{name = "ann"}', "5"]
 
@@ -116,7 +113,7 @@ def test_rust_types_in_conditions_and_keys(build, flags):
 
 @pytest.mark.parametrize("go", GO)
 def test_go_types_in_conditions_and_keys(go):
-    run(go, "build", "-o", "routes", Path(__file__).parents[1] / "fixtures/questions/routes.go")
+    run(go, "build", "-o", "routes", FIXTURES / "questions/routes.go")
     assert rows("--by", "path,len(ids)", "main.route", "--", "./routes") == {("/", 0): 10, ("/api/x", 2): 20}
     assert rows("--by", "retval,retval1", "main.route", "--", "./routes") == {(0, "no ids"): 10, (8, "0x0"): 20}
     assert rows("--count", "main.route if retval1 != nil", "--", "./routes") == {"main.route": 10}

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import pytest
 import threads
-from harness import PLAIN_SNAG, Process, events, functions, line_with, run, wait_until
+from harness import PLAIN_SNAG, TIMEOUT, Process, events, functions, line_with, run, wait_until
 from jit_runtimes import postgres
 from service_client import ServiceError, bindings, python_value, python_values, serve
 from stop_client import Debugger
+from threads import EPOLL_WAIT, READ
 
 KILL_TRIALS = int(os.environ.get("SNAG_KILL_TRIALS", "100"))
 KILL_TARGETS = max(1, min(10, KILL_TRIALS // 10))
 TORMENTS = ["edit", "suspend", "Instruction", "Over", "Into"]
-READ, EPOLL_WAIT = 0, 232
 PLAIN, OPTIMIZED, HARDENED = ("-O0",), ("-O2",), ("-O2", "-fcf-protection")
 
 
@@ -238,7 +238,7 @@ def test_a_flood_with_stalled_readers_loses_no_stop(puppet, attach, debug):
 def test_exit_during_a_stop(stop_in):
     target, debugger = stop_in("triple", "background")
     target.send("exit")
-    assert target.popen.wait() == 3
+    assert target.popen.wait(TIMEOUT) == 3
     debugger.event("InvocationUnregistered", lambda event: event.invocation.tid == debugger.thread.tid)
     debugger.event("TargetsEnded")
 
@@ -247,8 +247,8 @@ def test_exit_during_a_stop(stop_in):
 def test_exec_during_a_stop(stop_in, first, second):
     target, debugger = stop_in("triple", first)
     target.send(second)
-    while target.read_line() != "ready":
-        pass
+    while (line := target.read_line()) != "ready":
+        assert line, "the target ended before its exec"
     context = debugger.event("ContextRegistered").contextId
     debugger.event("BreakpointResolved", lambda event: event.contextId == context)
     target.send("triple")

@@ -177,6 +177,7 @@ def test_a_stalled_terminal_holds_up_neither_sampling_nor_the_end(terminal, targ
     terminal.wait_for(" hot$")
     pid = snag_in(terminal)
     terminal.on_device(termios.tcflow, termios.TCOOFF)
+    wait_until(lambda: os.path.getsize("whole.data"), "the start of the capture")
     at_stall = total(stacks_of("whole.data"))
     wait_until(lambda: total(stacks_of("whole.data")) > at_stall + 300, "more samples")
     os.kill(pid, signal.SIGTERM)

@@ -5,8 +5,9 @@ import re
 import signal
 
 import pytest
-from harness import SNAG, counts, events, functions, is_supported, run, snag, wait_until
+from harness import SNAG, TIMEOUT, counts, events, functions, is_supported, run, snag, wait_until
 from puppets import BOTH_WAYS_TO_ATTACH, WITHOUT_MULTI, Puppet, links_of, paused, summary
+from threads import wait_for_state
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -18,7 +19,7 @@ def plugin(build):
 
 def leave(target):
     target.order("leave")
-    wait_until(lambda: ") Z " in open(f"/proc/{target.pid}/stat").read(), "the main thread's exit")
+    wait_for_state(target.pid, "Z")
 
 
 def test_counts_a_function_of_bash():
@@ -244,7 +245,7 @@ def test_a_launched_command_runs_on_after_a_signal_to_snag(start, puppet_program
     target = Puppet(tracer)
     target.order("call", 5)
     tracer.popen.terminate()
-    assert tracer.popen.wait() == 0
+    assert tracer.popen.wait(TIMEOUT) == 0
     assert counts(open("counts").read()) == {"work": 5}
     assert not target.order("trapped")
 

@@ -1,16 +1,14 @@
 """Arguments and results, by name and type."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
 import pytest
 import signatures
 import signatures_abroad
-from harness import FIXTURES, events, run, snag
+from harness import FIXTURES, SEED, events, run, snag
 
 pytestmark = pytest.mark.usefixtures("bpf")
-SEED = int(os.environ.get("SNAG_TEST_SEED", "1"))
 BUILDS = [("gcc", "-O0"), ("gcc", "-O2"), ("clang", "-O0"), ("clang", "-O2")]
 
 

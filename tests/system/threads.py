@@ -5,6 +5,9 @@ from pathlib import Path
 
 from harness import wait_until
 
+# The numbers of system calls on x86-64.
+READ, POLL, FUTEX, EPOLL_WAIT, PPOLL, EPOLL_PWAIT = 0, 7, 202, 232, 271, 281
+
 
 def tids(pid):
     return sorted(int(path.name) for path in Path(f"/proc/{pid}/task").iterdir())
@@ -13,6 +16,11 @@ def tids(pid):
 def status(tid, field):
     lines = Path(f"/proc/{tid}/status").read_text().splitlines()
     return next(line.split()[1] for line in lines if line.startswith(f"{field}:"))
+
+
+def wait_for_state(tid, letter):
+    """The letter is that of ps: S for asleep, T for stopped, t for stopped by a tracer, Z for ended, and so on."""
+    wait_until(lambda: status(tid, "State") == letter, f"thread {tid} to be in state {letter}")
 
 
 def is_untouched(pid):
@@ -25,6 +33,7 @@ def is_untouched(pid):
 
 
 def reads_input(tid):
+    """Whether the thread waits in a read() of its stdin."""
     return Path(f"/proc/{tid}/syscall").read_text().startswith("0 0x0 ")
 
 
