@@ -1,13 +1,15 @@
 # make                 build build/snag
 # make test            unit tests under ASan and UBSan, then system tests on the running kernel
 # make test-sanitized  the system tests, with snag itself under ASan and UBSan
-# make test-toolchains the tests of Go programs, with compilers that Debian lacks; needs micromamba
+# make test-toolchains the tests of Go, CPython, Java and node, on versions that Debian lacks; needs micromamba
+# make format          lay out the C and C++ files as make lint wants them
 # make lint            formatting, static analysis, the include order, and warnings under gcc and clang
 # make fuzz            each fuzzer for FUZZ_SECONDS; fuzz-NAME runs one, as unit-NAME runs one folder of unit tests
-# make test-vm         a core set of the system tests, on Debian's 6.1 and 6.12 kernels under QEMU
+# make test-vm         a core set of the system tests, on Debian's 6.1, 6.12 and newest kernels under QEMU
 # make demo            trace a program, stop it, and draw a flame graph of JIT code
 # make bench           snag beside bpftrace, perf and gdb; BENCH_FLAGS='--help' tells how to choose rows
 # make bench-vm        snag beside perf probe, whose probes are machine-wide, under QEMU
+# make bench-jit       how much JIT code snag and perf name and unwind
 # make install         under PREFIX (/usr/local) and DESTDIR; make uninstall takes it away again
 # make deb             a Debian package, in build/
 
@@ -28,7 +30,7 @@ CFLAGS ?= -O2 -g
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes
 INCLUDES := -iquote . -iquote user -iquote $(GENERATED)
-# Debian 12's: what a later GLib deprecates stays usable, and what it adds is refused.
+# The API of Debian 12's GLib: what a later version deprecates stays usable, and what it adds is refused.
 GLIB_API := -DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_74 -DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_74
 SNAG_FLAGS := -std=gnu11 -D_GNU_SOURCE -DSNAG_VERSION='"$(VERSION)"' $(GLIB_API) -pthread $(WARNINGS) $(INCLUDES) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))

@@ -6,6 +6,7 @@ test: test-unit all
 
 # One Criterion program for each folder of tests/unit: `make unit-expr` runs that of tests/unit/expr.
 UNIT_AREAS := $(patsubst tests/unit/%/,%,$(wildcard tests/unit/*/))
+# The files in tests/unit itself are linked into each of them.
 UNIT_SUPPORT := $(wildcard tests/unit/*.c)
 SANITIZER_ENVIRONMENT := G_SLICE=always-malloc G_DEBUG=fatal-criticals UBSAN_OPTIONS=print_stacktrace=1
 
@@ -23,7 +24,7 @@ $(BUILD)/unit/schemas: $(BUILD)/sanitized/obj/$(GENERATED)/sample.fbs.o
 $(foreach build,$(BUILD) $(BUILD)/sanitized,$(build)/obj/tests/unit/schemas/flat.o) \
 	$(foreach check,tidy clang,$(check)/tests/unit/schemas/flat.c): $(GENERATED)/sample.fbs.h
 
-# Criterion has passed a test by the time its leaks are found, so the report is looked for.
+# Criterion has passed a test by the time its leaks are found, so the log is searched for LeakSanitizer's report.
 unit-%: $(BUILD)/unit/%
 	@$(SANITIZER_ENVIRONMENT) timeout 900 $< $(UNIT_FLAGS) > $<.log 2>&1; status=$$?; \
 		sed 's/^/$*: /' $<.log; [ $$status = 0 ] && ! grep -q 'ERROR: LeakSanitizer' $<.log
@@ -71,7 +72,8 @@ SYSTEM_TESTS ?= tests/system
 # More than there are CPUs, since tests spend much of their time waiting for the kernel. 0 runs them one by one.
 TEST_JOBS ?= 4
 # With -f, snag looks for debuggers on all processes that it can see, so the tests get a PID namespace where that is
-# allowed. The shell reaps orphans. In a guest they keep the first namespace, for which BPF has code of its own.
+# allowed. The shell is that namespace's first process, and reaps orphans. tests/vm runs without such a namespace, which
+# covers the code that BPF has for the machine's first one.
 UNSHARE := unshare --pid --fork --kill-child --mount-proc
 OWN_PROCESSES = $(shell $(UNSHARE) true 2>/dev/null && echo "$(UNSHARE) sh -c '\"\$$@\"; exit' sh")
 PYTEST = $(OWN_PROCESSES) $(PYTHON) -B -m pytest -n $(TEST_JOBS) $(SYSTEM_TESTS) $(PYTEST_FLAGS)
@@ -79,7 +81,7 @@ PYTEST = $(OWN_PROCESSES) $(PYTHON) -B -m pytest -n $(TEST_JOBS) $(SYSTEM_TESTS)
 test-system: $(BUILD)/snag
 	SNAG=$(abspath $(BUILD)/snag) $(PYTEST)
 
-# Reports go to files, since a test that expects a failure would take a sanitizer's for it.
+# The sanitizers report to files, since a test that expects snag to fail would take their failure for the expected one.
 SANITIZER_REPORTS := $(abspath $(BUILD))/sanitized/reports
 test-sanitized: $(BUILD)/sanitized/snag all
 	@rm -rf $(SANITIZER_REPORTS) && mkdir -m 1777 $(SANITIZER_REPORTS)

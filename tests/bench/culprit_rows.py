@@ -9,7 +9,7 @@ from table import seconds
 
 
 def system_calls(table):
-    """The build only checks its sources, so that system calls are a share of its time that can be measured."""
+    """The build only preprocesses its sources, so that system calls are a share of its time that can be measured."""
     script = f"for file in {ROOT}/registry/*.h {ROOT}/user/base/*.h; do gcc -E $file $0 -o /dev/null; done"
     flags = f"-iquote {ROOT} -iquote {ROOT}/user " + run("pkg-config", "--cflags", "glib-2.0").stdout
     build = ["sh", "-c", f"date +%s.%N > times; {script}; date +%s.%N >> times", flags]
@@ -45,7 +45,7 @@ def heaps(table):
         "python3": ["/usr/bin/python3", "-c", "import json, os; kept = [bytes(600) for _ in range(3000)]; os._exit(0)"],
     }
     environment = {"PATH": os.environ["PATH"], "LC_ALL": "C", "PERL_HASH_SEED": "1", "PYTHONHASHSEED": "1"}
-    # A program may keep a copy of its environment, to which valgrind adds.
+    # A program may keep a copy of its environment, so snag's run gets the one that valgrind makes.
     seen = dict(line.split("=", 1) for line in run("valgrind", "-q", "env", env=environment).stdout.splitlines())
     for name, command in programs.items():
         valgrind = ["valgrind", "--run-libc-freeres=no", *command]

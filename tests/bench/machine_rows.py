@@ -1,4 +1,4 @@
-"""`snag record -a`, in a PID namespace of its own, which this file is run again to be the first process of."""
+"""`snag record -a`. For each row this file is run again, as the first process of a new PID namespace."""
 
 import os
 import re

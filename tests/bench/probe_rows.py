@@ -63,7 +63,7 @@ def snag_count(function):
 
 
 def with_bpftrace(function, calls, script, expected, **options):
-    """It prints `ready` from a timer, which starts only once the probes are attached."""
+    """F in the script stands for the function. A timer prints `ready`, since it starts once all is attached."""
     script = (
         script.replace("F", f"./calls:{function}") + ' interval:ms:300 { if (!@r) { printf("ready\\n"); } @r = 1; }'
     )
@@ -182,7 +182,7 @@ def long_nops(table):
 
 
 def many_keys(table):
-    """The peer's map is given room for them. The kernel's memory is not in either figure."""
+    """The peer's map is given room for all the keys. The kernel's memory is not in either figure."""
     count = 100_000
     target = [os.path.abspath("calls"), "many_keys", str(count)]
     ours = [SNAG, "trace", "--json", "--by", "(char*)arg1", "calls:keyed", "--", *target]

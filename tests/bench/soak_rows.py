@@ -30,7 +30,7 @@ built%:
 
 
 def hash_entries(pid):
-    """Arrays and LRU maps have all their memory from the start."""
+    """Counts the entries of hash maps only, since arrays and LRU maps have all their memory from the start."""
     total = 0
     for path in Path(f"/proc/{pid}/fdinfo").iterdir():
         try:

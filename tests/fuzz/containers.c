@@ -9,7 +9,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* The first id that a package's index has, so that the search goes on. */
+/* The first unit id in a package's index. An id that is not there would end the extraction at once. */
 static uint64_t some_unit(Elf *elf)
 {
     struct cursor index = section_bytes_named(elf, ".debug_cu_index");

@@ -1,3 +1,4 @@
+/* The input is a Go process's memory, from which its goroutines are listed and read. */
 #include "managed/goroutines.h"
 #include "tests/fuzz/wrapped_memory.h"
 

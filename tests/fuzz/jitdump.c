@@ -1,3 +1,4 @@
+/* Any bytes as a jitdump that grows while it is read. */
 #include "tests/fuzz/jit_listener.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -28,7 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size < FLAT_PREFIX_SIZE)
         return 0;
-    /* A channel has cut the frame by its prefix, so that is always right. */
+    /* A channel cuts frames by their size prefix, so the prefix that reaches the unpacker is always right. */
     GByteArray frame = {g_memdup2(data, size), size};
     memcpy(frame.data, &(uint32_t){size - FLAT_PREFIX_SIZE}, FLAT_PREFIX_SIZE);
     check(&rpc_request_type, &frame);

@@ -24,7 +24,7 @@ FNR == 1 {
         complain("a file for one CPU belongs in an arch folder")
 }
 
-# Each layer has questions for the CPU, so any may include arch. circles.py sees to it that no circle comes of that.
+# Every layer needs some facts about the CPU, so any may include arch. circles.py checks that this makes no circle.
 /^# *include *"[a-z_]+\// && !/"arch\// {
     split($0, parts, /["\/]/)
     used = parts[2]

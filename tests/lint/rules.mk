@@ -4,6 +4,7 @@ TREE := $(wildcard bpf docs registry schemas tests user vmlinux .ci)
 C_FILES = $(shell find $(TREE) -name '*.[ch]' -o -name '*.cc')
 PYTHON_FILES = $(shell find $(TREE) -name '*.py')
 JAVASCRIPT_FILES = $(filter-out tests/fixtures/%,$(shell find $(TREE) -name '*.js' -o -name '*.cjs'))
+# Scripts are known by their #! line. A dot matches the #, which would begin a comment here.
 SHELL_FILES = $(shell grep -rlIE '^.!/bin/(ba)?sh$$' --exclude='*.*[^h]' $(TREE))
 # Fixtures are left out: they are odd on purpose, and each test picks their flags.
 CHECKED_SOURCES := $(sort $(SOURCES) user/cli/main.c $(UNIT_SUPPORT) \
@@ -35,7 +36,7 @@ lint-javascript: $(BUILD)/lint/node_modules/.installed
 lint-shell:
 	@shellcheck $(SHELL_FILES)
 
-# gcc finds some faults only while it optimises, so it really compiles. The BPF programs are built on the way.
+# gcc finds some faults only while it optimises, so it compiles in full. The BPF programs are built on the way.
 lint-warnings: $(patsubst %.c,$(BUILD)/obj/%.o,$(CHECKED_SOURCES) $(GENERATED_SOURCES)) \
 	$(addprefix clang/,$(CHECKED_SOURCES) $(GENERATED_SOURCES))
 

@@ -1,3 +1,5 @@
+"""The fixtures that all system tests share: building targets, starting them, and attaching snag."""
+
 import fcntl
 import hashlib
 import os
@@ -29,6 +31,7 @@ def go_alone(tmp_path_factory):
     folder = tmp_path_factory.getbasetemp().parent
     with open(folder / "door", "w") as door, open(folder / "room", "w") as room:
         def enter(share=fcntl.LOCK_EX):
+            # Every test holds `room` shared. One that waits to have it alone holds `door`, so no other gets in first.
             fcntl.flock(room, fcntl.LOCK_UN)
             fcntl.flock(door, fcntl.LOCK_EX)
             fcntl.flock(room, share)
@@ -99,7 +102,7 @@ def start():
 
 @pytest.fixture
 def start_ready(start):
-    """The same for a command that prints "ready", once it has."""
+    """start_ready(COMMAND...) is like start, but first waits for the command to print "ready"."""
 
     def start_and_wait(*command):
         target = start(*command)

@@ -134,7 +134,7 @@ class Process:
 
     def kill(self):
         try:
-            # Once it has been waited for, a process with its id is a stranger's.
+            # Once it has been waited for, its id may be reused. If a process has that id now, the group is not ours.
             if self.popen.returncode is None or not os.path.exists(f"/proc/{self.pid}"):
                 os.killpg(self.pid, signal.SIGKILL)
         except ProcessLookupError:
@@ -146,5 +146,5 @@ class Process:
 
 
 def is_supported(ability, **options):
-    """What snag check says of it. A name that it does not list is an error."""
+    """Whether snag check says that the kernel has this ability. A name that it does not list is an error."""
     return {check["name"]: check["ok"] for check in events(snag("check", "--json", **options).stdout)}[ability]

@@ -10,7 +10,7 @@ from runtimes import unknown_node
 
 
 class Shares(NamedTuple):
-    """Of the samples with a frame in generated code: how many, those with all such frames named, and the whole ones."""
+    """How many samples have generated code, and the shares of those that have all of it named, and reach the root."""
 
     samples: int
     named: float

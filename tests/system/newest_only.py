@@ -1,4 +1,4 @@
-"""These need a kernel with emulation and late holds, so only `make test-vm-newest` runs them."""
+"""These need the kernel abilities `emulation` and `late_holds`, so only `make test-vm-newest` runs them."""
 
 import os
 import shutil

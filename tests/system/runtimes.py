@@ -38,13 +38,14 @@ def renamed(original, copy, old, new):
 
 
 def unknown_java():
+    """A JVM whose version snag cannot read, so that only its perf map names its code."""
     home = Path(shutil.which("java")).resolve().parents[1]
     library = renamed(home / "lib/server/libjvm.so", "vm/libjvm.so", b"_vm_major_version\0", b"_vm_major_edition\0")
     return ["env", f"JAVA_HOME={home}", "java", f"-XXaltjvm={library.parent}", "-Dsun.java.launcher.is_altjvm=true"]
 
 
 def unknown_node():
-    """Debian's has V8 in a library."""
+    """A node whose V8 snag cannot read. Debian's node has V8 in a library, and then that is the file to change."""
     node = Path(shutil.which("node")).resolve()
     libraries = [line.split()[2] for line in run("ldd", node).stdout.splitlines() if "libnode" in line]
     original = Path(libraries[0]) if libraries else node

@@ -121,7 +121,7 @@ fn add(number: u64) { unsafe { std::ptr::write_volatile(&mut CHECKSUM, CHECKSUM.
 
 
 def compare(calls, returns):
-    """The wrong scalars among snag's return events, and the share of those that are no floats which it lacks."""
+    """Gives the scalars that snag's return events have wrong, and the share that they lack, floats aside."""
     shown = {event["function"].replace("::", ".").split(".")[-1]: event for event in returns}
     assert len(shown) == len(calls)
     found = []

@@ -25,7 +25,7 @@ def read_to_the_end(leader):
 
 
 class Terminal:
-    """The shell is dash, which has job control and never repairs the terminal's modes."""
+    """The shell is dash: it has job control, and it never repairs the terminal's modes, which would hide a fault."""
 
     def __init__(self, start, columns=120, lines=30):
         environment = {**os.environ, "LANG": "C.UTF-8", "LC_ALL": "", "ENV": "", "NO_COLOR": ""}

@@ -219,7 +219,8 @@ def test_rusts_allocations(build):
                          ids=["sort", "bash"])
 def test_bytes_in_use_equal_valgrinds(command):
     environment = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
-    # A program may keep a copy of its environment, to which valgrind adds libraries that the sanitizers cannot bear.
+    # A program may keep a copy of its environment, so both runs get the one that valgrind makes. That preloads
+    # libraries which the sanitizers cannot bear, so the plain snag is used.
     seen = run("valgrind", "-q", "env", env=environment).stdout
     report = run("valgrind", "--run-libc-freeres=no", *command, env=environment).stderr
     run(PLAIN_SNAG, "record", "--heap", "--", *command, env=dict(line.split("=", 1) for line in seen.splitlines()))

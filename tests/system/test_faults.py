@@ -38,7 +38,7 @@ def test_a_target_that_dies_during_attach(bpf, puppet, start):
     for step in range(12):
         target = puppet()
         tracer = start(SNAG, "trace", "--count", "work", "-p", target.pid)
-        time.sleep(step * 0.015)
+        time.sleep(step * 0.015)  # Each round kills the target at a later moment of the attach.
         target.process.kill()
         result = tracer.finish(status=None)
         assert result.returncode == 0 or (result.returncode == 1 and len(result.stderr.splitlines()) == 1), result

@@ -34,7 +34,7 @@ def test_arguments_and_results(go):
     padded, spilled, failed, nothing = events(result.stdout, "return")
     assert padded["args"] == {"p": {"A": 1, "B": 2, "C": 3, "D": 4}, "n": {"On": True, "Name": "depot"}}
     assert padded["value"] == {"A": 2, "B": 3, "C": 4, "D": 5}
-    # Where those on the stack are depends on parameters that the DWARF may leave out, as older ones do the blank.
+    # An older Go leaves the blank parameter out of the DWARF, and the places of those on the stack depend on it.
     passed = {"small": -5, "a": "a", "b": "bb", "c": "ccc", "tail": 200}
     on_stack = spilled["args"]["row"], spilled["args"]["last"], spilled["value"]
     assert on_stack in [(None, None, None), ([6, 7, 8], {"Name": "last", "On": True}, [6, 200])]
@@ -121,7 +121,7 @@ def test_goroutines_equal_gos_own_dump(go, start_ready, flags):
     assert "1000 goroutines" in snag("stack", "--goroutines", "-p", target.pid).stdout
     target.send()
     dump = re.findall(r"goroutine (\d+) \[(.*?)\]:\n(\S+)\(.*\n", target.finish().stdout)
-    # The one that spins may be on the move at each look, and its stack then says that it is not whole.
+    # The goroutine that spins may be running each time that snag looks, and its stack is then marked as truncated.
     unrooted = [event for event in ours.values() if functions(event)[-1] != "runtime.goexit"]
     assert len(dump) == 1005 and len(unrooted) <= 1, unrooted[:2]
     assert all(event["state"] in ("running", "runnable", "preempted", "copystack") and

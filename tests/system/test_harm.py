@@ -73,7 +73,7 @@ class Target:
 
 
 def observing(*arguments, saw):
-    """A run of snag that writes to the file `out`, and whose closing line must match."""
+    """A run of snag that writes to the file `out`. `saw` must accept the last line of its stderr."""
 
     def mode(target):
         observer = target.attach(*arguments, "-o", "out")
@@ -115,7 +115,7 @@ def debugging(target):
 
 
 def stopping(*steps):
-    """The breakpoint that remains ends a step whose frame is left, and is there while the target goes on."""
+    """The breakpoint stays during the steps, and ends any whose frame is left. One that is never true replaces it."""
 
     def mode(target):
         with debugging(target) as debugger:
@@ -251,8 +251,8 @@ def program(request, build, bpf):
 
 
 PTRACE_SEIZE, WAIT_FOR_THREADS = 0x4206, 0x40000000
-# No tracer can spare a seized thread the signals that it ignores: the test after this one shows that. See safety.md.
-# newest_only.py has the second of these, since late holds need no tracer.
+# These modes seize every thread, and an ignored signal wakes a seized thread whoever the tracer is: a test below shows
+# that. See docs/safety.md. newest_only.py runs the second pair, since with `late_holds` that mode seizes no thread.
 BEYOND_PTRACE = {("blocked_calls", "catching"), ("blocked_calls", "logging_watch")}
 CELLS = [(target, mode) for target in TARGETS for mode in MODES if (target, mode) not in BEYOND_PTRACE]
 
@@ -268,7 +268,7 @@ def test_attached(start, program, mode):
 
 @pytest.mark.parametrize("program", ["blocked_calls"], indirect=True)
 def test_to_be_seized_at_all_lets_an_ignored_signal_wake_a_thread(start, program):
-    """Without snag. If a kernel ever stops doing this, the cells above are to be filled in."""
+    """Without snag. If a kernel ever stops doing this, BEYOND_PTRACE can go."""
     target = Target(start, program[0])
     [sleeper] = [int(thread.name) for thread in Path(f"/proc/{target.pid}/task").iterdir()
                  if (thread / "syscall").read_text().startswith(f"{threads.EPOLL_WAIT} ")]

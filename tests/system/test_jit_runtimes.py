@@ -40,7 +40,7 @@ def test_samples_wait_until_the_jvm_has_written_all_of_its_map(start, attach, re
     assert java.read_line() == "done"
     with perf_map_path(java.pid).open("w") as file:
         print(first, file=file, flush=True)
-        time.sleep(0.3)
+        time.sleep(0.3)  # So that snag sees the map while it is incomplete.
         file.write(rest)
     recorder.interrupt()
     stacks = Path("out.folded").read_text()

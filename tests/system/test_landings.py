@@ -18,7 +18,7 @@ class Traced:
         self.target, self.tracer, self.mode = target, tracer, mode
 
     def order(self, line):
-        """Whether the `ret` has a probe."""
+        """Has the target obey the line, and gives whether the `ret` of busy() then has a probe."""
         self.target.send(line)
         self.calls, self.returns, self.sum, has_probe = map(int, self.target.read_line().split())
         return bool(has_probe)
@@ -45,7 +45,8 @@ class Traced:
 @pytest.fixture
 def traced(build, start_ready, attach):
     def begin(mode):
-        # A copy, since -f probes every process that runs the file. Where BPF can do a `ret` itself, none moves.
+        # A copy, since -f probes every process that runs the file. Emulation is turned off, since no return moves
+        # where BPF can carry out a `ret` itself.
         target = start_ready(shutil.copy(build("probes/landings.c", "-O2", "-g", "-pthread"), "./landings"))
         tracer = attach("trace", "--json", "-o", "out", *mode, "landings:busy", "-p", target.pid,
                         env={**os.environ, "SNAG_NO_EMULATION": "1"})
@@ -81,7 +82,7 @@ def test_a_caller_in_another_file_brings_the_exits_back(traced, mode):
     busy.check()
 
 
-def test_so_does_a_landing_that_others_pass_far_more_often(traced):
+def test_a_landing_that_others_pass_far_more_often_brings_the_exits_back(traced):
     busy = traced(MODES["sum"])
     busy.repeat_until("pointer", has_probe=False)
     busy.repeat_until("others", has_probe=True)
@@ -137,7 +138,7 @@ def test_a_jump_that_was_unwound_does_not_end_with_a_later_call_of_its_target(la
     assert [(end["how"], end["value"]) for end in ends] == [("returned", 7), ("unwound", None)]
 
 
-def test_nor_does_it_where_the_caller_can_have_no_landing():
+def test_a_jump_from_a_caller_without_a_landing_does_not_end_with_a_later_call():
     source = r"""#include <setjmp.h>
         #include <string.h>
         #include <sys/mman.h>

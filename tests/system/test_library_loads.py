@@ -79,7 +79,7 @@ def test_the_mappings_are_not_read_again(puppet, attach, plugins, probe):
     before = bytes_read_by(tracer)
     for plugin in plugins:
         target.order("keep", plugin)
-    time.sleep(0.6)  # For snag's upkeep, which reads the mappings only after a dlclose.
+    time.sleep(0.6)  # Two of snag's periodic upkeeps, which may read the mappings only after a dlclose.
     assert bytes_read_by(tracer) - before < size_of_maps
 
 
@@ -92,5 +92,5 @@ def test_the_mappings_are_not_read_for_each_dlclose(puppet, attach, plugins, pro
     before = bytes_read_by(tracer)
     for plugin in plugins:
         target.order("open", plugin)
-    # An upkeep may fall among them, and reads once for all so far.
+    # A periodic upkeep may come in between, and then reads the mappings once for all the dlcloses so far.
     assert bytes_read_by(tracer) - before < 3 * size_of_maps

@@ -93,7 +93,7 @@ def test_a_stop_outlasts_the_library_that_it_is_in(start, start_ready, lifetimes
         before = [frame.function for frame in debugger.hit().invocation.frames]
         target.send()
         debugger.event("ModuleUnloaded", lambda event: event.module.name == plugin.name)
-        time.sleep(2)  # nothing shows when the registry forgets the region
+        time.sleep(2)  # The registry keeps an ended region for a second, and nothing shows when it forgets it.
         [stopped] = [thread for thread in debugger.call("ListInvocations").invocations if thread.frames]
         assert [frame.function for frame in stopped.frames] == before and before[:2] == ["discount", "call_plugin"]
         assert debugger.read("amount") == 30
@@ -116,7 +116,7 @@ def test_samples_await_names_beyond_the_renewal_of_the_stacks(java, attach):
     recorder = attach("record", "-o", "out.folded", "-p", java.pid)
     java.send()
     assert java.read_line() == "done"
-    time.sleep(63)  # the table of stacks is renewed each minute
+    time.sleep(63)  # The table of stacks is renewed each minute.
     run("jcmd", java.pid, "Compiler.perfmap")
     recorder.interrupt()
     stacks = folded(Path("out.folded").read_text())

@@ -32,6 +32,6 @@ def test_it_waits_for_snag_longer_than_a_running_process_would(trace_loading):
     tracer = trace_loading("libc:creat")
     with paused(tracer):
         tracer.send()
-        time.sleep(0.2)  # Twice what a running process waits.
+        time.sleep(0.2)  # Twice HOLD_DEADLINE_NS, which ends the hold of a process that snag did not launch.
         has_run = os.path.exists("ran")
     assert list(counts(tracer.finish().stdout).values()) == [1] and not has_run and os.path.exists("ran")

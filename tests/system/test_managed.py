@@ -49,7 +49,7 @@ def profile(start_ready, attach, *command):
 
 
 def judge(stacks, file, calls, least_share):
-    """Of the threads that run the program: the runtime's own, such as its compilers', have no managed frames."""
+    """Holds the stacks against the call graph. Those without managed frames, such as a compiler's, are left out."""
     stacks = [stack for stack in stacks if any(frame.get("kind") == "jit" for frame in stack)]
     wrong, seen, whole = Counter(), set(), 0
     for stack in filter(is_named_and_whole, stacks):
@@ -76,7 +76,7 @@ def test_python_call_graph(start_ready, attach, python):
     stacks = samples()
     judge(stacks, "graph.py", PYTHON_CALLS, 0.99)
     assert lines_of(stacks, "graph.py", "leaf").most_common(1)[0][0] == line_with("total += i", "managed/graph.py")
-    # Debian's debug file tells what was inlined into the evaluator. That runs for the Python frames, and calls none.
+    # Debian's debug file tells what was inlined into the evaluator. None of that may be a Python frame's caller.
     callers = [(inner, outer) for stack in stacks for inner, outer in zip(stack, stack[1:]) if "language" in inner]
     assert not any(outer.get("inlined") for _, outer in callers)
     mixed = next(stack for stack in stacks if "größe" in functions({"stack": stack}))

@@ -21,7 +21,7 @@ def as_text(name):
 
 
 def plain(text):
-    """Invalid UTF-8 would not have been decoded."""
+    """Checks that the text is printable. It is valid UTF-8 already, or decoding it would have failed."""
     assert text.replace("\n", "").replace("\t", "").isprintable()
     return text
 

@@ -221,7 +221,7 @@ def test_all_means_this_namespace_and_never_snag(puppet_program, burn, start):
 
 
 def test_ids_are_those_of_snags_namespace(puppet_program):
-    # The inner namespace keeps the /proc of snag's, which so gives the id that snag must show.
+    # The inner namespace keeps the /proc of snag's namespace, so /proc/self gives the id that snag must show.
     nested = f"unshare --pid --fork sh -c 'read pid rest < /proc/self/stat; echo $pid; exec {puppet_program}'"
     result = in_own_namespace(f"$SNAG trace --json -a {puppet_program}:work -- {nested} <<< 'call 2'")
     outer, inner = map(int, result.stdout.split()[:2])

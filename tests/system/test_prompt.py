@@ -185,7 +185,7 @@ def test_no_thread_outlives_a_crash_that_is_stopped_at(incidents, start_ready, a
     debugger.send("continue")
     target.send()
     assert "received SIGSEGV" in debugger.read_line()
-    time.sleep(0.6)
+    time.sleep(0.6)  # Twice as long as the main thread sleeps before it prints "outlived".
     debugger.send(f"suspend {target.pid}\nthread {target.pid}\nbt\n{ending}")
     assert " crash_aside at " in debugger.finish().stdout
     assert "outlived" not in target.finish(-signal.SIGSEGV).stdout

@@ -235,7 +235,7 @@ def test_limit_and_the_table(ask):
     result = ask("--json", "--sum", "number", "--by", "number % 10", "--limit", 2, "sell")
     assert by_key(result, "count", "sum", "min", "max") == {
         (9,): (100, 50400, 9, 999), (8,): (100, 50300, 8, 998), ("(other)",): (800, 398800, 0, 997)}
-    assert ask("--sum", "number", "--by", "item", "--limit", 3, "-o", "table", "sell")
+    assert ask("--sum", "number", "--by", "item", "--limit", 3, "-o", "table", "sell").stdout == "ready\n"
     assert Path("table").read_text().splitlines() == [
         "number of sell (shop):",
         "       CALLS     SUM  SHARE  MIN   MEAN  MAX  item",
@@ -247,7 +247,7 @@ def test_limit_and_the_table(ask):
 
 
 def test_functions_that_were_not_called_share_a_line(ask):
-    assert ask("--count", "--no-inlines", "shop:*e[dl]*", "-o", "table")
+    assert ask("--count", "--no-inlines", "shop:*e[dl]*", "-o", "table").stdout == "ready\n"
     assert re.search(r"\n +0  2 functions: closed, opened\n$", Path("table").read_text())
 
 

@@ -55,7 +55,7 @@ def test_generated_programs(name):
         shown.update({(function, name): value for name, value in event["args"].items()})
         for i, value in enumerate(event.get("results", [event["value"]])):
             shown[function, f"retval{i or ''}"] = value
-    # Before 1.65, as in Debian 12, rustc does not say whether it has changed how a function returns.
+    # Before 1.65, as in Debian 12, rustc does not say whether it has changed how a function returns its result.
     hides_results = generator is Rust and int(run("rustc", "-V").stdout.split(".")[1]) < 65
     tally = collections.Counter()
     for line in printed.splitlines():

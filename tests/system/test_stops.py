@@ -109,7 +109,7 @@ def test_floating_point_is_read_and_set(stop_in):
 
 @pytest.mark.parametrize("flags", [PLAIN, OPTIMIZED], ids=" ".join)
 def test_outer_frames_are_read_and_set(stop_in, flags):
-    """Optimized, one variable is still in its register, and the other where a callee saved that."""
+    """In the optimized build, one variable is still in its register, and a callee has saved the other's."""
     target, debugger = stop_in("triple", "outer", flags)
     assert [debugger.read("kept", frame) for frame in (1, 2)] == [100, 1000]
     assert [debugger.set("kept", 200, frame=1), debugger.set("kept", 5000, frame=2)] == [200, 5000]

@@ -130,7 +130,7 @@ def test_what_cannot_work_is_refused_at_once(words, reason):
 
 
 @pytest.mark.parametrize("command", [["trace", "work"], ["record"]], ids=lambda command: command[0])
-def test_a_target_that_crashes_is_said_to(puppet, attach, command):
+def test_a_target_that_crashes_is_reported(puppet, attach, command):
     target = puppet()
     observer = attach(*command, "-p", target.pid)
     target.process.finish(-signal.SIGSEGV, signal.SIGSEGV)

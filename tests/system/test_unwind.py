@@ -57,7 +57,7 @@ MANY_STATES = ".cfi_undefined 255; .rept 200000; .cfi_remember_state; .endr"
 
 
 def end_entries_before_greedy():
-    """Then only the index leads to its entry."""
+    """Puts an end mark in place of main's entry in .eh_frame, so that only the index leads to that of greedy."""
     section = int(re.search(r" \.eh_frame +PROGBITS +\w+ (\w+)", run("readelf", "-SW", "greedy").stdout)[1], 16)
     main = re.search(r"(\w+) T main", run("nm", "greedy").stdout)[1]
     entry = int(re.search(rf"^(\w+) .* FDE .*pc={main}", run("readelf", "-wf", "greedy").stdout, re.M)[1], 16)

@@ -9,7 +9,7 @@ COUNTED_SNAG = ["valgrind", "-q", "--tool=cachegrind", "--cache-sim=no", "--log-
 
 
 def assert_linear(run_with, few):
-    """`run_with(count)` runs COUNTED_SNAG to its end. Eight times the input is 64 times the work, if quadratic."""
+    """`run_with(count)` runs COUNTED_SNAG to its end. Eight times the input must take about eight times the work."""
 
     def instructions(count):
         run_with(count)

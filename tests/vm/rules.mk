@@ -2,9 +2,9 @@
 VM_KERNELS ?= 6.1 6.12 newest
 VM_PACKAGE_6.1 := linux-image-amd64
 VM_PACKAGE_6.12 := linux-image-6.12-amd64
-# From the backports of the next release. Only it has emulation and late holds.
+# From the backports of the next release. Only it has what snag check calls emulation and late_holds.
 VM_PACKAGE_newest := linux-image-amd64/trixie-backports
-# Emulation is slow, so these are the tests of what differs between kernels.
+# QEMU's emulated CPU is slow, so by default only what differs between kernels is tested.
 VM_TESTS ?= $(patsubst %,'%',$(shell grep ^tests tests/vm/core.txt))
 test-vm-newest: VM_TESTS := tests/system/newest_only.py $(VM_TESTS) \
     tests/system/test_prompt.py::test_watch_stops_at_the_overrun tests/system/test_jit_probes.py::test_stops_with_a_whole_stack

@@ -1,4 +1,4 @@
-/* All collectors, fed with made-up records. BPF's maps are not there. */
+/* All collectors, fed with made-up records. They run without BPF's maps. */
 #include "collect/collectors.h"
 
 #include <criterion/criterion.h>

@@ -4,7 +4,7 @@ import { weighsTime } from "./amounts.js";
 /**
  * @typedef {import("./profile.js").Profile} Profile
  * @typedef {import("./weights.js").Span} Span
- * @typedef {{all: Float64Array, waiting: Float64Array, matched: Float64Array}} Activity The first holds the others.
+ * @typedef {{all: Float64Array, waiting: Float64Array, matched: Float64Array}} Activity Both others are parts of `all`.
  */
 
 /**
@@ -61,7 +61,7 @@ export function binActivity({ about, samples }, { extent, binCount, laneCount, l
         const end = (samples.time[i] - extent.from) * binsPerNs;
         const start = hasLength ? Math.max(0, end - weight * binsPerNs) : end;
         spread(lane.all, start, end, weight);
-        // A tick of the timer weighs just its period, which a wait as good as never does.
+        // Waits are told from ticks by their weight: a tick weighs exactly its period, and a wait almost never does.
         if (isWall && weight !== about.periodNs) spread(lane.waiting, start, end, weight);
         if (isUnderMatch?.[samples.frame[i]]) spread(lane.matched, start, end, weight);
     }

@@ -19,7 +19,7 @@ export class Branch {
         this.frames = [];
         /** @type {number[]} What each of those adds. */
         this.parts = [];
-        /** @type {Branch[] | null} */
+        /** @type {Branch[] | null} The children, once they have been asked for. */
         this.found = null;
     }
 

@@ -17,6 +17,7 @@ import { findTrunk } from "./trunk.js";
  * @typedef {{rows: Tile[][], zoomed: Tile}} Layout
  */
 
+// The row of the outermost frames, after those of the root and of the commands.
 const ENTRY_ROW = 2;
 
 /** @param {Tile} tile */

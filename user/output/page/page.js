@@ -100,7 +100,7 @@ class Page {
         byId("kernel", HTMLElement).ariaPressed = `${this.choice.showsKernel}`;
     }
 
-    /** Takes back one thing at a time. */
+    /** Each Escape takes back one thing: the search, the zoom, the selection, and last the span and threads. */
     stepBack() {
         if (this.searchBox.value || document.activeElement === this.searchBox) {
             this.searchBox.value = "";

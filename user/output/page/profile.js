@@ -35,7 +35,7 @@ import { byId } from "./dom.js";
  * @property {Int32Array} parent
  * @property {Int32Array} end The first frame after those that this one leads to.
  * @property {Int32Array} outsideKernel The innermost frame on the way here that is not the kernel's.
- * @property {Int32Array} payer The frame whose own weight the stacks that end here count as: see measure.h.
+ * @property {Int32Array} payer The frame that gets the self weight of the stacks that end here: see measure.h.
  *
  * @typedef {object} Samples
  * @property {Int32Array} frame
@@ -69,7 +69,7 @@ async function unpack(id) {
 }
 
 /**
- * The last one is the root's.
+ * The labels of the description, and after them one more for the root.
  * @param {Description} about
  * @returns {Label[]}
  */
@@ -126,6 +126,7 @@ function readSamples(next, count, frameOfId) {
     for (let i = 0, now = 0; i < count; i++) {
         frame[i] = frameOfId[next()];
         thread[i] = next();
+        // The time since the sample before, in zigzag form: an odd number stands for a step backward.
         const step = next();
         time[i] = now += step % 2 ? -(step + 1) / 2 : step / 2;
         weight[i] = next();

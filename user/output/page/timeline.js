@@ -42,7 +42,7 @@ export class Timeline {
         this.ruler = byId("ruler", HTMLElement);
         this.bounds = [byId("from", HTMLInputElement), byId("to", HTMLInputElement)];
         this.extent = extentOf(profile);
-        // Blocks are counted when the recording ends, so their times say nothing.
+        // The heap's blocks are counted when the recording ends, so their times say nothing.
         this.hasTime = profile.about.kind !== "heap";
         /** @type {Uint8Array | null} */
         this.isUnderMatch = null;
