@@ -10,7 +10,7 @@ import pytest
 from harness import FIXTURES, PLAIN_SNAG, SNAG, counts, events, functions, line_with, run, snag, wait_until
 from puppets import OWN_PID_NAMESPACE, stacks_of, total
 from servers import http_get, start_nginx
-from threads import wait_for_state
+from threads import wait_for_state, wait_in_system_call
 
 pytestmark = pytest.mark.usefixtures("bpf")
 SOURCE = "culprits/incidents.c"
@@ -86,7 +86,7 @@ def test_a_wait_that_began_before_the_probe_is_no_refusal(incidents, start_ready
     target = start_ready(incidents, "woken")
     target.send()
     assert target.read_line() == "ready"
-    wait_until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().startswith("43 "), "the accept")
+    wait_in_system_call(target.pid, 43)
     tracer = attach("trace", "--json", "--count", "syscall:accept", "-p", target.pid)
     target.send()
     target.finish()

@@ -3,13 +3,12 @@
 import os
 import re
 import stat
-import tempfile
 from pathlib import Path
 
 import pytest
 from harness import events, folded, run, snag, wait_until
 from jit_runtimes import compile_for_lli, perf_map_path, runtime_fixture
-from puppets import paused
+from puppets import paused, total
 
 LAYOUTS = {"gdb": "gdb", "android1": "art", "android2": "art", "ark": "panda"}
 SOURCES = {**LAYOUTS, "perf-map": "perf-map", "jitdump": "jitdump"}
@@ -30,10 +29,6 @@ def replay(path):
         assert (event["name"] in live) == (event["action"] == "removed"), event
         live ^= {event["name"]}
     return live
-
-
-def weight_of(stacks, frame):
-    return sum(weight for frames, weight in stacks if frame in frames)
 
 
 @pytest.mark.parametrize("mode", SOURCES)
@@ -61,8 +56,8 @@ def test_a_reused_address_has_the_name_of_its_time(runtime, attach, mode):
     target.do("add 0 A", "run 0 500", "add 0 B", "run 0 500")
     record.interrupt()
     stacks = folded(Path("out.folded").read_text())
-    a, b = weight_of(stacks, "A_[j]"), weight_of(stacks, "B_[j]")
-    assert 0.35 < a / (a + b) < 0.65 and a + b > 0.95 * weight_of(stacks, "run")
+    a, b = total(stacks, "A_[j]"), total(stacks, "B_[j]")
+    assert 0.35 < a / (a + b) < 0.65 and a + b > 0.95 * total(stacks, "run")
     assert all("main" in frames for frames, _ in stacks if "A_[j]" in frames or "B_[j]" in frames)
 
 
@@ -74,19 +69,12 @@ def test_a_forked_child_keeps_the_names(runtime, attach, mode):
     target.do("fork 0 200")
     record.interrupt()
     stacks = folded(Path("out.folded").read_text())
-    assert weight_of(stacks, "inherited_[j]") > 0.9 * weight_of(stacks, "run") > 0
-
-
-@pytest.fixture
-def in_memory(monkeypatch):
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        monkeypatch.chdir(folder)
-        yield
+    assert total(stacks, "inherited_[j]") > 0.9 * total(stacks, "run") > 0
 
 
 @pytest.mark.parametrize("mode, notifier", [(mode, False) for mode in LAYOUTS] + [("gdb", True), ("android2", True)])
-def test_writers_that_run_flat_out(runtime, attach, mode, notifier, go_alone, in_memory):
-    # These make tens of megabytes of events, of which snag drops some if its output is slow.
+def test_writers_that_run_flat_out(runtime, attach, mode, notifier, go_alone):
+    # With a notifier these make tens of megabytes of events, of which snag drops some if it is starved of CPU.
     if notifier:
         go_alone()
     target = runtime(mode, notifier=notifier)
@@ -196,7 +184,7 @@ def test_finds_a_perf_map_in_a_container(build, start, attach):
     container.send("run 0 100")
     assert container.read_line() == "ok"
     record.interrupt()
-    assert weight_of(folded(Path("out.folded").read_text()), "inside_[j]") > 0
+    assert total(folded(Path("out.folded").read_text()), "inside_[j]") > 0
 
 
 def test_saves_objects_under_safe_names_and_replaces_none(runtime):

@@ -10,6 +10,7 @@ import pytest
 import threads
 from harness import SNAG, TIMEOUT, events, wait_until
 from puppets import children_of, full_pipe, summary
+from servers import wait_for_listener
 from service_client import Client
 
 CALLS = 100_000
@@ -59,7 +60,7 @@ def test_the_service_answers_with_its_stderr_full(start, bpf, puppet):
     target = puppet()
     with full_pipe() as writer:
         server = start(SNAG, "serve", "--socket", "snag.sock", "-p", target.pid, stderr=writer)
-        wait_until(lambda: os.path.exists("snag.sock"), "the socket")
+        wait_for_listener("snag.sock")
         with Client("snag.sock") as client:
             client.call("AddBreakpoint", probe="work")
             target.process.send("call 1")

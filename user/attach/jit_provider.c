@@ -1,9 +1,8 @@
 #include "attach/trap_providers.h"
 
 #include "base/log.h"
-#include "jit/descriptor.h"
 #include "probe/pattern.h"
-#include "symbols/symbol_table.h"
+#include "runtime/jit.h"
 
 enum {
     MAX_TRAPS = 256, /* in one process, armed or waiting for a slot */
@@ -252,16 +251,6 @@ static void inherit(struct jit_provider *self, struct context *child, const stru
                   g_hash_table_contains(self->processes, parent));
 }
 
-static bool has_descriptor(struct binary *binary)
-{
-    struct symbol symbol;
-    for (size_t i = 0; i < JIT_INTERFACE_COUNT; i++) {
-        if (binary_find_symbol(binary, JIT_INTERFACES[i].descriptor, &symbol))
-            return true;
-    }
-    return false;
-}
-
 static void note_late_program(struct jit_provider *self)
 {
     tally_trouble(self->setup.tallies, "times jit: probes were armed late in a new program, and may lack calls", 1);
@@ -277,7 +266,7 @@ static void hear(struct provider *provider, const struct announcement *news)
     else if (news->kind == PROCESS_PROGRAM_ENDING)
         g_hash_table_remove(self->processes, news->context);
     else if (self->probes->len && loader_gates_come_late(self->setup.gates, news, self->setup.is_wide) &&
-             has_descriptor(news->module->backing))
+             jit_is_offered_by(news->module))
         note_late_program(self);
 }
 

@@ -130,31 +130,23 @@ static bool arm(struct watch_provider *self, struct probe *probe, struct context
     return trapped_places_add(self->places, &place, error);
 }
 
-static bool has_ended(const struct context *context)
-{
-    struct proc_status status;
-    return !proc_read_status(context_live_thread(context), &status, NULL) || status.is_exiting;
-}
-
 /* Of several targets, some may well lack the name. One that nothing held may have ended by now. */
 static void resolve(struct watch_provider *self, struct probe *probe, struct context *context,
                     const struct announcement *news)
 {
-    GError *error = NULL;
+    g_autoptr(GError) error = NULL;
     if (trapped_places_have(self->places, probe, context))
         return;
     g_clear_pointer(&probe->missing_names, g_strfreev);
     bool is_armed = arm(self, probe, context, &error);
     bool is_late = news && loader_gates_come_late(self->setup.gates, news, self->setup.is_wide);
+    bool is_meant_for_others = probe->missing_names && (probe->breakpoint.ever_resolved || self->setup.is_for_everyone);
     if (is_armed)
         g_clear_error(&probe->refusal);
-    else if (probe->missing_names && (probe->breakpoint.ever_resolved || self->setup.is_for_everyone))
-        g_clear_error(&error);
-    else if (is_late && has_ended(context))
+    else if (!is_meant_for_others && is_late && proc_has_ended(context_live_thread(context)))
         probe->has_missed_process = true;
-    else
+    else if (!is_meant_for_others)
         probe_note_refusal(probe, g_steal_pointer(&error));
-    g_clear_error(&error);
     tally_trouble(self->setup.tallies, "times a watch was armed late in a new program, and may lack accesses",
                   is_late && !probe->missing_names);
 }

@@ -123,6 +123,12 @@ GStrv proc_command_line(pid_t tid, bool *is_cut)
     return g_strv_builder_end(words);
 }
 
+bool proc_has_ended(pid_t tid)
+{
+    struct proc_status status;
+    return !proc_read_status(tid, &status, NULL) || status.is_exiting;
+}
+
 pid_t proc_tracer_of(pid_t tid)
 {
     g_autofree char *text = read_thread_file(tid, "status", NULL);

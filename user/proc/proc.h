@@ -32,6 +32,9 @@ char *proc_environment_value(pid_t tid, const char *name);
 /* Its arguments as it shows them now, up to 4 KiB of them; a new array, which is empty if they cannot be read. */
 GStrv proc_command_line(pid_t tid, bool *is_cut);
 
+/* Whether the thread is gone, or on its way out. */
+bool proc_has_ended(pid_t tid);
+
 /* The id of the thread that traces it; 0 if there is none, or if it has gone. */
 pid_t proc_tracer_of(pid_t tid);
 

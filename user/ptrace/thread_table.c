@@ -89,8 +89,7 @@ static void miss_crash(struct thread_table *table, pid_t pid, pid_t tid, const c
     }
 }
 
-/* Returns whether it is a crashed thread. The others stay stopped for a while longer, so that none outruns its signal.
- */
+/* Returns whether this thread has crashed. If so the others stay stopped for a while, or one might exit first. */
 static bool note_leaving(struct thread_table *table, const struct seized_thread *thread)
 {
     uint64_t *until_ns = g_hash_table_lookup(table->doomed, GINT_TO_POINTER(thread->pid));

@@ -8,6 +8,7 @@
 #include "jit/descriptor.h"
 #include "jit/files.h"
 #include "jit/growth.h"
+#include "runtime/jit.h"
 #include "symbols/symbol_table.h"
 
 #define FILE_TIME_SLACK_NS (50 * NS_PER_MS) /* the times of files and of processes count in ticks */
@@ -123,14 +124,14 @@ static bool holds_generated_code(const struct module *module)
     return module->kind == MODULE_ANONYMOUS && !g_str_equal(module->path, "[vsyscall]");
 }
 
-static bool offers_descriptors(const struct module *module)
+bool jit_is_offered_by(const struct module *module)
 {
     return module->kind == MODULE_FILE && module->backing && offer_of(module->backing)->has_any;
 }
 
 bool jit_sources_may_be_in(const struct module *module)
 {
-    return holds_generated_code(module) || offers_descriptors(module) || jit_dump_pid_of_path(module->path);
+    return holds_generated_code(module) || jit_is_offered_by(module) || jit_dump_pid_of_path(module->path);
 }
 
 static void add_descriptors(struct jit_process *process, struct module *module)
@@ -177,7 +178,7 @@ static void open_jitdump(struct jit_process *process, const struct proc_mapping 
 
 void jit_sources_find(struct jit_process *process, struct module *module, const struct proc_mapping *mapping)
 {
-    if (offers_descriptors(module) && !(process->kind && process->kind->has_own_objects))
+    if (jit_is_offered_by(module) && !(process->kind && process->kind->has_own_objects))
         add_descriptors(process, module);
     if (mapping && jit_dump_pid_of_path(mapping->path))
         open_jitdump(process, mapping);
