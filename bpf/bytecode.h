@@ -17,7 +17,7 @@ enum {
     VM_ARGUMENT_SLOTS = 12,
     VM_BINDING_SLOTS = 8,
     VM_TEXT_SIZE = 1024,    /* bytes that a glob looks at */
-    VM_KEY_TEXT_SIZE = 256, /* and that are hashed */
+    VM_KEY_TEXT_SIZE = 256, /* bytes that are hashed for a key */
     VM_GLOB_RANGES = 4,
     VM_COPY_MAX = 512,    /* bytes in one OP_COPY or OP_COPY_STRING */
     VM_FETCH_SIZE = 3072, /* bytes in all copies of one run, with their headers */
@@ -25,7 +25,10 @@ enum {
 
 #define VM_INLINE static inline __attribute__((always_inline, unused))
 
-/* No memory is there. In an event, the kept words are copies from this address on, and then its arguments. */
+/*
+ * No memory is at this address. An event carries the kept words as copies from it onward, and the arguments after
+ * those.
+ */
 #define VM_KEPT_ADDRESS 0x8000000000000000ULL
 #define VM_ARGUMENT_ADDRESS(slot) (VM_KEPT_ADDRESS + (VM_KEPT_SLOTS + (slot)) * sizeof(__u64))
 
@@ -33,7 +36,7 @@ enum {
 enum vm_opcode {
     OP_CONSTANT,       /* push value */
     OP_REGISTER,       /* push register `operand`, plus value. A module's address is REGISTER_PC plus a distance. */
-    OP_THREAD_POINTER, /* push it, plus value */
+    OP_THREAD_POINTER, /* push the thread pointer, plus value */
     OP_PID,
     OP_TID,
     OP_COMM,        /* push word `operand` (0 or 1) of the thread's name, which is padded with zeros */
@@ -41,7 +44,7 @@ enum vm_opcode {
     OP_SAVED,       /* push slot `operand` as the call's entry saved it, plus value; fails if it did not */
     OP_KEPT,        /* push kept word `operand`; fails if there is none */
     OP_ARGUMENT,    /* push word `operand` of what the kernel says of the event; fails if there is none */
-    OP_TEXT_LENGTH, /* push it; fails if the text was cut */
+    OP_TEXT_LENGTH, /* push the text's length; fails if the text was cut */
     OP_PICK,        /* push the word `operand` below the top; 0 duplicates it */
 
     OP_LOAD,        /* address -> the `operand` bytes there (1 to 8), zero extended */
@@ -81,15 +84,15 @@ enum vm_opcode {
 
     OP_COMM_TEXT, /* make the thread's name the text */
     OP_GLOB,      /* push 1, which the next `operand` ops replace by 0 unless they match the text */
-    OP_GLOB_BYTE, /* one in the ranges of value, which are pairs of bytes; or with `operand`, in none */
-    OP_GLOB_REST, /* what remains of a UTF-8 character */
+    OP_GLOB_BYTE, /* match a byte in one of the ranges in value, which are byte pairs; with `operand`, in none */
+    OP_GLOB_REST, /* match what remains of a UTF-8 character */
     OP_GLOB_STAR,
     OP_GLOB_END,
 
-    /* These are the host's: BPF's, or user space's. */
+    /* The interpreter leaves these to its host, which is BPF or user space. */
     OP_BINDING,     /* push the process's binding `operand`, plus value */
     OP_TEXT,        /* address length -> nothing; at most `value` of those bytes become the text */
-    OP_TEXT_HASH,   /* push it */
+    OP_TEXT_HASH,   /* push the text's hash */
     OP_INTERN_TEXT, /* the same, and store the text under it */
     OP_INTERN_NAME, /* address -> a word, under which the engine learns the name of the enum named_kind `operand` */
     OP_COPY_WORD,   /* put the top of the stack into the event, as kept word `operand` */
@@ -111,7 +114,7 @@ enum named_kind {
 
 /* What differs between processes that share a program: where errno is, and the biases of other modules. */
 enum binding_slot {
-    BINDING_ERRNO_SLOT,   /* the address of a word that has its offset from the thread pointer; or 0 */
+    BINDING_ERRNO_SLOT,   /* the address of a word that has errno's offset from the thread pointer; or 0 */
     BINDING_ERRNO_OFFSET, /* to be added to that */
     BINDING_FIRST_MODULE,
 };

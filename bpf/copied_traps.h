@@ -23,7 +23,7 @@ enum {
 #define EVERY_BYTE 0x0101010101010101ULL
 #define ALL_TRAPS (BREAKPOINT_BYTE * EVERY_BYTE)
 
-/* In the scratch memory, where `cursor` is the start of the bytes in `fetched`. */
+/* The search's names for fields of the scratch memory. Its `cursor` is the address of the bytes in `fetched`. */
 #define MAPPED_INODE(scratch) ((scratch)->limit)
 #define HAS_MARK(scratch) ((scratch)->offset)
 #define LAST_WORD(scratch) ((scratch)->word[0])
@@ -112,7 +112,10 @@ struct mapping_inquiry {
     struct mapping_facts facts;
 };
 
-/* Attaching uprobes takes the lock again and again, and that is just when a copy gets traps. */
+/*
+ * Many tries are needed: attaching uprobes takes the lock of the mappings again and again, and that is just when a copy
+ * gets traps.
+ */
 static long inquire_again(__u32 turn, struct mapping_inquiry *inquiry)
 {
     struct mapping_facts facts = {0};
@@ -124,8 +127,8 @@ static long inquire_again(__u32 turn, struct mapping_inquiry *inquiry)
 }
 
 /*
- * Notes a change of a large range's protection. Returns whether the range has been searched, and has been made writable
- * since. Without that step, it is a new mapping at an old address.
+ * Notes a change of a large range's protection. Returns whether the range has been searched and then made writable, as
+ * a JIT does. A range that becomes executable twice without that step is a new mapping at an old address.
  */
 INLINE bool is_toggled(struct shared_state *shared, __u64 start, __u64 size, bool makes_executable)
 {

@@ -76,6 +76,7 @@ static long restore_return_address(__u32 turn __attribute__((unused)), struct em
     return 0;
 }
 
+/* `slot` is that of the record's trail, or TRAIL_SLOTS for none. False if the ring is full. */
 GLOBAL int emit_with_trail(struct scratch *scratch, __u32 slot)
 {
     struct task_struct *task = bpf_get_current_task_btf();

@@ -8,7 +8,10 @@ enum {
     MAX_LATER_CONSUMERS = 32
 };
 
-/* Whoever else has a probe here must see the registers as they were, so only the last one may change them. */
+/*
+ * Whoever else has a probe here must see the registers as they were, so only the last consumer of the uprobe may change
+ * them. Later consumers that are filtered to other processes do not count.
+ */
 GLOBAL int is_last_consumer(void)
 {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -30,11 +33,11 @@ GLOBAL int is_last_consumer(void)
             process == task->signal)
             return false;
     }
-    /* An earlier one, of another tool, may have sent the thread elsewhere. */
+    /* An earlier consumer, of another tool, may have sent the thread elsewhere. */
     return node == head && (user_registers()->ip - BPF_CORE_READ(own, offset)) % CPU_PAGE_SIZE == 0;
 }
 
-/* Apart, so that its copy of the registers is not on the stack while a probe's own calls are. */
+/* This is not inlined, so that its copy of the registers is not on BPF's stack during the probe's own calls. */
 GLOBAL int compute_assigned(__u32 bits, __u64 *value)
 {
     union emulation what = {bits};

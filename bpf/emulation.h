@@ -14,7 +14,7 @@ enum emulation_kind {
     EMULATE_ASSIGN, /* to = base + (index << shift) + displacement */
 };
 
-/* A cookie's high half. Where the kind is none, that is a rank instead. */
+/* A cookie's high half. If `kind` is EMULATE_NOTHING, that half is a rank instead: see COOKIE_RANK. */
 union emulation {
     __u32 bits;
     struct {

@@ -20,12 +20,12 @@ struct loader_entry {
     __u64 bias, name, dynamic, next;
 };
 
-/* On the stack, this would have the verifier follow every turn of the walk. */
+/* This is kept in task storage. On the stack, it would make the verifier follow every turn of the walk. */
 struct loader_walk {
     struct settled_file file;
     __u64 next_list, entry;
     __u32 states; /* of all lists */
-    bool looks_at_files, settles, has_unsettled;
+    bool checks_files, settles, has_unsettled;
 };
 
 MAP(loader_walks, TASK_STORAGE, 0, int, struct loader_walk, BPF_F_NO_PREALLOC);
@@ -52,7 +52,7 @@ static long identify_file(struct task_struct *task __attribute__((unused)), stru
     return 0;
 }
 
-GLOBAL int look_at_file(struct loader_walk *walk, __u64 dynamic_section)
+GLOBAL int check_file(struct loader_walk *walk, __u64 dynamic_section)
 {
     if (!walk)
         return 0;
@@ -80,7 +80,7 @@ static long walk_one_step(__u32 turn __attribute__((unused)), struct loader_walk
     if (walk->entry) {
         struct loader_entry entry;
         walk->has_unsettled |= bpf_probe_read_user(&entry, sizeof(entry), (const void *)walk->entry) != 0;
-        look_at_file(walk, entry.dynamic);
+        check_file(walk, entry.dynamic);
         walk->entry = entry.next;
         return 0;
     }
@@ -89,7 +89,7 @@ static long walk_one_step(__u32 turn __attribute__((unused)), struct loader_walk
     struct loader_list list;
     walk->has_unsettled |= bpf_probe_read_user(&list, sizeof(list), (const void *)walk->next_list) != 0;
     walk->states |= list.state;
-    walk->entry = walk->looks_at_files ? list.first : 0;
+    walk->entry = walk->checks_files ? list.first : 0;
     walk->next_list = list.version >= 2 ? peek_user(walk->next_list + sizeof(list)) : 0;
     return 0;
 }
@@ -178,7 +178,7 @@ INLINE void pass_loader_gate(struct shared_state *shared, struct ids ids)
     __u64 list = setting->list_distance ? user_registers()->ip + setting->list_distance : 0;
     if (setting->list_is_indirect)
         list = peek_user(list);
-    walk->looks_at_files = walk->settles = false;
+    walk->checks_files = walk->settles = false;
     walk_loader_lists(walk, list);
     __u32 states = walk->states;
     bool unloads = passage->is_deleting || (states & LOADER_DELETING);
@@ -195,12 +195,15 @@ INLINE void pass_loader_gate(struct shared_state *shared, struct ids ids)
                                        .exec_count = task->self_exec_id,
                                        .generation = setting->generation,
                                        .pid = ids.pid};
-    walk->looks_at_files = !is_idle(setting, passage);
+    walk->checks_files = !is_idle(setting, passage);
     walk_loader_lists(walk, list);
     if ((walk->has_unsettled || ids.pid == shared->holds.loading_pid) && wait_for_probes(shared, ids)) {
         walk->settles = true;
         walk_loader_lists(walk, list);
-        /* A thread that is to be stopped has left here before its probes are attached, and is none the worse. */
+        /*
+         * A stop ends the wait before the probes are attached. The files count as settled all the same, since the
+         * thread stays stopped until they are.
+         */
         return;
     }
     if (!states)

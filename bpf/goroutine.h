@@ -4,7 +4,10 @@
 #include "bpf/bytecode.h"
 
 enum {
-    /* In Go's descriptors of a goroutine and of a thread. The last one moves between versions. */
+    /*
+     * Offsets in Go's descriptors of a goroutine (g) and of a thread (m). That of the thread's running goroutine moves
+     * between versions, from FIRST to LAST.
+     */
     GOROUTINE_STACK_LOW = 0,
     GOROUTINE_STACK_HIGH = 8,
     GOROUTINE_THREAD = 48,
@@ -12,11 +15,11 @@ enum {
     THREAD_OWN_GOROUTINE = 0,
     THREAD_GOROUTINE_FIRST = 184,
     THREAD_GOROUTINE_LAST = 192,
-    /* From the thread pointer. It is there also while foreign code has the register for it. */
+    /* Where the present goroutine is stored, from the thread pointer. It stays there while C code uses its register. */
     PRESENT_GOROUTINE = -8,
 };
 
-/* Stack pointers; 0 for one that there is not. */
+/* Saved stack pointers; 0 where there is none. */
 struct stack_switches {
     __u64 goroutine_sp; /* of the goroutine, while the thread is on its own stack for the runtime or C */
     __u64 thread_sp;    /* of that stack, which has C's frames if C has called back into Go */

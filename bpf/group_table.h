@@ -2,7 +2,8 @@
  * Totals by key, as BPF keeps them and the engine reads them. A group is one site's calls with one key. A key's parts
  * are words; text is stored once, under its hash, and the hash is the word.
  *
- * There are two epochs. BPF adds to the present one, and at the end of an interval the engine makes that the other.
+ * There are two epochs. BPF adds to the present one. At the end of an interval the engine switches BPF to the other,
+ * and then reads and empties the old one.
  */
 #pragma once
 
@@ -13,7 +14,7 @@ enum {
     VALUE_SLOT = MAX_KEY_PARTS,    /* of the machine's kept words; those before it are the key */
     MAX_GROUPS = 1 << 17,          /* in an epoch. Further keys share their site's group of others */
     MAX_HISTOGRAM_CELLS = 1 << 19, /* in both epochs. With a quarter of them in use, no new key is taken */
-    HOT_GROUPS = 1024,             /* the first of an epoch have totals for each CPU, which no other writes */
+    HOT_GROUPS = 1024,             /* an epoch's first groups have totals for each CPU, so CPUs share no write */
     SHARDED_GROUPS = 8,            /* and the very first have their histogram's cells once for each of BUSY_SLOTS */
     BUSY_SLOTS = 64,
     SHORTCUT_BITS = 12,
@@ -33,7 +34,7 @@ struct group_key {
     __u64 parts[MAX_KEY_PARTS];
 };
 
-/* Both extremes are kept so that larger is further out and 0 is nothing yet: see value_rank(). */
+/* `greatest` holds a value_rank(), and `least` the complement of one. So both only grow, and 0 means no value yet. */
 struct group_totals {
     __u64 count, errors;
     __u64 sum_low, sum_high;

@@ -12,7 +12,7 @@ enum amount_flags {
     AMOUNT_IS_SIGNED = 1 << 1,
     AMOUNT_HAS_HISTOGRAM = 1 << 2,
     AMOUNT_IS_OF_ERROR = 1 << 3,
-    AMOUNT_NEEDS_GROUP = 1 << 4, /* its key's texts may not be stored, so it cannot be a group's first */
+    AMOUNT_NEEDS_GROUP = 1 << 4, /* only add to a group that exists, since the key's texts may not be stored yet */
 };
 
 GLOBAL __u64 hash_text(struct vm_text *text)
@@ -48,7 +48,10 @@ INLINE __u64 intern_text(struct scratch *scratch)
     return is_stored ? hash : store_text(hash, scratch->home);
 }
 
-/* The same for what only the engine can name, and only while the process lives. So it hears of each at first sight. */
+/*
+ * Gives the word in a key for a caller or a cgroup. Only the engine can name those, and only while the process lives,
+ * so each is sent to it when it is first seen.
+ */
 GLOBAL __u64 intern_name(struct scratch *scratch, __u32 kind, __u64 address)
 {
     if (!scratch)
@@ -60,7 +63,7 @@ GLOBAL __u64 intern_name(struct scratch *scratch, __u32 kind, __u64 address)
     text->words[1] = is_caller ? memory->start_stack : 0;
     text->words[2] = is_caller ? memory->end_code : 0;
     text->length = 3 * sizeof(__u64);
-    text->is_cut = true; /* as no text of that length is */
+    text->is_cut = true; /* no real text this short is cut, so none has the same hash */
     __u64 hash = hash_text(text);
     __u32 nothing = 0;
     if (bpf_map_lookup_elem(&named_keys, &hash))
@@ -220,8 +223,8 @@ INLINE bool add_in_present_epoch(struct group_control *control, struct group_key
 }
 
 /*
- * `flags` are enum amount_flags. Returns whether it was added.
- * The engine reads an epoch once it has seen each CPU's `busy` at 0 after the change.
+ * `flags` are enum amount_flags. Returns whether the call was added. After the engine has switched epochs, it waits to
+ * see each CPU's `busy` at 0 before it reads the old one.
  */
 GLOBAL int add_to_group(const struct group_key *given, __u64 amount, __u32 flags)
 {

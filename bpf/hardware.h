@@ -3,7 +3,10 @@
 
 #include "bpf/hit.h"
 
-/* Up to CPython 3.10, the 1,024th call reads all of the bytecode beforehand, to make a cache. */
+/*
+ * Offsets in a code object up to CPython 3.10. There, a function's 1,024th call first reads all of the bytecode to make
+ * a cache, and that read must not count as a call.
+ */
 enum {
     OLD_CODE_CACHE_MAP = 152,
     OLD_CODE_CACHE = 160,
@@ -11,14 +14,16 @@ enum {
 
 /* The last hit of a watchpoint on a CPU. */
 struct last_access {
-    __u64 registers, address; /* their hash, and the piece's */
+    __u64 registers, address; /* the hash of the registers, and the address of the watched piece */
     __u64 site;
 };
 
 MAP(last_accesses, PERCPU_ARRAY, 1, __u32, struct last_access, 0);
 
-/* What is watched may take several breakpoints, and one instruction then sets off each. Inlined, it would take too much
- * of the stack. */
+/*
+ * A watched variable may take several breakpoints, and one instruction then sets off each of them. This is not inlined,
+ * since it would take too much of BPF's stack.
+ */
 GLOBAL int repeats_last_access(__u32 site, __u64 address)
 {
     __u32 zero = 0;
@@ -43,20 +48,20 @@ INLINE bool note_access(struct vm_arguments *arguments, struct hardware_key key,
     __u64 value = 0;
     if (!whole || bpf_probe_read_user(&value, at_most(whole->size, sizeof value), (const void *)key.address))
         return false;
-    arguments->slots[WATCH_OLD] = __sync_lock_test_and_set(&whole->value, value);
-    arguments->slots[WATCH_NEW] = value;
-    arguments->valid = 1 << WATCH_OLD | 1 << WATCH_NEW;
+    arguments->slots[WATCHPOINT_OLD] = __sync_lock_test_and_set(&whole->value, value);
+    arguments->slots[WATCHPOINT_NEW] = value;
+    arguments->valid = 1 << WATCHPOINT_OLD | 1 << WATCHPOINT_NEW;
     return true;
 }
 
-/* `start` is where the code's instructions begin. */
+/* Whether the frame is about to run its first instruction of this code. `start` is where the instructions begin. */
 GLOBAL int is_new_frame(__u64 frame, __u64 code, __u64 start)
 {
     const struct recipe *known = own_recipe();
     if (!known || (peek_user(frame + known->python.frame_code) & ~(__u64)PYTHON_TAG_BITS) != code)
         return false;
     __u64 instruction = peek_user(frame + known->python.frame_instruction);
-    /* It may still have the one before the first. */
+    /* A new frame may still point at the instruction before the first. */
     if (known->python.minor_version >= 11)
         return start - instruction <= sizeof(__u16);
     bool is_making_cache = peek_user(code + OLD_CODE_CACHE_MAP) && !peek_user(code + OLD_CODE_CACHE);
@@ -64,8 +69,8 @@ GLOBAL int is_new_frame(__u64 frame, __u64 code, __u64 start)
 }
 
 /*
- * Other code reads the bytecode too, and functions can share it. Gives the frame that begins to run this code, or 0.
- * The compiler may have put off making that the thread's current one, which is then only in a register.
+ * Gives the frame that begins to run this code, or 0: other code reads the bytecode too, and functions can share it.
+ * CPython may not yet have stored that frame as the thread's current one, so the registers are tried as well.
  */
 GLOBAL __u64 python_frame_of(__u64 code, __u64 start)
 {

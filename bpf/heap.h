@@ -13,7 +13,10 @@ struct last_block {
 
 MAP(last_blocks, TASK_STORAGE, 0, int, struct last_block, BPF_F_NO_PREALLOC);
 
-/* At the call, since another thread can be given the address before this one returns. */
+/*
+ * Forgets the old block at the allocator's entry, since another thread can be given its address before this call
+ * returns.
+ */
 INLINE void release_block(struct scratch *scratch)
 {
     struct vm_saved *saved = &scratch->vm.saved;
@@ -26,7 +29,10 @@ INLINE void release_block(struct scratch *scratch)
         bpf_map_delete_elem(&blocks, &key);
 }
 
-/* A wrapper hands on all or part of what it was just given. */
+/*
+ * Whether the block is all or part of one that an inner allocator returned during this call, as under a wrapper of
+ * malloc(). That one has been counted already.
+ */
 INLINE bool is_handed_on(const struct record *record, __u64 address, __u64 size)
 {
     struct last_block *last =

@@ -69,6 +69,7 @@ INLINE bool find_hit(__u64 cookie, struct hit *hit)
     return is_target(hit->shared, hit->ids) && (!hit->probe->only_tid || hit->probe->only_tid == tid);
 }
 
+/* Whether this hit is taken, of a probe that takes only one in `every`. */
 INLINE bool takes_turn(struct probe_entry *probe)
 {
     __u32 every = probe->every;
@@ -230,7 +231,7 @@ INLINE bool decide_deferred(struct scratch *scratch, const struct hit *entry, co
     return holds;
 }
 
-/* What happens at the end of a call or a span is its entry's to say. */
+/* The entry's site and probe, and not the exit's, decide what is done at the end of a call or a span. */
 INLINE void end_call(struct scratch *scratch, struct shared_state *shared, const struct call_key *key,
                      const struct open_call *call, bool has_failed, bool sleepable)
 {
@@ -263,7 +264,10 @@ INLINE void end_call(struct scratch *scratch, struct shared_state *shared, const
     }
 }
 
-/* A goroutine's frame is no address. */
+/*
+ * Whether the open call has jumped here, and is not an unwound one whose frame has been used again. In Go the return
+ * address cannot be checked, since the key's frame is a depth and not an address.
+ */
 INLINE bool is_followed(const struct site_entry *site, const struct call_key *key, const struct open_call *call)
 {
     return call->followed && ((site->flags & SITE_GO_STACK) || call->return_address == return_address_at(key->frame));
@@ -296,7 +300,10 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
     }
     bool jumps = site->role == SITE_TAIL_CALL || site->role == SITE_TAIL_FOLLOW;
     bool has_followers = site->role == SITE_TAIL_FOLLOW && !hit->probe->has_no_followers;
-    /* If the call is unwound, the next from its place could be one of the function that it jumps to. */
+    /*
+     * The exits of the function that it jumps to can end the call only if the caller always calls this entry. Otherwise
+     * the call could be unwound, and the next one from the same place could go straight to that function.
+     */
     if (has_followers &&
         (!sleepable || (site->flags & SITE_HAS_NO_LANDING) ||
          is_fixed_call(call->return_address, record->thread.registers[REGISTER_PC] + site->return_distance))) {
@@ -305,10 +312,10 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
     }
     if (jumps && sleepable && !(site->flags & SITE_HAS_NO_LANDING)) {
         __u64 asked_ns = bpf_ktime_get_ns();
-        /* The engine leaves a function its landings while it finds such a call. */
+        /* The engine does not remove a function's landings while it finds an open call with this mark. */
         __sync_fetch_and_or(&call->followed, true);
         int answer = find_landing(call->return_address, hit->index, key.pid, false, true);
-        /* That may have slept. */
+        /* find_landing() may have slept, so the call is looked up again. */
         if (answer == HAS_LANDING || !(call = bpf_map_lookup_elem(&open_calls, &key)))
             return;
         call->start_ns += bpf_ktime_get_ns() - asked_ns;
@@ -320,7 +327,10 @@ INLINE void at_exit(struct scratch *scratch, const struct hit *hit, bool sleepab
     end_call(scratch, hit->shared, &key, call, has_failed, sleepable);
 }
 
-/* A jump back to an entry leaves a mark beside the open calls, and the entry's next hit in that frame takes it away. */
+/*
+ * Whether this hit belongs to a call that has already begun. A jump back to an entry leaves a mark among the open
+ * calls, and the entry's next hit in that frame takes the mark away.
+ */
 INLINE bool continues_call(struct scratch *scratch, const struct site_entry *site)
 {
     struct record *record = &scratch->event.record;

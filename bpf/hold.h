@@ -5,7 +5,9 @@
 
 enum {
     MAX_LOOP_TURNS = 1 << 23,
-    /* Yielding takes the lock of the mappings, which attaching a uprobe needs too. So most of a wait is spent without.
+    /*
+     * A wait spins this long between yields. A yield takes the lock of the mappings, which attaching a uprobe needs
+     * too.
      */
     PAUSE_NS = 10 * 1000,
     SIGNAL_URGENT = 23,
@@ -35,7 +37,7 @@ static long wait_one_turn(__u32 turn __attribute__((unused)), struct waiting *wa
         return 1;
     if (now > waiting->deadline_ns && (now > shared->holds.attaching_until_ns || !tracer_is_alive(shared, now)))
         return 1;
-    /* Without this, snag would never get a CPU that it shares with us. */
+    /* Without this, snag would never get a CPU that it shares with this thread. */
     yield_to_others();
     struct waiting pause = {waiting->slot, waiting->value, .deadline_ns = now + PAUSE_NS};
     bpf_loop(MAX_LOOP_TURNS, pause_one_turn, &pause, 0);
@@ -108,14 +110,16 @@ INLINE bool ask_and_wait(struct shared_state *shared, enum waited_for whom, void
         (whom != WAITED_FOR_MENDER || await_answer(request->ticket | HOLD_CLAIMED, HOLD_CLAIMED_DEADLINE_NS)))
         return true;
     holds->is_unresponsive[whom] = true;
-    /* The reader may have finished just now, and has to come again to clear the mark. */
+    /* snag may have emptied the ring just before the mark was set. This wakes it again, so that it clears the mark. */
     request->ticket = 0;
     bpf_ringbuf_output(ring, request, sizeof(*request), BPF_RB_FORCE_WAKEUP);
     return false;
 }
 
-/* For a program that can neither sleep nor use late_hold.h. Its thread is seized beforehand, so a signal that is
- * ignored stops it. */
+/*
+ * For a program that can neither sleep nor use late_hold.h. The tracer has seized the thread beforehand, so even a
+ * signal that it ignores stops it.
+ */
 INLINE bool stop_by_signal(struct shared_state *shared, struct scratch *scratch)
 {
     struct record *record = &scratch->event.record;

@@ -5,7 +5,7 @@
  *
  * A thread that is to be stopped is first claimed, by adding HOLD_CLAIMED to its ticket, and only then seized and
  * interrupted. BPF gives a claimed thread more time, so that the interruption finds it here and not in a system call.
- * The mender claims a thread too, if that would die of running on.
+ * The mender also claims a thread that would die on a copied trap if it ran on.
  */
 #pragma once
 
@@ -19,7 +19,9 @@ enum {
     HOLD_WAIT_DEADLINE_NS = 200 * 1000 * 1000,
     /* A command that snag has launched serves nobody yet, and a miss would lose its first calls. */
     HOLD_LAUNCHED_DEADLINE_NS = 1000 * 1000 * 1000,
-    /* Such a command waits this much longer while the kernel attaches uprobes, which other processes' forks slow down.
+    /*
+     * Such a command waits up to this much longer while the kernel attaches uprobes, which is slow while other
+     * processes fork.
      */
     HOLD_ATTACHING_SECONDS = 9,
     HOLD_HEARTBEAT_STALE_NS = 1000 * 1000 * 1000,
@@ -38,7 +40,7 @@ enum waited_for {
 struct hold_table {
     __u64 heartbeat_ns; /* the tracer keeps it fresh; while it is stale, BPF stops nothing */
     __u64 loading_pid;  /* a launched command whose loader is still at work; or 0 */
-    __u64 killed_pid;   /* one that snag itself has ended, whose death is no news; or 0 */
+    __u64 killed_pid;   /* a process that snag itself has killed, whose death is not reported; or 0 */
     __u64 wait_deadline_ns;
     __u64 attaching_until_ns; /* far ahead while uprobes are being attached, and then a moment after that */
     /* BPF sets this when a wait was in vain, and waits no more until that thread has read its ring and cleared it. */

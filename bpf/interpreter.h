@@ -38,13 +38,13 @@ struct vm {
         __u64 valid;
         __u64 slots[VM_KEPT_SLOTS];
     } kept;
-    struct vm_text text; /* it and the kept slots come last, and need not be cleared */
+    struct vm_text text; /* this and the kept slots come last, since they need not be cleared */
 };
 
 enum vm_need {
     VM_NEEDS_NOTHING,
     VM_NEEDS_LOAD, /* read op->operand bytes at vm_top(), then call vm_loaded() */
-    VM_NEEDS_HOST, /* do all of the op */
+    VM_NEEDS_HOST, /* the caller does the whole op */
 };
 
 VM_INLINE void vm_start(struct vm *vm)
@@ -54,7 +54,7 @@ VM_INLINE void vm_start(struct vm *vm)
     vm->failure = VM_OK;
 }
 
-/* The compilers keep within the stack; the mask only keeps a wrong program inside it. */
+/* The bytecode's compilers keep within the stack. The mask only keeps a wrong program inside it too. */
 VM_INLINE __u64 *vm_slot(struct vm *vm, __u32 below_top)
 {
     return &vm->stack[(vm->depth - 1 - below_top) & (VM_STACK_DEPTH - 1)];

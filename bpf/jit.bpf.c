@@ -47,7 +47,7 @@ static long copy_chunk(__u32 index, struct copy *copy)
     return 1;
 }
 
-/* A short layout can end where the mapping does. */
+/* Tries the longest layout and then the shorter ones, since a short one can end where its mapping does. */
 static __always_inline bool read_either(void *to, __u32 size, __u32 short_size, __u64 address)
 {
     return read_user(to, size, address, true) || read_user(to, size - WORD_BYTES, address, true) ||

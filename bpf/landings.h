@@ -13,7 +13,7 @@ enum landing_answer {
     HAS_NEW_LANDING, /* the thread has waited for it, which is no part of the call's time */
 };
 
-/* By chance, so that the CPUs seldom share a write. */
+/* Counts one in PASS_PERIOD of a site's hits, chosen at random, so that the CPUs seldom share a write. */
 INLINE void note_pass(struct shared_state *shared, __u32 site)
 {
     if (bpf_get_prandom_u32() % PASS_PERIOD == 0)
@@ -59,8 +59,9 @@ INLINE __u8 return_watch_of(const struct shared_state *shared, __u32 function)
 }
 
 /*
- * Sees to it that a call's end will be seen, and gives its time of start; or forgets it, and gives 0. The call is in
- * the table already, so the engine, which changes the watch and then reads that table, finds it if this does not.
+ * Makes sure that a call's end will be seen, and gives its start time; or else forgets the call, and gives 0. The call
+ * is in `open_calls` already, and the engine reads that map after it changes a watch. So either this sees the new
+ * watch, or the engine sees the call.
  */
 INLINE __u64 cover_call(struct shared_state *shared, const struct call_key *key, const struct open_call *call)
 {
@@ -84,7 +85,10 @@ INLINE bool has_landed(const struct site_entry *site, const struct call_key *key
 {
     if (call->return_address != pc + site->return_distance)
         return false;
-    /* A table's jump could lead here too, long after the callee was unwound. */
+    /*
+     * A jump through a table could lead here too, long after the callee was unwound, so the stack must still hold the
+     * return address.
+     */
     if (site->role == SITE_LANDING && call->return_address == return_address_at(key->frame))
         return true;
     bpf_map_delete_elem(&open_calls, key);

@@ -28,7 +28,7 @@ static int hold_now(struct bpf_map *map __attribute__((unused)), void *key, void
 {
     struct late_hold *late = value;
     struct shared_state *shared = get_state();
-    /* The work is queued by an interrupt, which could come too late. */
+    /* The work is queued by an interrupt. If that came late, the thread has moved on, and is not held. */
     bool is_in_place = user_registers()->ip == late->event.record.thread.registers[REGISTER_PC];
     __u64 ticket = shared && is_in_place ? begin_hold(shared, &late->event.record) : 0;
     if (!ticket || !wait_for_answer(ticket, tell_tracer(&late->event) ? HOLD_DEADLINE_NS : 0) ||

@@ -1,4 +1,4 @@
-/* A look at a thread that may be anywhere, which takes nothing from it. */
+/* Reads the registers and state of a thread, wherever it is, and neither stops nor wakes it. */
 #pragma once
 
 #include "bpf/arch/thread.h"

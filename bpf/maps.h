@@ -15,16 +15,18 @@ struct fetched_record {
     __u8 fetched[VM_FETCH_SIZE];
 };
 
+/* Which scratch memory a program uses. Two programs that can interrupt each other must not share one. */
 enum scratch_home {
     HOME_CPU,        /* for programs that nothing interrupts */
     HOME_TASK,       /* for those on a thread's own way into the kernel, or out of it */
-    HOME_TRACEPOINT, /* the CPU's second */
+    HOME_TRACEPOINT, /* a second one for each CPU, since a tracepoint can fire amid another program */
 };
 
 /* Loops keep their progress here, not on the stack, where the verifier would follow every value of it. */
 struct scratch {
     struct fetched_record event;
-    __u8 overrun[sizeof(struct vm_copy) + VM_COPY_MAX + 8]; /* the verifier cannot see that copies stop short of it */
+    /* Unused room after `fetched`, since the verifier cannot see that copies end before it. */
+    __u8 overrun[sizeof(struct vm_copy) + VM_COPY_MAX + 8];
     __u64 kernel_frames[MAX_KERNEL_FRAMES];
     struct vm vm;
     struct open_call call;
@@ -33,19 +35,19 @@ struct scratch {
     __u64 cursor, limit, offset;
     struct {
         __u64 thread_began_ns, low, top;
-    } last_stack;   /* of the last thread whose own was found in a mapping */
-    __u64 entry_ns; /* in place of the present time; or 0 */
+    } last_stack;   /* a cache for own_stack_top(): the last thread's stack that was found in a mapping */
+    __u64 entry_ns; /* when a system call began whose entry is reported late; or 0 */
     __u32 is_taken;
     __u16 kernel_depth;
     __u8 home;
-    __u8 wants_stop; /* a site's wish, for a program that cannot sleep to fulfil in its own way */
+    __u8 wants_stop; /* set where a program that cannot sleep is to stop the thread by other means */
 };
 
 enum {
     MAX_SITES_AT_ADDRESS = 16
 };
 
-/* The rank at which a thread last saw each site of one address; 0 in a free entry. */
+/* For each site at one address, the rank of the thread's last hit. A rank of 0 marks a free entry. */
 struct last_hit {
     __u64 pc;
     struct {
@@ -53,15 +55,19 @@ struct last_hit {
     } seen[MAX_SITES_AT_ADDRESS];
 };
 
-/* A file that snag has looked at where it is now mapped, with all the probes that there then were. */
+/*
+ * A file, at the address where it is now mapped, that snag has searched for all the probes of one generation. The
+ * loader gate holds no thread for it again.
+ */
 struct settled_file {
     __u64 process_began_ns, exec_count, generation;
     __u64 address, inode, change_time;
     __u32 device, pid;
 };
 
+/* A large range that has been searched for copied traps. `exec_id` stands for one process between two execs. */
 struct searched_range {
-    __u64 program, start, size, trap_generation;
+    __u64 exec_id, start, size, trap_generation;
 };
 
 #define MAP(name, kind, entries, key_type, value_type, flags) \
@@ -104,7 +110,7 @@ MAP(pursued_threads, HASH, MAX_TARGETS, __u32, __u32, BPF_F_NO_PREALLOC);
 MAP(gate_settings, HASH, MAX_TARGETS, __u32, struct gate_setting, BPF_F_NO_PREALLOC);
 MAP(gate_passages, HASH, MAX_TARGETS, __u32, struct gate_passage, BPF_F_NO_PREALLOC);
 MAP(settled_files, LRU_HASH, MAX_SETTLED_FILES, struct settled_file, __u32, 0);
-/* To the inode in whose mappings the trap is no copy. */
+/* From a trap's mark to the inode of the probed file, in whose own mappings that trap is no copy. */
 MAP(trap_marks, HASH, MAX_TRAP_MARKS / 2, __u64, __u64, BPF_F_NO_PREALLOC);
 MAP(searched_ranges, LRU_HASH, MAX_SEARCHED_RANGES, struct searched_range, __u32, 0);
 MAP(cpu_scratch, PERCPU_ARRAY, 2, __u32, struct scratch, 0);

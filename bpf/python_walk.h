@@ -1,4 +1,7 @@
-/* The walk of a CPython thread's frames. Each function takes one turn of a loop, and returns whether to go on. */
+/*
+ * The walk of a CPython thread's frames. The caller supplies the loops: python_seek_state() and python_take_frame()
+ * each take one turn, and return whether to go on.
+ */
 #pragma once
 
 #include "bpf/trail.h"
@@ -18,7 +21,9 @@ VM_INLINE __u64 python_current_frame(bytes_reader *read, const void *memory, con
     return recipe->cframe_previous ? trail_peek(read, memory, frame + recipe->cframe_frame) : frame;
 }
 
-/* Whether it is this thread's, and runs something. 3.15 keeps a frame at the base of each. */
+/*
+ * Whether the state is this thread's, and runs something. From 3.15 on, even an idle state has one frame at its base.
+ */
 VM_INLINE _Bool python_state_suits(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
                                    const struct trail *trail, __u64 state)
 {
@@ -45,7 +50,7 @@ VM_INLINE _Bool python_seek_state(bytes_reader *read, const void *memory, const 
     return !trail->cursor || !python_state_suits(read, memory, recipe, trail, trail->cursor);
 }
 
-/* From the state in `cursor`. */
+/* Replaces the thread state in `cursor` by its innermost frame. */
 VM_INLINE void python_begin_frames(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
                                    struct trail *trail)
 {
@@ -54,7 +59,10 @@ VM_INLINE void python_begin_frames(bytes_reader *read, const void *memory, const
     trail->cursor = state ? python_current_frame(read, memory, recipe, state) : 0;
 }
 
-/* Freed code is soon replaced by other code whose parts have the same addresses too. Leaves its start in `bytes`. */
+/*
+ * A hash that tells a code object from a later one at its address, whose parts often have the same addresses too. Gives
+ * 0 if the object is not code. Leaves the object's start in `bytes`.
+ */
 VM_INLINE __u64 python_identity(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
                                 struct trail *trail, __u64 code)
 {
@@ -67,7 +75,7 @@ VM_INLINE __u64 python_identity(bytes_reader *read, const void *memory, const st
     hash = trail_mix(hash, (__u32)trail_word(trail, recipe->code_first_line));
     if (recipe->code_version)
         return trail_mix(hash, (__u32)trail_word(trail, recipe->code_version)) | 1;
-    /* The end of its name, which a string's header precedes. */
+    /* The last 8 bytes of its name. With a shorter name they begin in the string's header, which is shifted away. */
     __u64 length = trail_peek(read, memory, name + recipe->header_size);
     __u64 end = trail_peek(read, memory, name + recipe->ascii_text + length - sizeof(__u64));
     return trail_mix(trail_mix(hash, length), length < sizeof(__u64) ? end >> 8 * (7 - length) >> 8 : end) | 1;
@@ -97,7 +105,10 @@ VM_INLINE __s64 python_position(bytes_reader *read, const void *memory, const st
                                : code->object + recipe->code_bytecode);
 }
 
-/* An evaluator publishes its cframe just before it fills that in, so a group must lead to the next. */
+/*
+ * Ends a group, which is the frames of one call of the evaluator. An evaluator publishes its cframe just before it
+ * fills that in, so the first group is dropped unless it leads to the next.
+ */
 VM_INLINE _Bool python_leave_cframe(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
                                     struct trail *trail, _Bool is_sound)
 {
@@ -114,8 +125,8 @@ VM_INLINE _Bool python_leave_cframe(bytes_reader *read, const void *memory, cons
 }
 
 /*
- * 3.11 has a mark of an evaluator's first frame, just before the owner. A throw() that passes through a generator links
- * that one's frame in with its old mark.
+ * In 3.11, the byte before a frame's owner marks the first frame of an evaluator. A generator's mark can be stale,
+ * since a throw() that passes through it links its frame in as it was. So that one is checked against the cframes.
  */
 VM_INLINE _Bool python_is_first_frame(bytes_reader *read, const void *memory, const struct python_recipe *recipe,
                                       const struct trail *trail, __u16 mark_and_owner)

@@ -1,4 +1,7 @@
-/* The usual totals, whose key and amount are registers or strings that registers point to, without the interpreter. */
+/*
+ * Adds up totals without the interpreter, in the usual case: the key and the amount are registers, or strings that
+ * registers point to.
+ */
 #pragma once
 
 #include "bpf/hit.h"

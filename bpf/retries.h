@@ -1,7 +1,9 @@
 /*
  * A probed instruction that faults is run again when the signal's handler returns, and its probe fires again. That hit
- * has the very registers of the fault, and is no new call. A new call could have them too, after a handler that left by
- * longjmp. It would then fault in the same way, and so the mistake shows, is made up for, and is not repeated.
+ * has the very registers of the fault, and is no new call, so it is skipped.
+ *
+ * After a handler that left by longjmp, a new call could have the same registers. It then faults in the same way, which
+ * shows the mistake: the skipped hit is counted after all, and no later one with those registers is skipped.
  */
 #pragma once
 
@@ -42,7 +44,10 @@ GLOBAL int is_retry(__u32 site)
     return false;
 }
 
-/* Only a plain count can be made up for. */
+/*
+ * Counts a hit that was wrongly skipped as a retry. It is too late for more than a plain count, so other probes lose
+ * it.
+ */
 GLOBAL int make_up_for_hit(__u32 index)
 {
     struct shared_state *shared = get_state();

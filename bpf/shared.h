@@ -11,7 +11,7 @@
 enum {
     MAX_PROBES = 4096,
     MAX_SITES = 1 << 17,
-    HOT_SITES = 4096, /* the first have a count for each CPU, which no other writes */
+    HOT_SITES = 4096, /* sites below this index count on each CPU apart, so that CPUs share no write */
     MAX_CODE_OPS = 1 << 18,
     MAX_KNOWN_LANDINGS = 16384,
     PASS_PERIOD = 64,
@@ -42,8 +42,9 @@ enum target_flags {
 };
 
 /*
- * A cookie's low half is a site's index; index 0 is never a site. The high half is 0, or ranks the several perf
- * events that serve one site of a process whose main thread has exited, or is a union emulation.
+ * The low half of a uprobe's cookie is a site's index, and index 0 is never a site. The high half is 0, a rank or a
+ * union emulation. Ranks number the several perf events that serve one site in a process whose main thread has exited:
+ * see repeats_last_hit().
  */
 #define COOKIE_RANK_SHIFT 32
 #define COOKIE_RANK(cookie) ((cookie) >> 62 ? 0 : (__u32)((cookie) >> COOKIE_RANK_SHIFT))
@@ -55,7 +56,7 @@ enum site_role {
     SITE_TAIL_FOLLOW, /* a jump to a function whose exits are sites of this one */
     SITE_REENTRY,     /* a jump back to an entry, whose next hit is then no new call */
     SITE_LANDING,
-    SITE_CANCEL, /* on a way to a landing that is no return */
+    SITE_CANCEL, /* on a path that reaches a landing without returning from the call */
 };
 
 enum site_flags {
@@ -65,17 +66,17 @@ enum site_flags {
     SITE_GO_STACK = 1 << 3,     /* the stack moves, so a frame is a goroutine and a depth */
     SITE_AFTER_RETURN = 1 << 4, /* a uretprobe: the thread is already back in the caller */
     SITE_MAY_REPEAT = 1 << 5,   /* an entry that a SITE_REENTRY leads to */
-    SITE_MAY_FAULT = 1 << 6,    /* and then be retried */
+    SITE_MAY_FAULT = 1 << 6,    /* its instruction may fault and be run again: see retries.h */
     SITE_HAS_GROUPS = 1 << 7,   /* its calls are added up by key: at their end if it tracks them */
-    SITE_HAS_AMOUNT = 1 << 8,   /* and so is a value */
+    SITE_HAS_AMOUNT = 1 << 8,   /* a value is added up with them */
     SITE_SIGNED_AMOUNT = 1 << 9,
     SITE_BEGINS_SPAN = 1 << 10,  /* an entry that tracks its calls until a SITE_ENDS_SPAN, and not until they return */
     SITE_ENDS_SPAN = 1 << 11,    /* an entry that acts as an exit */
-    SITE_BY_THREAD = 1 << 12,    /* a system call's: its thread tells it apart, and not its frame */
-    SITE_MAY_FAIL = 1 << 13,     /* such a one's exit, whose result may be an error number */
+    SITE_BY_THREAD = 1 << 12,    /* a system call's: a call is known by its thread, and not by its frame */
+    SITE_MAY_FAIL = 1 << 13,     /* a system call's exit, whose result may be an error number */
     SITE_COUNTS_WASTE = 1 << 14, /* its `hits` are those that ended no call */
-    SITE_HAS_NO_LANDING = 1 << 15, /* a jump after which the same function begins anew */
-    SITE_MAY_LAND = 1 << 16,       /* an entry whose function heeds its enum return_watch */
+    SITE_HAS_NO_LANDING = 1 << 15, /* a jump in Go code, or one after which the same function begins anew */
+    SITE_MAY_LAND = 1 << 16,       /* an entry whose calls may end at landings, as enum return_watch says */
 };
 
 enum probe_action {
@@ -92,24 +93,30 @@ struct code_range {
     __u32 start : 19, length : 13;
 };
 
-/* A register, cut and extended; or the string that it points to. */
+/*
+ * A part of a key, or an amount, for quick_keys.h: a register without its top `unused_bits`, or the string that it
+ * points to.
+ */
 struct quick_part {
     __u8 number : 5, is_used : 1, is_signed : 1, is_text : 1;
     __u8 unused_bits;
 };
 
+/* The values of the `sites` map. */
 struct site_entry {
     __u64 hits;
     __u32 function; /* the same for an entry and its exits */
     __u32 role : 8, flags : 24;
-    __s32 frame_distance;  /* from the stack pointer here to the function's canonical frame address */
-    __s32 return_distance; /* from here to a landing's or a SITE_CANCEL's return address; at an exit, to the entry */
+    __s32 frame_distance; /* from the stack pointer here to the function's canonical frame address */
+    /* From here to the return address, at a landing or a SITE_CANCEL; from here to the entry, at an exit. */
+    __s32 return_distance;
     struct code_range guard, condition, weight, fetch, match, tally;
     struct code_range saves, exit_condition, exit_fetch; /* an entry's, for the end of its calls */
     __u16 probe;
     struct quick_part quick_key[QUICK_KEY_PARTS], quick_amount; /* what `tally` does, for the program `group` */
 };
 
+/* What all the sites of one probe share. */
 struct probe_entry {
     __u64 fired;   /* kept only while measures_rates is set */
     __u64 matched; /* kept only when `every` is above 1 */
@@ -122,19 +129,19 @@ struct probe_entry {
     __u16 is_too_frequent; /* set by the watchdog, which has lifted its uprobes */
 };
 
-/* In a key's function: not a call, but the mark of a SITE_REENTRY. */
+/* A bit in call_key.function: the key is not that of a call, but of the mark that a SITE_REENTRY has left. */
 #define CALL_KEY_REENTRY 0x80000000U
-/* A key's whole function, for a span. */
+/* The value of call_key.function for a span. */
 #define CALL_KEY_SPAN 0x40000000U
 
 /* Where a function's returns are probed. */
 enum return_watch {
-    WATCH_EXITS,
-    WATCH_BOTH,     /* each new caller is given a landing, without waiting for it */
-    WATCH_LANDINGS, /* its `ret`s have no probes, so a new caller waits */
+    WATCH_EXITS,    /* at its `ret`s, and at its jumps to other functions */
+    WATCH_BOTH,     /* each new caller is also given a landing, but does not wait for it */
+    WATCH_LANDINGS, /* its `ret`s have no probes, so a new caller waits for its landing */
 };
 
-/* The values of the `landings` map are how far behind the return address the probe is, or one of these. */
+/* A value of the `landings` map is the distance from the return address onward to the probe, or one of these. */
 #define LANDING_ASKED_FOR 0xfffffffeU
 #define LANDING_REFUSED 0xffffffffU
 
@@ -143,11 +150,14 @@ struct landing_key {
     __u32 pid, site;
 };
 
-/* What an allocator's entry saves, and then what BPF knew of the old block. */
+/*
+ * The slots of vm_saved in a call of an allocator. Bytecode fills the first three at the entry, and release_block() the
+ * rest.
+ */
 enum heap_slot {
     HEAP_SIZE,
     HEAP_OLD_BLOCK,
-    HEAP_PLACE, /* to which it writes the block's address, where its result is an error number */
+    HEAP_PLACE, /* an allocator whose result is an error number stores the block's address here */
     HEAP_OLD_TIME,
     HEAP_OLD_WEIGHT,
     HEAP_ENTRY_PC, /* names the allocator in a stack that is taken at a landing */
@@ -199,7 +209,10 @@ struct open_call {
     struct vm_saved saved;
 };
 
-/* In the `bindings` map. A fork keeps both, so a child has its parent's bindings before snag has heard of it. */
+/*
+ * Identifies an address space in the `bindings` and `recipes` maps. A fork keeps both addresses, so a child finds its
+ * parent's entries before snag has heard of it.
+ */
 struct layout_key {
     __u64 stack_start, code_end;
 };
@@ -216,7 +229,8 @@ enum record_kind {
     RECORD_DEATH,       /* only ids: the signal in `amount` has ended the process */
     RECORD_NEW_NAME,    /* the word in `amount` stands for the caller at `return_address`, or else for `cgroup` */
     RECORD_BLOCK,       /* the block at `frame` has been allocated */
-    RECORD_OBJECT, /* what is fetched describes the object of a trail that is at `frame`, with the identity `amount` */
+    /* A copy of the trail's object that is at `frame` and has the identity `amount`, in the fetched bytes. */
+    RECORD_OBJECT,
 };
 
 enum record_flags {
@@ -225,7 +239,7 @@ enum record_flags {
     RECORD_ON_THREAD_STACK = 1 << 2, /* not on a coroutine's or a signal's */
     RECORD_MAYBE_IN_TRAP = 1 << 3,   /* the pc may be one past a uprobe whose instruction has not run */
     RECORD_AFTER_TAIL_CALL = 1 << 4, /* the open call with this frame had jumped to another function */
-    RECORD_RUNS_USER_CODE = 1 << 5,  /* though it has neither a site nor a stack */
+    RECORD_RUNS_USER_CODE = 1 << 5,  /* the process has run its own code, though the record has no site or stack */
     RECORD_HAS_TRAIL = 1 << 6,
     RECORD_TRAIL_CUT = 1 << 7,
     RECORD_UNCHECKED = 1 << 8, /* the tracer has made it, and so its site's condition has not been tried */
@@ -236,7 +250,9 @@ struct stack_piece {
     __u64 size;
 };
 
-/* Followed by `fetched_size` bytes of vm_copy, `kernel_depth` addresses, the bytes of each stack piece, and the trail.
+/*
+ * The head of each record in the rings `events` and `control`. It is followed by `fetched_size` bytes of vm_copy,
+ * `kernel_depth` addresses, the bytes of each stack piece, and `trail_length` steps.
  */
 struct record {
     __u64 time_ns;
@@ -294,7 +310,7 @@ enum request_kind {
     REQUEST_LANDING,   /* the same for a call that has passed the site `value`: see landing_key_of() */
     REQUEST_SCRIPT,    /* the same for the Python code at `range.start`, which is to run in the globals `range.size` */
     REQUEST_GATE,      /* to the watchdog: this child of the process `value` needs a loader gate like its parent's */
-    REQUEST_LOOK,      /* to the watchdog: this process, a target or not, has a new program */
+    REQUEST_EXEC,      /* to the watchdog: this process, a target or not, has a new program */
     REQUEST_MEND,      /* to the mender: `range` has become executable */
     REQUEST_MEND_FILE, /* the same for a file that has been mapped, whose pages are not resident */
 };
@@ -304,6 +320,7 @@ struct crash {
     __u32 pid, tid;
 };
 
+/* What a thread asks of snag, through the ring of the engine, the watchdog or the mender. */
 struct request {
     __u32 kind;
     __u32 pid, tid;
@@ -316,8 +333,8 @@ struct request {
 };
 
 /*
- * A REQUEST_LANDING's range has the return address and the count of execs. Where it has an entry's pc too, the caller
- * is known by its distance from that, which is the same in every process.
+ * A REQUEST_LANDING reuses its range: `start` is the return address, `size` the count of execs, and `inode` the entry's
+ * pc or 0. With that pc, the caller is known by its distance from the entry, which is the same in every process.
  */
 static inline struct landing_key landing_key_of(const struct request *request)
 {
@@ -336,7 +353,10 @@ enum {
     MAX_GATE_ANCHORS = 16
 };
 
-/* An address in the code of each file that a probe has been found in. With too many, any unload may have taken one. */
+/*
+ * An anchor is an address in the code of a file in which a probe has been found. It shows whether that file is still
+ * mapped. If `count` is above MAX_GATE_ANCHORS, every unload counts as the loss of one.
+ */
 struct gate_anchors {
     __u64 count;
     __u64 addresses[MAX_GATE_ANCHORS];
@@ -345,9 +365,12 @@ struct gate_anchors {
 /* By pid in the `gate_settings` map, which snag writes. */
 struct gate_setting {
     __s64 list_distance;    /* from the gate to the loader's list of files; 0 if unknown, and every pass then waits */
-    __u64 list_is_indirect; /* a pointer to the list is there */
+    __u64 list_is_indirect; /* that place holds a pointer to the list, as in musl */
     __u64 generation;       /* a new one makes every file worth a wait again */
-    /* No probe awaits a library while the process has this count, and has lost no anchor since that time. */
+    /*
+     * With `is_idle`, no probe awaits a library, so no thread waits. That lasts while the process has this count of
+     * execs, and has lost no anchor since snag read its mappings at `scanned_ns`.
+     */
     __u64 is_idle, exec_count, scanned_ns;
     struct gate_anchors anchors;
 };
@@ -361,7 +384,7 @@ struct gate_passage {
 
 /* The system calls that can make a copy of code executable. */
 enum copy_hook {
-    HOOK_MPROTECT = 1, /* before or after */
+    HOOK_MPROTECT = 1, /* before or after the call */
     HOOK_BEFORE_MREMAP,
     HOOK_AFTER_MREMAP,
     HOOK_AFTER_MMAP,
@@ -401,10 +424,10 @@ struct hardware_site {
     __u64 object, value;
 };
 
-/* The arguments of their events. */
+/* The slots of vm_arguments at a hit of HARDWARE_DATA, and at one of HARDWARE_PYTHON. */
 enum {
-    WATCH_OLD,
-    WATCH_NEW,
+    WATCHPOINT_OLD,
+    WATCHPOINT_NEW,
     PYTHON_FRAME = 0,
 };
 
@@ -420,7 +443,7 @@ struct shared_state {
     __u32 usual_target; /* one of the whole processes in the map `targets`, to spare its hits the lookup; or 0 */
     __u16 has_go_targets;
     __u16 has_foreign_stacks; /* a target's generated code has stacks of its own, and calls C on the thread's */
-    __u64 timer_period_ns, timer_began_ns; /* of the sampling timer; without it, a tick is a look at one thread */
+    __u64 timer_period_ns, timer_began_ns; /* of the sampling timer; without a period, each tick is one plain sample */
     __u64 heap_period;                     /* a smaller block is taken by chance, and stands for this many bytes */
     __u64 takes_preemptions;               /* a thread that waits for a CPU is off it too */
     __u64 gap_ended_ns;                    /* when lifted uprobes were last put back */
@@ -431,5 +454,5 @@ struct shared_state {
     struct hold_table holds;
     struct probe_entry probes[MAX_PROBES];
     __u8 return_watches[MAX_SITES]; /* by function */
-    __u32 passes[MAX_SITES];        /* of entries that track calls, and of landings: one in PASS_PERIOD */
+    __u32 passes[MAX_SITES];        /* by site: one in PASS_PERIOD of the hits of timed entries and landings */
 };

@@ -53,7 +53,7 @@ INLINE void time_plainly(struct pt_regs *context)
     }
 }
 
-/* The same for timing alone, at plain entries and ends. It is sleepable to wait for a new caller's landing. */
+/* Timing alone, for sites that need no bytecode. It is sleepable so that it can wait for a new caller's landing. */
 SEC("uprobe.s")
 int time_call(struct pt_regs *context)
 {
@@ -62,7 +62,7 @@ int time_call(struct pt_regs *context)
     return 0;
 }
 
-/* The same for totals by a quick key. It is sleepable to bring in a string's page. */
+/* Totals alone, by a key that needs no bytecode: see quick_keys.h. It is sleepable to bring in a string's page. */
 SEC("uprobe.s")
 int group(struct pt_regs *context)
 {
@@ -105,7 +105,10 @@ int gate(struct pt_regs *context)
     return 0;
 }
 
-/* The cookie is an enum copy_hook. A process that is no target has the traps too, where probes are for everyone. */
+/*
+ * The cookie is an enum copy_hook. It also guards processes that are no targets, since uprobes without a pid filter put
+ * traps into those too.
+ */
 SEC("uprobe.s")
 int copy_guard(struct pt_regs *context)
 {
@@ -126,7 +129,10 @@ int look(struct bpf_iter__task *context)
     return 0;
 }
 
-/* On a timer that fires only in user mode, so the signal cuts no system call short. Its record has site 0. */
+/*
+ * Stops a pursued thread by a signal. Its timer fires only in user mode, so the signal cuts no system call short. Its
+ * record has site 0.
+ */
 SEC("perf_event")
 int interrupt(void *context __attribute__((unused)))
 {
@@ -149,7 +155,7 @@ int breakpoint(struct breakpoint_context *context)
     return 0;
 }
 
-/* The same for a kernel without late holds, and for probes that stop nothing. */
+/* Stands in for `breakpoint` on a kernel without late holds, and for probes that stop nothing. */
 SEC("perf_event")
 int plain_breakpoint(struct breakpoint_context *context)
 {
@@ -274,11 +280,14 @@ int task_fork(struct bpf_raw_tracepoint_args *context)
     return 0;
 }
 
-/* Where probes are for everyone, a translator must be noticed before it meets a trap, whether it is a target or not. */
+/*
+ * Tells the watchdog of each exec. Where uprobes have no pid filter, a program that translates code, such as valgrind,
+ * must be noticed before it meets a trap, whether it is a target or not.
+ */
 SEC("raw_tp/sched_process_exec")
 int task_exec(void *context __attribute__((unused)))
 {
-    struct request request = {.kind = REQUEST_LOOK, .pid = current_ids().pid};
+    struct request request = {.kind = REQUEST_EXEC, .pid = current_ids().pid};
     if (request.pid)
         bpf_ringbuf_output(&watchdog_requests, &request, sizeof(request), BPF_RB_FORCE_WAKEUP);
     return 0;

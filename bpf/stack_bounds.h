@@ -94,8 +94,10 @@ INLINE __u64 peek_own(const void *memory __attribute__((unused)), __u64 address)
     return peek_user(address);
 }
 
-/* A call back from C leaves the thread's earlier stack pointer at its present one. On a thread of C's that may lie
- * below. */
+/*
+ * Adds the thread's own stack, which has C's frames if C has called back into Go. Such a callback stores the thread's
+ * earlier stack pointer where the saved one points. On a thread that C made, the earlier one may be the lower.
+ */
 INLINE void add_callback_piece(struct scratch *scratch)
 {
     struct record *record = &scratch->event.record;
@@ -122,7 +124,10 @@ GLOBAL int add_goroutine_piece(struct scratch *scratch)
         add_callback_piece(scratch);
         return 0;
     }
-    /* For the vDSO, only the stack pointer changes, and the frame pointers lead back. */
+    /*
+     * Go calls the vDSO on the thread's stack without changing goroutines, so the frame pointers lead back to the
+     * goroutine's stack.
+     */
     __u64 sp = record->thread.registers[REGISTER_FP];
     for (int i = 0; i < MAX_VDSO_FRAMES && goroutine == present && sp - low >= size; i++)
         sp = peek_user(sp);
@@ -135,8 +140,10 @@ GLOBAL int add_goroutine_piece(struct scratch *scratch)
     return 0;
 }
 
-/* Two frames close together, whose return addresses are not far apart. A timer's program has only one look at a
- * mapping. */
+/*
+ * Whether `frame` begins a chain of two frames that are close together, and whose return addresses are not far apart.
+ * It has to guess, since a timer's program can look up only one mapping.
+ */
 INLINE bool looks_like_frame(__u64 frame, __u64 sp)
 {
     if (frame % sizeof(__u64) || (frame ^ sp) >> NEAR_MAPPING_BITS)
@@ -148,7 +155,9 @@ INLINE bool looks_like_frame(__u64 frame, __u64 sp)
     return first >> NEAR_CODE_BITS && first - second + (1ULL << NEAR_CODE_BITS) < 2ULL << NEAR_CODE_BITS;
 }
 
-/* The frame pointer of generated code is still in its register, or C has saved it on the stack. Leaves it in word[0].
+/*
+ * Looks for the frame pointer of generated code that has called C, and leaves it in word[0]. It is still in its
+ * register, or C has saved it on the stack.
  */
 static long find_foreign_frame(__u32 turn, struct scratch **pointer)
 {
@@ -174,7 +183,10 @@ static long follow_frame_pointer(__u32 turn __attribute__((unused)), struct scra
     return 0;
 }
 
-/* A wrong guess costs only its copy, since the unwinder goes by the real frame pointer. */
+/*
+ * Adds the stack of generated code that has called C on the thread's stack. A wrong guess costs only its copy, since
+ * the unwinder goes by the real frame pointer.
+ */
 GLOBAL int add_foreign_piece(struct scratch *scratch)
 {
     if (!scratch)

@@ -6,8 +6,8 @@
 struct vm_text {
     __u32 length, is_cut;
     __u32 at;               /* how far a glob has matched */
-    __u32 star_at, star_pc; /* where its last star's share ends, and the op behind that star; or 0 */
-    __u32 end_pc;           /* behind its last op; the header of a struct stored_text may overwrite this */
+    __u32 star_at, star_pc; /* where the last star's match ends, and the op after that star; or 0 */
+    __u32 end_pc;           /* after the glob's last op; the header of a struct stored_text may overwrite this */
     __u64 words[VM_TEXT_SIZE / sizeof(__u64) + 2];
 };
 

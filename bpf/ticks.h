@@ -1,7 +1,7 @@
 /*
- * The sampling timer runs on every CPU, since one of a thread's own would start afresh with each new thread, and never
- * fire in a short one. A sample stands for all the ticks since its thread's last: those that the kernel throttled, and
- * those that were passed over because the ring was full or the thread had paid enough for its last sample.
+ * The sampling timer runs on every CPU, since a timer of a thread's own would start afresh with each new thread, and
+ * never fire in a short one. A sample stands for all the ticks since its thread's last: those that the kernel
+ * throttled, and those that were skipped because the ring was full or the thread was resting after a costly sample.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 #include "bpf/tick_count.h"
 
 enum {
-    /* Copying a deep stack is followed by a rest of this many times its length. */
+    /* After a sample, its thread is not sampled for this many times as long as the sample took. */
     SAMPLING_REST_FACTOR = 15,
     MAX_OWING_THREADS = 4096,
     MAX_SAMPLING_REST_NS = 2 * 1000 * 1000,
@@ -21,7 +21,7 @@ struct cpu_ticks {
 };
 
 MAP(cpu_ticks, PERCPU_ARRAY, 1, __u32, struct cpu_ticks, 0);
-/* By tid. They count as lost until a sample has paid for them. */
+/* The skipped ticks, by tid. They count as lost until a later sample stands for them. */
 MAP(owed_ticks, LRU_HASH, MAX_OWING_THREADS, __u32, __u64, 0);
 
 /* A timer fires late when a hypervisor has taken the CPU away. That is no thread's CPU time, but it is wall time. */

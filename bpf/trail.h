@@ -19,11 +19,11 @@ enum {
 struct trail_step {
     __u64 place;    /* an address in the native frame that runs it; or 0, and then that of the next step that has one */
     __u64 object;   /* its code; 0 in a step that only gives a place */
-    __u64 identity; /* differs once another object has that address; 0 if the object is none */
+    __u64 identity; /* differs once another object has that address; 0 if the step has no object */
     __s64 position; /* in the bytecode */
 };
 
-/* All but the first two are offsets; 0 for a field that the version lacks. */
+/* After the two addresses and the version, all are offsets; 0 for a field that the version lacks. */
 struct python_recipe {
     __u64 runtime, code_type;
     __u16 minor_version, header_size;
@@ -35,7 +35,7 @@ struct python_recipe {
     __u16 ascii_text;
 };
 
-/* Offsets too, and the types that an object's map tells. */
+/* Offsets, and then the type numbers that an object's map can hold. */
 struct v8_recipe {
     __u16 map_type, function_shared, shared_script, shared_number, script_id;
     __u16 first_function_type, last_function_type, script_type;
@@ -55,7 +55,9 @@ struct recipe {
     };
 };
 
-/* An object that this walk has met before. A read of the target costs more than all else that a step takes. */
+/*
+ * An object that this walk has met before. It is kept because a read of the target costs more than the rest of a step.
+ */
 struct met_object {
     __u64 object, identity, copies;
 };
@@ -73,7 +75,7 @@ struct trail {
     struct trail_step steps[MAX_TRAIL_STEPS];
 };
 
-/* False, with zeros, unless all can be read. */
+/* Reads all the bytes, or else leaves zeros and returns false. */
 typedef _Bool bytes_reader(const void *memory, void *to, __u32 size, __u64 address);
 
 VM_INLINE __u64 trail_peek(bytes_reader *read, const void *memory, __u64 address)

@@ -12,8 +12,11 @@ enum {
     NAME_BYTES = 512,
 };
 
-/* A sleepable program can be preempted by another, so a CPU has several. The engine sets the sizes of these. */
-MAP(trails, ARRAY, 1, __u32, struct trail, 0); /* one is too large for a map by CPU */
+/*
+ * Each CPU has TRAIL_SLOTS trails, since a sleepable program can be preempted by another. The engine sets the sizes of
+ * these four maps.
+ */
+MAP(trails, ARRAY, 1, __u32, struct trail, 0); /* a trail is too large for a per-CPU map */
 MAP(sent_objects, LRU_HASH, 1, __u64, __u32, 0);
 MAP(python_states, LRU_HASH, 1, __u32, __u64, 0); /* by tid */
 MAP(recipes, HASH, 1, struct layout_key, struct recipe, BPF_F_NO_PREALLOC);
@@ -91,7 +94,7 @@ GLOBAL int begin_python_trail(__u32 slot, __u32 pid)
     } else {
         bpf_loop(MAX_PYTHON_THREADS, seek_python_state, &walker, 0);
         state = trail->cursor = python_state_suits(read_own, NULL, recipe, trail, trail->cursor) ? trail->cursor : 0;
-        /* With several interpreters, the thread may go on to another. */
+        /* The state is remembered only if there is one interpreter. With several, the thread may go on to another. */
         __u64 first = peek_user(recipe->runtime + recipe->first_interpreter);
         if (state && !peek_user(first + recipe->next_interpreter))
             bpf_map_update_elem(&python_states, &tid, &state, BPF_ANY);

@@ -22,7 +22,7 @@ enum {
     MAPPING_LOOKUP_ATTEMPTS = 4,
 };
 
-/* Only for tracepoints, whose arguments point there. */
+/* Set only where there are tracepoints, whose arguments can point into the kernel. */
 const volatile bool reads_kernel_memory;
 
 INLINE bool is_kernel_address(__u64 address)

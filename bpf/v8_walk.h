@@ -16,7 +16,10 @@ VM_INLINE __u16 v8_type_of(bytes_reader *read, const void *memory, const struct 
     return tagged & 1 ? trail_peek(read, memory, trail_peek(read, memory, tagged - 1) - 1 + recipe->map_type) : 0;
 }
 
-/* Of a SharedFunctionInfo, wherever that is moved. One without a script is built in, and stays. */
+/*
+ * Identifies a SharedFunctionInfo by its script and its number there, since the collector moves it. One without a
+ * script is built in and never moves, so its address serves.
+ */
 VM_INLINE __u64 v8_identity(bytes_reader *read, const void *memory, const struct v8_recipe *recipe, __u64 salt,
                             __u64 shared)
 {
@@ -60,7 +63,10 @@ VM_INLINE void v8_begin_frames(bytes_reader *read, const void *memory, const str
     v8_take_function(read, memory, recipe, trail, 0, argument);
 }
 
-/* Where C has used the frame pointer for something else, it has saved that further up, from `link` on. */
+/*
+ * Searches the stack from `link` on for a frame pointer, which C has saved there if it uses the register for something
+ * else.
+ */
 VM_INLINE _Bool v8_seek_frame(bytes_reader *read, const void *memory, struct trail *trail)
 {
     __u64 at = trail->link, word = trail_peek(read, memory, at);
@@ -85,7 +91,10 @@ VM_INLINE _Bool v8_take_frame(bytes_reader *read, const void *memory, const stru
     trail->cursor = v8_leads_outward(trail, frame, next) ? next : 0;
     if (trail->cursor)
         trail->link = frame + sizeof(__u64);
-    /* The outermost frames have no saved frame pointer. Before any function, this was rather some pointer of C's. */
+    /*
+     * The chain ends at a saved frame pointer of 0. If it has led to no function, it was only some pointer of C's, and
+     * the search goes on.
+     */
     if (!next)
         return trail->count <= 1;
     return !(trail_word(trail, sizeof(__u64)) & 1) ||

@@ -59,7 +59,7 @@ struct timespec64 {
     long tv_nsec;
 };
 
-/* The same struct as those kernels have it. CO-RE ignores a name from its three underscores on. */
+/* struct inode as Linux 6.1 and 6.6 have it. CO-RE ignores a name from its three underscores on. */
 struct inode___6_1 {
     struct timespec64 i_ctime;
 };
@@ -155,12 +155,13 @@ struct bpf_uprobe_multi_run_ctx {
     struct bpf_uprobe *uprobe;
 };
 
+/* These three differ between CPUs, and are x86-64's. */
 struct thread_info {
     unsigned int status;
 };
 
 struct thread_struct___6_6 {
-    unsigned long features;
+    unsigned long features; /* not 0 if the thread has a shadow stack */
 };
 
 struct thread_struct {
@@ -220,7 +221,7 @@ struct bpf_iter__task {
     struct task_struct *task;
 };
 
-/* x86-64 */
+/* x86-64's. */
 struct pt_regs {
     unsigned long r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, flags, sp;
 };
@@ -232,7 +233,7 @@ struct bpf_task_work {
     __u64 opaque;
 } __attribute__((aligned(8)));
 
-/* As <linux/bpf_perf_event.h> has it, with the whole of its pt_regs. */
+/* struct bpf_perf_event_data of <linux/bpf_perf_event.h>, with the whole of x86-64's pt_regs. */
 struct breakpoint_context {
     __u64 general[16], ip, rest[4];
     __u64 sample_period, address;
@@ -251,7 +252,7 @@ struct breakpoint_context {
 #define PF_KTHREAD 0x00200000
 #define SIGNAL_GROUP_EXIT 0x00000004
 #define SIGNAL_UNKILLABLE 0x00000040
-#define TS_COMPAT 0x0002
+#define TS_COMPAT 0x0002 /* x86-64's */
 #define PROC_PID_INIT_INO 0xEFFFFFFCU
 #define MAX_PID_NS_LEVEL 32
 #define MAX_URETPROBE_DEPTH 64

@@ -102,8 +102,8 @@ static struct variables old_and_new(void *user, struct arena *arena)
                               type->alignment,
                               .is_shown_as_address = true,
                               .target = type_target(type)->is_char ? &type_void : type_target(type)};
-    const struct variable both[] = {{"old", type, .location = location_of_argument(WATCH_OLD, arena)},
-                                    {"new", type, .location = location_of_argument(WATCH_NEW, arena)}};
+    const struct variable both[] = {{"old", type, .location = location_of_argument(WATCHPOINT_OLD, arena)},
+                                    {"new", type, .location = location_of_argument(WATCHPOINT_NEW, arena)}};
     return (struct variables){arena_copy(arena, both, sizeof both), G_N_ELEMENTS(both)};
 }
 

@@ -29,7 +29,7 @@ enum cpu_register {
     REGISTER_RESULT = REGISTER_RAX,
     REGISTER_SECOND_RESULT = REGISTER_RDX,
     REGISTER_GOROUTINE = REGISTER_R14,
-    REGISTER_V8_BYTECODE = REGISTER_R12, /* in its interpreter */
+    REGISTER_V8_BYTECODE = REGISTER_R12, /* in V8's interpreter, as is the next */
     REGISTER_V8_OFFSET = REGISTER_R9,
     REGISTER_SYSTEM_CALL = REGISTER_RAX, /* its number, just before it is made */
 };

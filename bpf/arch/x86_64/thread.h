@@ -51,7 +51,7 @@ INLINE bool is_fixed_call(__u64 return_address, __u64 entry)
     return (__u16)start == OPCODE_JUMP_BY_SLOT;
 }
 
-/* The first three are also where a function gets them. A system call leaves them all as they were. */
+/* The first three are also the registers of a function's arguments. A system call changes none of the six. */
 INLINE __u64 system_call_argument(const struct pt_regs *registers, const int index)
 {
     return index == 0   ? registers->di
@@ -62,7 +62,7 @@ INLINE __u64 system_call_argument(const struct pt_regs *registers, const int ind
                         : registers->r9;
 }
 
-/* One of the 32-bit table, whose numbers mean other calls. */
+/* Whether the thread's system call is from the 32-bit table, in which the numbers mean other calls. */
 INLINE bool is_foreign_system_call(struct task_struct *task)
 {
     return task->thread_info.status & TS_COMPAT;
@@ -82,7 +82,7 @@ INLINE bool jump_to(struct pt_regs *registers, __u64 address)
     return true;
 }
 
-/* Only the instruction itself can pop a shadow stack. */
+/* Does nothing in a thread with a shadow stack, which only the instruction itself can pop. */
 INLINE void emulate_return(struct pt_regs *registers)
 {
     struct thread_struct___6_6 *thread = (void *)&bpf_get_current_task_btf()->thread;
@@ -179,7 +179,10 @@ INLINE void begin_record(struct record *record, enum record_kind kind, struct id
     __builtin_memset(record->stack, 0, sizeof(record->stack));
 }
 
-/* A thread can be found inside the kernel's handling of a uprobe. This gives it the pc that the program itself has. */
+/*
+ * A thread can be found in the uretprobe trampoline, or in the kernel's copy of a probed instruction. This gives it the
+ * pc that the program itself would have, and returns whether it was in either place.
+ */
 INLINE bool undo_uprobe_detour(__u64 *registers, struct task_struct *task)
 {
     __u64 *pc = &registers[REGISTER_PC], *sp = &registers[REGISTER_SP];
