@@ -17,7 +17,7 @@ struct breakpoint {
     uint64_t id;
     char *text;
     enum breakpoint_action action;
-    GHashTable *contexts; /* the set of struct context in which it is resolved now */
+    GHashTable *contexts; /* the set of struct context in which it is resolved now; it does not own them */
     bool ever_resolved;
     uint64_t hit_count;
     uint64_t ignore_count; /* how many more hits pass without a stop */
@@ -25,10 +25,12 @@ struct breakpoint {
     bool is_spent; /* a one-shot that has stopped a thread */
 };
 
+/* Copies `text`. */
 void breakpoint_init(struct breakpoint *breakpoint, uint64_t id, const char *text, enum breakpoint_action action);
 void breakpoint_deinit(struct breakpoint *breakpoint);
 
 struct context;
+/* The context is borrowed, so the caller must unresolve the breakpoint when that context is removed. */
 void breakpoint_resolve(struct breakpoint *breakpoint, struct context *context);
 void breakpoint_unresolve(struct breakpoint *breakpoint, struct context *context);
 

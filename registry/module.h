@@ -1,4 +1,7 @@
-/* Code in a context. A forked child shares its parent's modules, so they are counted by reference. */
+/*
+ * Code in a context. A forked child shares its parent's modules, so they are counted by reference. A module owns its
+ * strings and its backing.
+ */
 #pragma once
 
 #include <glib.h>
@@ -18,16 +21,16 @@ struct module {
     uint64_t id;
     enum module_kind kind;
     char *path;                    /* as the target sees it, or a name such as [vdso] */
-    const char *name;              /* the last part of the path, or else `link_name` */
-    char *link_name;               /* by which a program was started; or NULL */
+    const char *name;              /* points to `link_name` if there is one, or else into `path`, at its last part */
+    char *link_name;               /* the name of the link by which a program was started; or NULL */
     char *build_id;                /* hexadecimal; empty if there is none */
     uint64_t bias;                 /* an address in the process, less the same address in the ELF file */
-    uint64_t copy_start, copy_end; /* of a file's code, the process has replaced this part by a copy */
+    uint64_t copy_start, copy_end; /* the part of a file's code that the process has replaced by a copy */
     void *backing;
     GDestroyNotify release_backing;
 };
 
-/* Takes over `backing`. */
+/* Gives the caller one reference. Copies the strings, and takes over `backing`, which goes with the last reference. */
 struct module *module_create(enum module_kind kind, const char *path, const char *build_id, uint64_t bias,
                              void *backing, GDestroyNotify release_backing);
 struct module *module_ref(struct module *module);

@@ -3,7 +3,7 @@
 struct change {
     uint64_t time_ns;
     struct module *module; /* a reference */
-    bool is_end;           /* counts only if `module` then holds, which a change that comes late may alter */
+    bool is_end;           /* ends `module` only if that holds then, which a late change may alter */
 };
 
 /* A range whose addresses all have the same history. Segments never overlap. */

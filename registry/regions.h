@@ -25,10 +25,16 @@ void region_map_add(struct region_map *map, uint64_t start, uint64_t end, uint64
 /* From `time_ns` on, whatever of the range then belongs to `module` belongs to nothing. */
 void region_map_end(struct region_map *map, uint64_t start, uint64_t end, uint64_t time_ns, struct module *module);
 
-/* If false, `found` has no module, and a range around the address that had none. */
+/*
+ * The module in `found` is borrowed, and lives until a prune forgets it. If false, `found` has no module, and a range
+ * around the address that had none.
+ */
 bool region_map_find(const struct region_map *map, uint64_t address, uint64_t time_ns, struct region *found);
 
-/* A new array of struct region: what overlaps the range now, uncut and in address order. */
+/*
+ * What overlaps the range now, uncut and in address order. The caller frees the array of struct region, which borrows
+ * its modules.
+ */
 GArray *region_map_list(const struct region_map *map, uint64_t start, uint64_t end);
 
 /* Forgets what had ended before `time_ns`. Costs only as much as there is to forget. */

@@ -1,6 +1,9 @@
 /*
- * The model of what snag watches, as plain data and rules: no system calls. One thread owns a registry.
- * Ids come from one counter and are never reused.
+ * The model of what snag watches, as plain data and rules: no system calls. One thread owns a registry. Ids come from
+ * one counter and are never reused.
+ *
+ * The registry owns its jobs, contexts and invocations, and copies the strings that it is given. A pointer to one of
+ * them is borrowed, and is good until that is removed. A search gives NULL if there is none.
  */
 #pragma once
 
@@ -34,7 +37,7 @@ struct context {
     GHashTable *modules;          /* a set of struct module, each holding a reference */
     struct region_map *mappings;  /* what the kernel has mapped executable */
     struct region_map *generated; /* what a JIT says lies inside those mappings */
-    void *state;                  /* tracking's: see track/tracking.h */
+    void *state;                  /* owned by tracking: see track/tracking.h */
 };
 
 /* A thread. */
@@ -55,7 +58,10 @@ enum registry_change_kind {
     INVOCATION_REMOVED,
 };
 
-/* Told after an addition and before a removal. Removing a context first removes its invocations and modules. */
+/*
+ * Observers are told after an addition and before a removal, so the pointers are good during the call. Removing a
+ * context first removes its invocations and modules.
+ */
 struct registry_change {
     enum registry_change_kind kind;
     struct context *context;
@@ -67,11 +73,11 @@ typedef void registry_observer(void *user, const struct registry_change *change)
 
 struct registry *registry_create(void);
 
-/* Removes each context first, of which the observers that are left are told. */
+/* Removes each context first, and tells the remaining observers of that. */
 void registry_destroy(struct registry *registry);
 uint64_t registry_next_id(struct registry *registry);
 
-/* Observers hear of additions in the order in which they came, and of removals in the opposite order. */
+/* Observers hear of additions in the order in which they began to observe, and of removals in the opposite order. */
 void registry_observe(struct registry *registry, registry_observer *observer, void *user);
 void registry_unobserve(struct registry *registry, registry_observer *observer, void *user);
 
@@ -97,7 +103,7 @@ struct context *registry_find_process(struct registry *registry, pid_t pid);
 struct context *registry_find_context(struct registry *registry, uint64_t id);
 size_t registry_context_count(const struct registry *registry);
 
-/* A new array of every context, ordered by id. */
+/* Every context, ordered by id. The caller frees the array, which only borrows them. */
 GPtrArray *registry_contexts(struct registry *registry);
 
 /* Depth first. Each process comes with its job path, and the first false stops the walk. */
@@ -113,13 +119,13 @@ struct invocation *registry_find_invocation(struct registry *registry, uint64_t 
 /* Takes a reference, and gives the module an id if it has none. Adding it again changes nothing. */
 void registry_add_module(struct registry *registry, struct context *context, struct module *module);
 
-/* Its regions are the caller's to end; those of the past keep it alive. */
+/* Drops the context's reference. The caller must end the module's regions, which keep it alive until a prune. */
 void registry_remove_module(struct registry *registry, struct context *context, struct module *module);
 
 /* Gives a forked child the modules and the present regions of its parent. */
 void registry_inherit(struct registry *registry, struct context *child, const struct context *parent);
 
-/* New arrays of the context's modules and invocations, ordered by id. */
+/* The context's modules and invocations, ordered by id. The caller frees each array, which only borrows them. */
 GPtrArray *context_modules(const struct context *context);
 GPtrArray *context_invocations(const struct context *context);
 

@@ -8,7 +8,7 @@
 struct session {
     uint64_t id;
     bool is_ready;
-    void *client; /* the service's */
+    void *client; /* owned by the service */
 };
 
 enum readiness {
@@ -25,7 +25,7 @@ struct session_set {
 void session_set_init(struct session_set *set);
 void session_set_deinit(struct session_set *set);
 
-/* A new session is not ready. Closing frees it. */
+/* The set owns its sessions, and closing one frees it. A new session is not ready. */
 struct session *session_set_open(struct session_set *set, uint64_t id, void *client);
 void session_set_close(struct session_set *set, struct session *session);
 

@@ -8,12 +8,12 @@
 #include "registry/session.h"
 
 struct suspension {
-    const struct session *owner;
-    void *waiter; /* what waits for the thread to stop; NULL once it has */
+    const struct session *owner; /* borrowed */
+    void *waiter;                /* the caller's request that waits for the thread to stop; NULL once it has */
 };
 
 struct suspensions {
-    struct invocation *invocation; /* whose suspension_depth is kept true */
+    struct invocation *invocation; /* borrowed, and must outlive this; its suspension_depth is kept up to date */
     GArray *items;                 /* struct suspension, oldest first */
 };
 

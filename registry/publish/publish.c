@@ -67,8 +67,8 @@ static __attribute__((noinline)) void notify_bytecode(void)
 
 /*
  * LLVM defines the same names, with a shorter descriptor, and the dynamic linker binds every use of a name to one
- * definition. So no library may bind to these, and this file must not use them: each is a local symbol, and also a
- * dynamic one of a version that is not the default, which outlasts stripping.
+ * definition. So no library may bind to these, and this file must not use them by those names. Each is therefore a
+ * local symbol. To outlast stripping, each is also a dynamic symbol, of a version that is not the default.
  */
 #define OFFER(name, target)                                                     \
     static __typeof__(target)(name) __attribute__((used, alias(#target)));      \
