@@ -46,7 +46,9 @@ struct flat_field {
     const struct flat_type *type; /* of a table or a union */
 };
 
-/* A table, with its fields in the order of their ids; or a union, whose fields are its members and their kinds. */
+/*
+ * A table, with its fields in the order of their ids; or a union, with a field for each member, whose id is its kind.
+ */
 struct flat_type {
     const char *name;
     size_t size;            /* of the C struct */

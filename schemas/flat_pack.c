@@ -9,8 +9,10 @@ enum {
     SMALLEST_ROOM = 512
 };
 
-/* The array is grown and zeroed ahead, and cut back at the end: a call into GLib for each field would be most of the
- * cost. */
+/*
+ * `out` is grown and zeroed ahead, and cut back at the end, since a call into GLib for each field would be most of the
+ * cost.
+ */
 struct packer {
     GByteArray *out;
     size_t start; /* of this buffer; alignment counts from here */

@@ -185,14 +185,16 @@ static bool unpack_table(struct unpacker *in, const struct flat_type *type, size
 {
     int32_t distance;
     uint16_t vtable_size;
-    if (!follow(in, &at) || !read_scalar(in, at, &distance, sizeof(distance)) ||
-        !read_scalar(in, at - distance, &vtable_size, sizeof(vtable_size)) || !check(in, at - distance, vtable_size, 1))
+    if (!follow(in, &at) || !read_scalar(in, at, &distance, sizeof(distance)))
+        return false;
+    size_t vtable = at - distance;
+    if (!read_scalar(in, vtable, &vtable_size, sizeof(vtable_size)) || !check(in, vtable, vtable_size, 1))
         return false;
     if (vtable_size < flat_slot(0) || vtable_size % sizeof(uint16_t))
         return refuse(in, "its vtable has an impossible size");
     if (++in->depth > FLAT_MAX_DEPTH)
         return refuse(in, "it is nested too deeply");
-    struct table table = {.at = at, .vtable = at - distance, .vtable_size = vtable_size};
+    struct table table = {.at = at, .vtable = vtable, .vtable_size = vtable_size};
     for (size_t i = 0; i < type->field_count; i++) {
         if (!unpack_field(in, &table, &type->fields[i], object))
             return false;
