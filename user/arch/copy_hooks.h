@@ -10,7 +10,8 @@ struct copy_hook_site {
 };
 
 /*
- * A new array of struct copy_hook_site: in the binary's own mprotect(), mremap() and mmap(), as a C library has them.
- * `with_stubs` adds its PLT entries for them, which serve where the C library itself is not to be probed.
+ * The sites in the binary's own mprotect(), mremap() and mmap(), as a C library has them. `with_stubs` adds its PLT
+ * entries for the first two, which serve where the C library itself is not to be probed. The caller frees the array of
+ * struct copy_hook_site.
  */
 GArray *copy_hooks_find(struct binary *binary, bool with_stubs);

@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 struct emulation_trial {
-    bool (*was_skipped)(void); /* runs it */
+    bool (*was_skipped)(void); /* runs the function, and tells whether `instruction` was skipped */
     const void *instruction;
     size_t length;
     size_t pc_offset; /* in a uprobe program's context */

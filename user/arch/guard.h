@@ -1,11 +1,11 @@
-/* Programs that tell, before a jump runs, where it will go. */
+/* Bytecode that tells, before a jump runs, where it will go. Each program lives in the arena, or is static. */
 #pragma once
 
 #include "base/arena.h"
 #include "expr/program.h"
 #include "probe/code.h"
 
-/* Holds if a jump is taken, or if it is not. A conditional jump must be one that tests the flags. */
+/* Holds if the jump is taken, or without `taken` if it is not. A conditional jump must be one that tests the flags. */
 struct program guard_taken(const struct instruction *jump, bool taken, struct arena *arena);
 
 /* Holds if an indirect jump lands in none of the spans. */

@@ -59,21 +59,21 @@ struct instruction {
     bool is_table_jump; /* marked by the compiler as a jump within the function */
     bool pushes_flags;
 
-    const char *refusal;       /* NULL if the gate allows a uprobe here; else what it is: "a system call" */
+    const char *refusal;       /* NULL if a uprobe may sit here; else a static string: "a system call" */
     bool is_emulated;          /* every supported kernel runs it without a single step */
-    union emulation emulation; /* how BPF can do so on a newer one */
+    union emulation emulation; /* how BPF can do it in a newer kernel's place */
 
     register_set written_registers; /* a bit for each enum cpu_register, but for the program counter */
     uint32_t written_vectors;       /* a bit for each vector register among its operands */
     bool writes_stack;              /* through the stack pointer: a push, a call, a store to 8(%rsp) */
     bool writes_memory;             /* through anything else, the frame pointer included */
-    bool writes_vector;             /* or any other register that is not a general one */
+    bool writes_vector;             /* it writes a vector register, or any other that is not a general one */
     bool operand_may_fault;    /* its memory is not on the stack, nor at a fixed place in the binary or the thread */
     bool may_fault;            /* for any other reason: a division, a second memory operand */
     bool fills_register;       /* a mov or lea from its memory operand into a whole general register */
     bool copies_stack_pointer; /* to somewhere other than the frame pointer */
-    bool loses_stack_pointer;  /* it changes by an amount that is not stack_change */
-    bool switches_stack;       /* it is loaded from memory, or from a register other than the frame pointer */
+    bool loses_stack_pointer;  /* the stack pointer changes by an amount that is not stack_change */
+    bool switches_stack;       /* the stack pointer is loaded from anything but the frame pointer */
     int32_t stack_change;
 
     /* Its memory operand; failing that, the register of an indirect jump or call, or the constant that it moves. */
@@ -82,7 +82,7 @@ struct instruction {
     int8_t branch_test;                 /* of a FLOW_BRANCH that tests the flags, for guard.h; else -1 */
 };
 
-/* The kernels on which BPF can emulate pass over every nop by themselves. */
+/* Whether a probe here needs no single step. The kernels on which BPF can emulate skip every nop by themselves. */
 static inline bool instruction_is_cheap(const struct instruction *instruction, bool has_emulation)
 {
     return instruction->is_emulated ||

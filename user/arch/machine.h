@@ -20,7 +20,7 @@ bool machine_is_got_relocation(uint32_t type);
 /* Whether the byte occurs in what fills the gaps between functions. */
 bool machine_may_be_padding(uint8_t byte);
 
-/* Globs for the paths of the programs that run another by translating its code; up to a NULL. */
+/* Globs for the paths of the programs that run another by translating its code. A NULL ends the list. */
 extern const char *const machine_translators[];
 
 enum {

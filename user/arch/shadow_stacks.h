@@ -1,11 +1,11 @@
-/* Where the CPU keeps a second copy of each return address, which a probed call or a uretprobe would contradict. */
+/* A shadow stack is the CPU's own copy of each return address, which a probed call or a uretprobe would contradict. */
 #pragma once
 
 #include "probe/plan.h"
 
 bool shadow_stack_is_on(pid_t pid);
 
-/* A loader turns shadow stacks on only where every file is marked as fit for them. */
+/* Whether the binary is marked as fit for shadow stacks. A loader turns them on only if every file is. */
 bool shadow_stacks_suit(struct binary *binary);
 
 /*

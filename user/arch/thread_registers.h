@@ -13,7 +13,7 @@ struct thread_registers {
     bool in_system_call; /* it was stopped inside one, and the pc is past the instruction; ignored in a write */
 };
 
-/* A literal. */
+/* A static string. */
 const char *thread_register_name(unsigned number);
 
 bool thread_read_registers(pid_t tid, struct thread_registers *registers, GError **error);

@@ -1,22 +1,26 @@
-/* What the instructions themselves say about a frame, for code that has no CFI. */
+/*
+ * What the instructions themselves say about a frame, for code that has no CFI. Throughout, `is_return` says that `pc`
+ * is a return address, and not the place where a thread was interrupted.
+ */
 #pragma once
 
 #include "base/memory.h"
 #include "unwind/rule.h"
 
+/* Follows the code from `pc` to where it returns or sets up its frame. That is slow, so the caller keeps the rule. */
 struct rule code_rule_in_file(const struct memory *code, uint64_t pc, bool is_return);
 
 /* For a function with a frame pointer that calls others on another stack. */
 struct rule code_rule_across_stacks(const struct memory *code, uint64_t pc, bool is_return);
 
 /*
- * For a function of Go's runtime that leaves the goroutine's stack. `notes_caller`: the stack pointer that it saves is
- * its caller's. False where it is still on that stack, or is back.
+ * For a function of Go's runtime that leaves the goroutine's stack. With `notes_caller`, the stack pointer that the
+ * function saves is its caller's. False where it is still on that stack, or is back on it.
  */
 bool code_rule_off_goroutine(const struct memory *code, uint64_t function_start, uint64_t function_size, uint64_t pc,
                              bool is_return, bool notes_caller, struct rule *rule);
 
-/* For the function by which C calls back into Go. False where it is on the thread's stack, as it began. */
+/* For the function by which C calls back into Go. False where it is on the thread's stack, on which it began. */
 bool code_rule_in_callback(const struct memory *code, uint64_t function_start, uint64_t function_size, uint64_t pc,
                            struct rule *rule);
 
@@ -32,15 +36,19 @@ struct rule code_rule_by_prologue(const struct memory *code, uint64_t pc, bool i
 struct rule code_rule_without_exit(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
                                    uint64_t function_size);
 
-/* Also true of where a signal's handler returns to, and if the code cannot be read. */
+/*
+ * Whether `address` could be a return address. That is also true where a signal's handler returns to, and if the code
+ * cannot be read.
+ */
 bool code_may_follow_call(const struct memory *code, uint64_t address);
 
 /* Whether `address` is in the instructions at a file's entry point with which a process begins. */
 bool code_is_process_entry(const struct memory *code, uint64_t entry, uint64_t address);
 
-/* Whether the thread has just been made by clone(), whose rules there are those of the parent. */
+/* Whether the thread has just been made by clone(). The CFI at that place describes the parent's frame, not its own. */
 bool code_begins_thread(const struct memory *code, uint64_t pc, const struct registers *registers);
 
+/* These recognise, by their bytes, the outermost frame of a thread, that of a goroutine, and a signal's trampoline. */
 bool code_is_thread_entry(const struct memory *code, uint64_t return_address);
 bool code_is_goroutine_exit(const struct memory *code, uint64_t return_address);
 bool code_is_signal_return(const struct memory *code, uint64_t pc);

@@ -40,7 +40,8 @@ static void mark(struct classes *classes, uint64_t offset, uint64_t size, enum w
 
 static void classify_part(struct classes *classes, const struct type *type, uint64_t offset)
 {
-    if (type->kind == TYPE_OPAQUE || ++classes->parts > MAX_CLASSIFIED_PARTS ||
+    classes->parts++;
+    if (type->kind == TYPE_OPAQUE || classes->parts > MAX_CLASSIFIED_PARTS ||
         (type->is_vector && type->size != WORD && type->size != 2 * WORD)) {
         classes->words[0] = CLASS_UNKNOWN;
     } else if (type->kind == TYPE_STRUCT) {
@@ -84,7 +85,7 @@ static struct classes classify(const struct type *type)
         classes.words[1] = CLASS_VECTOR;
     /* A word that seems empty, and is no padding, holds unnamed bit fields or empty classes; DWARF hides the first. */
     bool has_hole = type->size > WORD && (!classes.words[0] || (!classes.words[1] && type->alignment <= WORD));
-    /* Compilers disagree about a misaligned struct in which nothing else is, as where it has bit fields. */
+    /* Compilers disagree about a misaligned struct that has no misaligned scalar, such as one of bit fields. */
     if (classes.words[0] < CLASS_MEMORY &&
         (has_hole || classes.has_misaligned_struct || (!classes.words[0] && type->size > 1)))
         classes.words[0] = CLASS_UNKNOWN;

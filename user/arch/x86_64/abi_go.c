@@ -1,4 +1,6 @@
-/* Go's convention since 1.17: each scalar part of a value takes the next register, or else all of it goes on the stack.
+/*
+ * Go's convention since 1.17: each scalar part of a value takes the next register. If they do not all fit, the whole
+ * value goes on the stack.
  */
 #include "arch/abi.h"
 
@@ -21,7 +23,8 @@ struct assignment {
 static bool assign(struct assignment *to, const struct type *type, uint64_t offset)
 {
     struct abi_call *call = &to->call;
-    call->is_lost |= ++to->visited > MAX_VISITED_PARTS || (type->kind == TYPE_OPAQUE && type->size != WORD);
+    to->visited++;
+    call->is_lost |= to->visited > MAX_VISITED_PARTS || (type->kind == TYPE_OPAQUE && type->size != WORD);
     if (call->is_lost)
         return false;
     if (type->kind == TYPE_STRUCT) {

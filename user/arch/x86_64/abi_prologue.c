@@ -100,7 +100,7 @@ static void store(struct prologue *prologue, int64_t offset, size_t size, const 
     }
 }
 
-/* False for a store to who knows where. */
+/* False for a store to an unknown address. */
 static bool write_operand(struct prologue *prologue, const ZydisDecodedOperand *operand, struct contents contents)
 {
     int64_t offset;
@@ -213,7 +213,7 @@ static void append_pieces(const struct origin *bytes, size_t size, uint64_t offs
     }
 }
 
-/* A piece that is where a word of the entry points, as a large argument of Rust's is. */
+/* For a piece in memory to which a word of the entry's registers or stack points, as with Rust's large arguments. */
 static void append_pointee(const struct origin *pointer, uint64_t displacement, struct piece piece, GArray *pieces,
                            struct arena *arena)
 {

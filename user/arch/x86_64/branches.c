@@ -92,45 +92,45 @@ static uint64_t short_target(const struct scan *scan, size_t offset)
 }
 
 /* A bit for each byte of a segment on which a near jump or call may land. */
-struct landings {
+struct target_map {
     struct span segment;
     uint8_t *bits;
 };
 
-static void landings_clear(void *landings)
+static void target_map_clear(void *map)
 {
-    g_free(((struct landings *)landings)->bits);
+    g_free(((struct target_map *)map)->bits);
 }
 
-static void mark_landing(GArray *all, uint64_t target)
+static void mark_target(GArray *all, uint64_t target)
 {
     for (unsigned i = 0; i < all->len; i++) {
-        struct landings *landings = &g_array_index(all, struct landings, i);
-        uint64_t offset = target - landings->segment.start;
-        if (span_holds(landings->segment, target))
-            landings->bits[offset / 8] |= 1 << offset % 8;
+        struct target_map *map = &g_array_index(all, struct target_map, i);
+        uint64_t offset = target - map->segment.start;
+        if (span_holds(map->segment, target))
+            map->bits[offset / 8] |= 1 << offset % 8;
     }
 }
 
-static void mark_landings_from(struct binary *binary, struct span segment, GArray *all)
+static void mark_targets_from(struct binary *binary, struct span segment, GArray *all)
 {
     struct scan scan;
     for (scan_init(&scan, binary, segment); scan_next(&scan);) {
         for (size_t lane = 0; lane < scan.size; lane += LANE) {
             for (unsigned bits = near_opcodes(scan.bytes + 1 + lane) & lane_mask(&scan, lane); bits; bits &= bits - 1)
-                mark_landing(all, near_target(&scan, lane + __builtin_ctz(bits)));
+                mark_target(all, near_target(&scan, lane + __builtin_ctz(bits)));
         }
     }
 }
 
-static GArray *landings_of(struct binary *binary)
+static GArray *target_maps_of(struct binary *binary)
 {
     static const char key;
     GArray *all = binary_attachment(binary, &key);
     if (all)
         return all;
-    all = g_array_new(false, false, sizeof(struct landings));
-    g_array_set_clear_func(all, landings_clear);
+    all = g_array_new(false, false, sizeof(struct target_map));
+    g_array_set_clear_func(all, target_map_clear);
     binary_attach(binary, &key, all, (GDestroyNotify)g_array_unref);
 
     const GArray *segments = code_segments(binary);
@@ -138,21 +138,21 @@ static GArray *landings_of(struct binary *binary)
         struct span segment = g_array_index(segments, struct span, i);
         if (segment.end - segment.start > MAX_SEGMENT_SIZE)
             return g_array_set_size(all, 0);
-        struct landings landings = {segment, g_malloc0((segment.end - segment.start) / 8 + 1)};
-        g_array_append_val(all, landings);
+        struct target_map map = {segment, g_malloc0((segment.end - segment.start) / 8 + 1)};
+        g_array_append_val(all, map);
     }
     for (unsigned i = 0; i < segments->len; i++)
-        mark_landings_from(binary, g_array_index(segments, struct span, i), all);
+        mark_targets_from(binary, g_array_index(segments, struct span, i), all);
     return all;
 }
 
-static const struct landings *landings_around(struct binary *binary, struct span targets)
+static const struct target_map *target_map_around(struct binary *binary, struct span targets)
 {
-    GArray *all = landings_of(binary);
+    GArray *all = target_maps_of(binary);
     for (unsigned i = 0; i < all->len; i++) {
-        const struct landings *landings = &g_array_index(all, struct landings, i);
-        if (span_holds(landings->segment, targets.start) && span_holds(landings->segment, targets.end - 1))
-            return landings;
+        const struct target_map *map = &g_array_index(all, struct target_map, i);
+        if (span_holds(map->segment, targets.start) && span_holds(map->segment, targets.end - 1))
+            return map;
     }
     return NULL;
 }
@@ -184,9 +184,10 @@ static bool short_jump_may_enter(struct binary *binary, struct span sources, str
             for (unsigned bits = short_opcodes(scan.bytes + 1 + lane) & lane_mask(&scan, lane); bits;
                  bits &= bits - 1) {
                 size_t offset = lane + __builtin_ctz(bits);
-                if (span_holds(targets, short_target(&scan, offset)) &&
-                    (!instruction_over(&sweep, scan.address + offset, &outline) ||
-                     (outline.is_direct && span_holds(targets, outline.target))))
+                if (!span_holds(targets, short_target(&scan, offset)))
+                    continue;
+                bool is_decoded = instruction_over(&sweep, scan.address + offset, &outline);
+                if (!is_decoded || (outline.is_direct && span_holds(targets, outline.target)))
                     return true;
             }
         }
@@ -196,12 +197,12 @@ static bool short_jump_may_enter(struct binary *binary, struct span sources, str
 
 bool branches_may_enter(struct binary *binary, struct span targets)
 {
-    const struct landings *landings = landings_around(binary, targets);
-    if (!landings)
+    const struct target_map *map = target_map_around(binary, targets);
+    if (!map)
         return true;
-    struct span segment = landings->segment;
+    struct span segment = map->segment;
     for (uint64_t offset = targets.start - segment.start; offset < targets.end - segment.start; offset++) {
-        if (landings->bits[offset / 8] >> offset % 8 & 1)
+        if (map->bits[offset / 8] >> offset % 8 & 1)
             return true;
     }
     struct span sources = {targets.start - MIN(SHORT_REACH, targets.start - segment.start),

@@ -33,7 +33,9 @@ static void add_site(struct binary *binary, uint64_t address, enum copy_hook hoo
         g_array_append_val(sites, site);
 }
 
-/* The test of the result follows at once, and its branch is cheap to probe, unlike anything before the call. */
+/*
+ * Just after the system call comes the test of its result, whose branch is cheap to probe. Nothing before the call is.
+ */
 static void add_site_after(struct binary *binary, const struct instruction *call, enum copy_hook hook, GArray *sites)
 {
     struct instruction first, next;
@@ -69,18 +71,25 @@ static bool may_hold_c_library(struct binary *binary)
     return soname ? g_str_has_prefix(soname, "libc.") : !binary_interpreter(binary);
 }
 
+static void add_stub(struct binary *binary, const char *name, enum copy_hook hook, GArray *sites)
+{
+    uint64_t address;
+    struct instruction first;
+    if (!plt_find_stub(binary, name, &address) || !code_decode(binary, address, &first))
+        return;
+    if (takes_probe(&first))
+        add_site(binary, address, hook, sites);
+}
+
 GArray *copy_hooks_find(struct binary *binary, bool with_stubs)
 {
     GArray *sites = g_array_new(false, false, sizeof(struct copy_hook_site));
     for (size_t i = 0; i < G_N_ELEMENTS(wrappers); i++) {
         struct symbol wrapper;
-        struct instruction stub;
-        uint64_t address;
         if (may_hold_c_library(binary) && binary_find_symbol(binary, wrappers[i].name, &wrapper))
             add_wrapper(binary, &wrapper, wrappers[i].after, sites);
-        else if (with_stubs && wrappers[i].before && plt_find_stub(binary, wrappers[i].name, &address) &&
-                 code_decode(binary, address, &stub) && takes_probe(&stub))
-            add_site(binary, address, wrappers[i].before, sites);
+        else if (with_stubs && wrappers[i].before)
+            add_stub(binary, wrappers[i].name, wrappers[i].before, sites);
     }
     return sites;
 }

@@ -20,7 +20,7 @@ struct program guard_always(void)
     return (struct program){&one, 1};
 }
 
-/* The tests come in pairs, of which the odd one is the opposite: o, b, e, be, s, p, l, le. */
+/* x86 numbers its conditions in pairs: o, b, e, be, s, p, l and le, each followed by its opposite. */
 struct program guard_taken(const struct instruction *jump, bool taken, struct arena *arena)
 {
     static const struct {

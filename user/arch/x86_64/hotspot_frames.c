@@ -12,7 +12,7 @@ enum {
     /* In an interpreted frame, from its frame pointer. */
     CALLER_SP_SLOT = -1 * WORD,
     METHOD_SLOT = -3 * WORD,
-    BYTECODE_SLOT = -8 * WORD, /* one higher in 8 */
+    BYTECODE_SLOT = -8 * WORD, /* one word higher in Java 8 */
 };
 
 #define FRAME_PUSH "\x50\x55\x48\x8b\xec" /* push %rax; push %rbp; mov %rsp, %rbp */

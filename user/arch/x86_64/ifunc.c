@@ -38,7 +38,9 @@ static void note_reference(struct search *search, const struct instruction_opera
     static const char vdso_prefix[] = "__vdso_";
     uint64_t address = operand->displacement;
     char text[sizeof(vdso_prefix) - 1];
-    if (!address || operand->base != NO_REGISTER || (operand->size == 0 && add_function(search, address)))
+    if (!address || operand->base != NO_REGISTER)
+        return;
+    if (operand->size == 0 && add_function(search, address))
         return;
     if (binary_read(search->binary, address, text, sizeof(text)) == sizeof(text) &&
         memcmp(text, vdso_prefix, sizeof(text)) == 0)

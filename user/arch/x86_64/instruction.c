@@ -113,14 +113,14 @@ static const char *refusal_by_mnemonic(const ZydisDecodedInstruction *raw)
     }
 }
 
-/* What some supported kernel refuses, and what one accepts and then runs wrongly. */
+/* Why no uprobe may sit here: some supported kernel refuses the instruction, or accepts it and then runs it wrongly. */
 static const char *refusal_of(const ZydisDecodedInstruction *raw, const uint8_t *bytes)
 {
     static const uint8_t five_byte_nop[] = {0x0f, 0x1f, 0x44, 0x00, 0x00};
     const char *refusal = refusal_by_mnemonic(raw);
     if (refusal)
         return refusal;
-    /* The kernel looks their opcodes up in the one-byte table, and so takes vpcmpeqb for a je. */
+    /* The kernel looks the opcodes of VEX and EVEX up in the one-byte table, and so takes vpcmpeqb for a je. */
     if (raw->encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY)
         return "a VEX or EVEX instruction";
     if ((raw->attributes & ZYDIS_ATTRIB_IS_PRIVILEGED) || raw->meta.category == ZYDIS_CATEGORY_IO ||
@@ -139,7 +139,7 @@ static const char *refusal_of(const ZydisDecodedInstruction *raw, const uint8_t 
         return "a repeated string instruction";
     if (has_opcode(raw, OPCODE_NOP) && raw->mnemonic == ZYDIS_MNEMONIC_XCHG)
         return "an exchange that the kernel takes for a nop";
-    /* That call's return address would land in the red zone. */
+    /* The kernel may turn this nop into a call, whose return address would overwrite the red zone. */
     if (raw->length == sizeof(five_byte_nop) && memcmp(bytes, five_byte_nop, sizeof(five_byte_nop)) == 0)
         return "a nop that the kernel may turn into a call";
     return NULL;

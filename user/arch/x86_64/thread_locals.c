@@ -11,7 +11,7 @@ enum {
     MAX_ERRNO_CODE = 48,
 };
 
-/* They end at the thread pointer, but for what their alignment leaves over. */
+/* A program's thread-local variables end at the thread pointer, but for the padding that their alignment needs. */
 bool thread_locals_of_program(struct binary *binary, int64_t *offset)
 {
     GElf_Phdr segment;
@@ -30,7 +30,10 @@ static bool take_own_slot(const struct relocation *relocation, void *found)
     return !serves || relocation->type != R_X86_64_TPOFF64;
 }
 
-/* glibc's vector has pairs of words, and its length before them; musl's has words, of which the first is the length. */
+/*
+ * Replaces a block's number on the stack by its address, from the thread's vector of blocks. glibc's vector has pairs
+ * of words, and its length before them; musl's has words, of which the first is the length.
+ */
 static void emit_block_by_vector(bool is_glibc, GArray *code)
 {
     code_emit(code, OP_THREAD_POINTER, 0, VECTOR_OFFSET);

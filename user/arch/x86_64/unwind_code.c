@@ -74,6 +74,12 @@ static bool is_stack_slot(const ZydisDecodedOperand *operand)
            operand->mem.index == ZYDIS_REGISTER_NONE;
 }
 
+static bool is_branch(const struct reader *reader)
+{
+    return reader->instruction.meta.category == ZYDIS_CATEGORY_COND_BR &&
+           reader->operands[0].type == ZYDIS_OPERAND_TYPE_IMMEDIATE;
+}
+
 static bool writes_stack_pointer(const struct reader *reader)
 {
     for (unsigned i = 0; i < reader->instruction.operand_count; i++)
@@ -92,7 +98,7 @@ struct dry_run {
     uint64_t next;
     int64_t sp;
     int64_t fp_stored_at; /* where the run itself saved the frame pointer */
-    int64_t caller_fp_at; /* whence it loaded one that was saved before */
+    int64_t caller_fp_at; /* where it loaded a frame pointer from that was saved before the run */
     bool passes_calls, has_passed_call;
     uint64_t branches[MOST_BRANCHES];
     unsigned branch_count;
@@ -174,7 +180,7 @@ static void follow_data(struct dry_run *run)
         run->is_over = writes_stack_pointer(&run->reader);
 }
 
-/* A branch is passed at first, and taken when a loop comes back to it. */
+/* A branch is not taken at first, but only when a loop comes back to it. */
 static void follow_branch(struct dry_run *run)
 {
     for (unsigned i = 0; i < run->branch_count; i++)
@@ -224,7 +230,7 @@ static void follow(struct dry_run *run)
         run->is_over = true;
         break;
     default:
-        if (instruction->meta.category == ZYDIS_CATEGORY_COND_BR && first->type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
+        if (is_branch(&run->reader))
             follow_branch(run);
         else
             follow_data(run);
@@ -238,12 +244,6 @@ static bool leaves_frame(const struct reader *reader)
                               (from->type == ZYDIS_OPERAND_TYPE_MEMORY && from->mem.base == ZYDIS_REGISTER_RBP);
     return reader->instruction.mnemonic == ZYDIS_MNEMONIC_LEAVE ||
            (is_register(&reader->operands[0], ZYDIS_REGISTER_RSP) && uses_frame_pointer);
-}
-
-static bool is_branch(const struct reader *reader)
-{
-    return reader->instruction.meta.category == ZYDIS_CATEGORY_COND_BR &&
-           reader->operands[0].type == ZYDIS_OPERAND_TYPE_IMMEDIATE;
 }
 
 /*
@@ -262,8 +262,10 @@ static struct rule search_paths(struct dry_run first)
         size_t index = waiting == forks ? forks->len - 1 : 0;
         struct dry_run run = g_array_index(waiting, struct dry_run, index);
         g_array_remove_index(waiting, index);
-        while (!run.is_over && g_hash_table_size(visited) < STEPS_IN_SEARCH &&
-               g_hash_table_add(visited, GSIZE_TO_POINTER(run.next)) && decode(&run.reader, run.next)) {
+        while (!run.is_over && g_hash_table_size(visited) < STEPS_IN_SEARCH) {
+            bool is_new = g_hash_table_add(visited, GSIZE_TO_POINTER(run.next));
+            if (!is_new || !decode(&run.reader, run.next))
+                break;
             run.next += run.reader.instruction.length;
             if (is_branch(&run.reader)) {
                 struct dry_run taken = run;
@@ -289,7 +291,7 @@ static struct rule search_paths(struct dry_run first)
 
 static struct rule rule_by_dry_run(const struct memory *code, uint64_t pc, bool is_return, bool is_generated)
 {
-    /* Generated code has conventions of its own, in which a callee may pop its arguments. */
+    /* The run stops at a call in generated code, whose own conventions may let a callee pop its arguments. */
     struct dry_run run = {.reader.code = code,
                           .next = pc,
                           .fp_stored_at = NO_SLOT,
@@ -309,7 +311,9 @@ static struct rule rule_by_dry_run(const struct memory *code, uint64_t pc, bool 
 struct rule code_rule_in_file(const struct memory *code, uint64_t pc, bool is_return)
 {
     struct rule rule = rule_by_dry_run(code, pc, is_return, false);
-    /* Padding, and then a frame of an odd size: the call never returns, and the run has strayed into the next function.
+    /*
+     * Padding after a call, with a misaligned frame, means that the call never returns, and that the run has strayed
+     * into the next function.
      */
     struct reader reader = {.code = code};
     bool has_strayed = is_return && rule.offset % CALL_ALIGNMENT && decode(&reader, pc) &&
@@ -346,7 +350,10 @@ bool code_rule_off_goroutine(const struct memory *code, uint64_t function_start,
         return false;
     unsigned switches = switches_before(code, function_start, pc);
     if (switches != 1) {
-        /* Its later calls are made where it was on the thread's stack already, and has moved. */
+        /*
+         * Calls after the second switch are on the path for a thread that was on its own stack already. That path moves
+         * the stack pointer, so they get no rule.
+         */
         *rule = (struct rule){.kind = RULE_NONE};
         return is_return && switches;
     }
@@ -374,7 +381,7 @@ bool code_rule_in_callback(const struct memory *code, uint64_t function_start, u
 struct rule code_rule_in_generated(const struct memory *code, uint64_t pc, bool is_return, uint64_t function_start,
                                    uint64_t function_size)
 {
-    /* A trampoline is known by its size too, because the process may be gone. */
+    /* CPython's trampoline is also known by its size alone, since the process and its code may be gone. */
     uint64_t offset = pc - function_start;
     bool is_trampoline = function_size == TRAMPOLINE_SIZE;
     if (is_trampoline && offset == TRAMPOLINE_RETURN && is_return)
