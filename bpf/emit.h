@@ -159,6 +159,8 @@ INLINE void begin_sample(void *context, struct scratch *scratch, enum record_kin
 
 INLINE void emit_sample(void *context, struct scratch *scratch, enum record_kind kind, struct ids ids)
 {
+    begin_reading_target(scratch);
     begin_sample(context, scratch, kind, ids);
     emit(scratch);
+    end_reading_target(scratch);
 }

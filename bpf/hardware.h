@@ -37,6 +37,16 @@ GLOBAL int repeats_last_access(__u32 site, __u64 address)
     return repeats;
 }
 
+/* Whether the breakpoint has interrupted one of snag's programs, which reads this thread's memory. */
+GLOBAL int is_own_read(void)
+{
+    __u32 tid = bpf_get_current_pid_tgid();
+    const struct scratch *of_task = bpf_task_storage_get(&task_scratch, bpf_get_current_task_btf(), 0, 0);
+    const struct scratch *of_cpu = get_scratch(HOME_CPU), *of_tracepoint = get_scratch(HOME_TRACEPOINT);
+    return (of_task && of_task->reader) || (of_cpu && of_cpu->reader == tid) ||
+           (of_tracepoint && of_tracepoint->reader == tid);
+}
+
 INLINE bool note_access(struct vm_arguments *arguments, struct hardware_key key, const struct hardware_site *piece,
                         bool is_in_kernel)
 {
@@ -101,7 +111,7 @@ INLINE struct scratch *at_breakpoint(__u64 address, bool is_in_kernel)
     struct hardware_key key = {address, current_ids().pid};
     const struct hardware_site *found = bpf_map_lookup_elem(&hardware_sites, &key);
     struct scratch *scratch = get_scratch(HOME_CPU);
-    if (!found || !scratch)
+    if (!found || !scratch || (is_in_kernel && is_own_read()))
         return NULL;
     struct vm_arguments *arguments = &scratch->vm.arguments;
     arguments->valid = 0;

@@ -344,6 +344,18 @@ INLINE bool continues_call(struct scratch *scratch, const struct site_entry *sit
     return true;
 }
 
+INLINE void run_site(struct scratch *scratch, struct hit *hit, bool sleepable)
+{
+    if (!run(scratch, &hit->site->guard, sleepable))
+        return;
+    if ((hit->site->role == SITE_REENTRY || (hit->site->flags & SITE_MAY_REPEAT)) && continues_call(scratch, hit->site))
+        return;
+    if (hit->site->role == SITE_ENTRY && !(hit->site->flags & SITE_ENDS_SPAN))
+        at_entry(scratch, hit, sleepable);
+    else
+        at_exit(scratch, hit, sleepable);
+}
+
 INLINE void at_site(__u64 cookie, enum scratch_home home, bool sleepable)
 {
     struct hit hit;
@@ -357,14 +369,12 @@ INLINE void at_site(__u64 cookie, enum scratch_home home, bool sleepable)
     struct record *record = &scratch->event.record;
     begin_record(record, RECORD_CALL, hit.ids);
     record->site = cookie;
-    if (!run(scratch, &hit.site->guard, sleepable))
-        return;
-    if ((hit.site->role == SITE_REENTRY || (hit.site->flags & SITE_MAY_REPEAT)) && continues_call(scratch, hit.site))
-        return;
-    if (hit.site->role == SITE_ENTRY && !(hit.site->flags & SITE_ENDS_SPAN))
-        at_entry(scratch, &hit, sleepable);
-    else
-        at_exit(scratch, &hit, sleepable);
+    /* Uprobes need no such mark, since they run outside system calls. */
+    if (!sleepable)
+        begin_reading_target(scratch);
+    run_site(scratch, &hit, sleepable);
+    if (!sleepable)
+        end_reading_target(scratch);
 }
 
 GLOBAL int at_site_atomically(__u32 site, int home)

@@ -57,6 +57,20 @@ INLINE bool lacks_text(struct scratch *scratch, __u32 texts)
     return false;
 }
 
+/* Returns whether the entry is left for the call's end to report. */
+INLINE bool put_off_entry(struct scratch *scratch, __u32 texts)
+{
+    begin_reading_target(scratch);
+    bool must_wait = lacks_text(scratch, texts);
+    end_reading_target(scratch);
+    __u64 *put_off = bpf_task_storage_get(&put_off_entries, bpf_get_current_task_btf(), 0,
+                                          must_wait ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
+    /* An earlier time is still there if that call's probe was removed before its end. */
+    if (put_off)
+        *put_off = must_wait ? bpf_ktime_get_ns() : 0;
+    return must_wait && put_off;
+}
+
 INLINE struct scratch *scratch_of_event(enum scratch_home home)
 {
     struct scratch *scratch = get_scratch(home);
@@ -117,13 +131,8 @@ INLINE void at_system_call(__u32 number)
     struct scratch *scratch = scratch_of_event(HOME_TASK);
     if (!scratch)
         return;
-    __u64 *put_off = listed->texts && lacks_text(scratch, listed->texts)
-                         ? bpf_task_storage_get(&put_off_entries, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE)
-                         : NULL;
-    if (put_off) {
-        *put_off = bpf_ktime_get_ns();
+    if (listed->texts && put_off_entry(scratch, listed->texts))
         return;
-    }
     at_event(number, false, HOME_TASK);
     if (listed->never_returns)
         at_event(number, true, HOME_TASK);

@@ -38,6 +38,7 @@ struct scratch {
     } last_stack;   /* a cache for own_stack_top(): the last thread's stack that was found in a mapping */
     __u64 entry_ns; /* when a system call began whose entry is reported late; or 0 */
     __u32 is_taken;
+    __u32 reader; /* the kernel's id of the thread whose memory a program reads now; or 0 */
     __u16 kernel_depth;
     __u8 home;
     __u8 wants_stop; /* set where a program that cannot sleep is to stop the thread by other means */
@@ -138,6 +139,17 @@ INLINE struct scratch *get_scratch(enum scratch_home home)
     if (scratch)
         scratch->home = home;
     return scratch;
+}
+
+/* snag's own reads set off a target's watchpoints too. Between these two calls, such a hit is ignored. */
+INLINE void begin_reading_target(struct scratch *scratch)
+{
+    scratch->reader = bpf_get_current_pid_tgid();
+}
+
+INLINE void end_reading_target(struct scratch *scratch)
+{
+    scratch->reader = 0;
 }
 
 INLINE void count_hit(__u32 index, struct site_entry *site)

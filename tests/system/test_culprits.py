@@ -176,6 +176,17 @@ def test_a_write_by_the_kernel_has_the_stack_of_its_system_call(during):
     assert write["args"] == {"old": 100, "new": 7} and "by_kernel" in functions(write)
 
 
+@pytest.mark.parametrize("reader", ["syscall:openat", "tracepoint:kmem_cache_alloc if config.name[0]"])
+def test_what_snag_reads_for_another_probe_is_no_access(during, reader):
+    def accesses(*others):
+        found = calls(during("name_to_kernel", "trace", "--json", "rwatch:config.name[0]", *others))
+        own = sum(call["function"] == "config.name[0]" for call in found)
+        assert (len(found) > own) == bool(others)
+        return own
+
+    assert accesses(reader) == accesses() >= 3
+
+
 @pytest.mark.parametrize("probes, cause", [
     (["watch:config"], "has 12 bytes"),
     (["watch:nothing"], "nothing"),

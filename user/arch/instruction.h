@@ -41,7 +41,7 @@ struct instruction_operand {
     int64_t displacement;
     uint8_t base, index; /* enum cpu_register, or NO_REGISTER */
     uint8_t scale;
-    uint8_t size;   /* of the access in bytes; 0 where only the address is taken */
+    uint16_t size;  /* of the access in bytes; 0 where only the address is taken */
     bool is_memory; /* otherwise it is the register `base`, or the constant `displacement` */
     bool is_pc_relative;
     bool is_thread_local;
