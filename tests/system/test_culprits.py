@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import FIXTURES, PLAIN_SNAG, SNAG, counts, events, functions, line_with, run, snag, wait_until
-from puppets import OWN_PID_NAMESPACE, stacks_of, total
+from puppets import OWN_PID_NAMESPACE, paused, stacks_of, total
 from servers import http_get, start_nginx
 from threads import wait_for_state, wait_in_system_call
 
@@ -248,6 +248,19 @@ def test_a_paused_snag_shows_no_freed_block_as_a_leak(incidents, start_ready, at
     wait_for_state(target.pid, "Z")
     assert "lost, since allocations came too quickly for --buffer: 1" in recorder.finish(0, signal.SIGCONT).stderr
     assert total(stacks_of()) == 48
+
+
+def test_wall_time_that_is_read_after_the_run_keeps_its_weight(start_ready, attach):
+    target = start_ready("/usr/bin/python3", "-c", "print('ready', flush=True); input(); sum(range(10_000_000))")
+    recorder = attach("record", "--wall", "-p", target.pid)
+    with paused(recorder):
+        target.send()
+        target.finish()
+        recorder.popen.send_signal(signal.SIGINT)
+    recorder.finish()
+    weights = [event["weight"] for event in events(snag("report", "--format", "json").stdout, "sample")
+               if "schedule" not in functions(event)]
+    assert len(weights) > 10 and min(weights) > 0
 
 
 def test_wall_time_adds_up_to_the_run(start_ready, attach):

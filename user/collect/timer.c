@@ -38,6 +38,6 @@ void sample_timer_stop(struct sample_timer *timer)
 {
     targets_remove_group(timer->targets, timer->events);
     perf_group_destroy(timer->events);
-    timer->shared->timer_period_ns = 0;
+    /* The period stays, since samples that are still in the ring are weighed by it. */
     g_free(timer);
 }
