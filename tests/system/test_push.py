@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import socket
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -77,6 +78,16 @@ def test_a_store_that_never_answers_costs_no_sample_and_all_drops_are_counted(st
     overflowed, left = told(errors, "dropped from a full queue"), told(errors, "dropped because the run ended")
     assert overflowed[0] > 0 and 0 < left[0] <= 10 and overflowed[1] + left[1] == sample_count(errors)
     assert errors.endswith(f"cannot push to {store.url}: no answer\n") and os.listdir() == []
+
+
+def test_the_end_waits_for_a_slow_answer(store, burn):
+    def slowly(handler):
+        time.sleep(4)  # Longer than snag would go on trying a store that is down.
+        handler.answer(200)
+
+    store.open().setbacks += [slowly]
+    errors = snag("record", "--push", store.url, "--", burn, "flat", 50).stderr
+    assert "dropped" not in errors and len(store.calls) == 1
 
 
 def test_a_full_queue_keeps_the_newest(store, burn, start, attach):

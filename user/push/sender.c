@@ -9,6 +9,7 @@
 #define FIRST_DELAY (250 * G_TIME_SPAN_MILLISECOND)
 #define LONGEST_DELAY (30 * G_TIME_SPAN_SECOND)
 #define PATIENCE_AT_END (3 * G_TIME_SPAN_SECOND)
+#define PATIENCE_FOR_ANSWER (10 * G_TIME_SPAN_SECOND)
 #define LONGEST_END (20 * G_TIME_SPAN_SECOND)
 #define BETWEEN_WARNINGS G_TIME_SPAN_MINUTE
 
@@ -30,7 +31,7 @@ struct push_sender {
     int64_t delay, next_try, last_progress;
     int64_t next_failure_warning, next_overflow_warning, next_refusal_warning;
     char *reason; /* of the last failure */
-    bool is_ending, is_stopped;
+    bool is_ending, is_stopped, awaits_answer;
     bool has_warned_of_failure;
 };
 
@@ -126,9 +127,11 @@ static void take_answer(struct push_sender *sender, struct push_request *request
 static void send_oldest(struct push_sender *sender)
 {
     struct push_request *request = take_oldest(sender);
+    sender->awaits_answer = true;
     g_mutex_unlock(&sender->lock);
     struct push_answer answer = push_client_call(sender->client, request->body);
     g_mutex_lock(&sender->lock);
+    sender->awaits_answer = false;
     take_answer(sender, request, answer);
     g_cond_broadcast(&sender->changed);
 }
@@ -176,7 +179,8 @@ static void drain(struct push_sender *sender)
     sender->next_try = sender->last_progress = began;
     g_cond_broadcast(&sender->changed);
     while (sender->waiting.profiles) {
-        int64_t deadline = MIN(sender->last_progress + PATIENCE_AT_END, began + LONGEST_END);
+        int64_t patience = sender->awaits_answer ? PATIENCE_FOR_ANSWER : PATIENCE_AT_END;
+        int64_t deadline = MIN(sender->last_progress + patience, began + LONGEST_END);
         if (g_get_monotonic_time() >= deadline)
             break;
         g_cond_wait_until(&sender->changed, &sender->lock, deadline);
