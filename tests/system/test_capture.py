@@ -182,6 +182,28 @@ def test_keep_holds_for_runs_that_are_killed_and_spares_one_that_is_live(puppet,
     assert len(os.listdir()) == 3 and live in os.listdir()
 
 
+def test_keep_spares_good_files_while_runs_are_killed(puppet, attach):
+    good = [Path(f"cpu.20200101T000000Z.000{number}.pb.gz") for number in (1, 2)]
+    for file in good:
+        file.write_text("a profile")
+    for _ in range(4):
+        recorder = attach("record", "--rotate", 600, "--keep", 2, "-o", "cpu.pb.gz", "-p", puppet().pid)
+        recorder.finish(-signal.SIGKILL, signal.SIGKILL)
+    assert all(file.exists() for file in good) and len(os.listdir()) == 3
+
+
+def test_runs_that_rotate_under_one_name_overwrite_nothing(shares, start):
+    recorders = [start(SNAG, "record", "--rotate", 0.1, "-o", "cpu.data", "--", shares, 0.4) for _ in range(3)]
+    told = sum(samples_in(recorder.finish().stderr) for recorder in recorders)
+    assert total(*sorted(os.listdir())) == told and len({name.split(".")[1] for name in os.listdir()}) == 3
+
+
+def test_rotation_refuses_a_fifo(shares):
+    os.mkfifo("pipe")
+    assert "pipe is not a file" in snag("record", "--rotate", 1, "-o", "pipe", "--", shares, 0.01, status=2).stderr
+    assert os.listdir() == ["pipe"]
+
+
 def test_through_a_pipe(shares):
     result = run("sh", "-c", '"$0" record -o - -- "$1" 0.1 2>recorded | "$0" report -', SNAG, shares)
     assert result.stdout.startswith(f"# {samples_in(Path('recorded').read_text())} samples\n")

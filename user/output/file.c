@@ -37,7 +37,9 @@ static bool must_move_aside(const struct output_file *file)
 static bool open_path(struct output_file *file, GError **error)
 {
     file->folder_fd = output_path_open_folder(file->path, error);
-    if (file->folder_fd < 0 || !output_path_open_existing(file->folder_fd, file->path, &file->fd, error))
+    if (file->folder_fd < 0)
+        return false;
+    if (!(file->flags & OUTPUT_NEW) && !output_path_open_existing(file->folder_fd, file->path, &file->fd, error))
         return false;
     if (file->fd < 0)
         return create(file, error);

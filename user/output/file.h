@@ -13,6 +13,7 @@ enum output_file_flags {
     OUTPUT_KEEP_OLD = 1 << 2, /* an existing file becomes FILE.old */
     OUTPUT_REGULAR = 1 << 3,  /* must be a named, regular file */
     OUTPUT_SPOOLED = 1 << 4,  /* a flush hands the bytes to another thread, and a failure shows at a later one */
+    OUTPUT_NEW = 1 << 5,      /* fails with STATUS_ALREADY_EXISTS if the name is taken */
 };
 
 struct output_file {

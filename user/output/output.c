@@ -173,7 +173,8 @@ struct event_sink *output_open(const struct output_options *options, GError **er
         return NULL;
     if (options->rotate_ns)
         return rotation_open(options, error);
-    unsigned flags = format->file_flags | (options->is_live ? OUTPUT_SPOOLED : 0);
+    unsigned flags =
+        format->file_flags | (options->is_live ? OUTPUT_SPOOLED : 0) | (options->must_be_new ? OUTPUT_NEW : 0);
     struct output_file *file = output_file_open(options->path, flags, error);
     if (!file)
         return NULL;

@@ -31,6 +31,7 @@ struct view_options {
 struct output_options {
     enum output_format format;
     const char *path; /* NULL or "-": stdout */
+    bool must_be_new; /* a file that exists is STATUS_ALREADY_EXISTS */
     bool by_thread;
     bool all_frames;     /* also those that a view for people folds away */
     bool is_live;        /* the source cannot wait, so only EVENT_SUMMARY waits for a slow reader */

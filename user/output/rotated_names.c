@@ -20,6 +20,15 @@ struct rotated_name rotated_name_now(void)
     return name_at(now);
 }
 
+struct rotated_name rotated_name_later(const struct rotated_name *name, unsigned seconds)
+{
+    g_autoptr(GDateTime) moment = g_date_time_new_from_iso8601(name->time, NULL);
+    g_autoptr(GDateTime) later = g_date_time_add_seconds(moment, seconds);
+    struct rotated_name moved = name_at(later);
+    moved.number = name->number;
+    return moved;
+}
+
 char *rotated_name_format(const char *path, const struct rotated_name *name)
 {
     const char *ending = format_ending_of_path(path);

@@ -12,6 +12,9 @@ struct rotated_name {
 /* Of a run that starts now, before its first file. */
 struct rotated_name rotated_name_now(void);
 
+/* The same number, that many seconds later. */
+struct rotated_name rotated_name_later(const struct rotated_name *name, unsigned seconds);
+
 /* A new string. `path` is what the user gave to -o. */
 char *rotated_name_format(const char *path, const struct rotated_name *name);
 

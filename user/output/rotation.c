@@ -12,6 +12,11 @@
 #include "output/perf_symbols.h"
 #include "output/rotated_names.h"
 
+/* How far the time in a run's names may be moved on, to keep them apart from those of other runs. */
+enum {
+    MAX_SECONDS_AHEAD = 60
+};
+
 /* Takes one stream after another, and gives each a file. */
 struct rotation {
     struct event_sink sink;
@@ -29,19 +34,38 @@ static int open_to_lock(int folder_fd, const char *path)
     return openat(folder_fd, output_path_name(path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 }
 
+/* Never over an existing file: a run that finds its name taken goes on under the next second's. */
+static struct event_sink *open_new_file(struct rotation *rotation, GError **error)
+{
+    struct output_options options = rotation->options;
+    options.rotate_ns = options.keep = 0;
+    options.must_be_new = true;
+    for (int tries = 0;; tries++) {
+        g_autofree char *path = rotated_name_format(rotation->options.path, &rotation->name);
+        g_autoptr(GError) refusal = NULL;
+        options.path = path;
+        struct event_sink *sink = output_open(&options, &refusal);
+        if (sink) {
+            g_queue_push_tail(&rotation->own, g_steal_pointer(&path));
+            return sink;
+        }
+        if (refusal->code != STATUS_ALREADY_EXISTS || tries == MAX_SECONDS_AHEAD) {
+            g_propagate_error(error, g_steal_pointer(&refusal));
+            return NULL;
+        }
+        rotation->name = rotated_name_later(&rotation->name, 1);
+    }
+}
+
 static bool open_next(struct rotation *rotation, GError **error)
 {
     g_clear_pointer(&rotation->current, sink_destroy);
     fd_clear(&rotation->lock_fd);
     rotation->name.number++;
-    char *path = rotated_name_format(rotation->options.path, &rotation->name);
-    g_queue_push_tail(&rotation->own, path);
-    struct output_options options = rotation->options;
-    options.path = path;
-    options.rotate_ns = options.keep = 0;
-    rotation->current = output_open(&options, error);
+    rotation->current = open_new_file(rotation, error);
     if (!rotation->current)
         return false;
+    const char *path = g_queue_peek_tail(&rotation->own);
     rotation->is_complete = false;
     auto_fd folder_fd = output_path_open_folder(path, NULL);
     rotation->lock_fd = open_to_lock(folder_fd, path);
@@ -74,27 +98,37 @@ static GArray *list_names(const char *path, GError **error)
 }
 
 /* Not a link, nor another user's file, nor one that a run is still writing. */
-static bool is_left_by_a_run(int folder_fd, const char *path, uid_t owner)
+static bool is_left_by_a_run(int folder_fd, const char *path, uid_t owner, bool *is_empty)
 {
     struct stat status;
     if (fstatat(folder_fd, output_path_name(path), &status, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(status.st_mode) ||
         (status.st_uid != owner && status.st_uid != geteuid()))
         return false;
+    *is_empty = status.st_size == 0;
     auto_fd fd = open_to_lock(folder_fd, path);
     return flock(fd, LOCK_SH | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
+/* Most formats are written at their end, so a killed run leaves an empty file. Those go first, to spare good ones. */
 static void adopt_earlier(struct rotation *rotation, const GArray *names)
 {
+    g_autoptr(GPtrArray) empty = g_ptr_array_new();
     struct stat own;
     uid_t owner = fstat(rotation->lock_fd, &own) == 0 ? own.st_uid : geteuid();
     auto_fd folder_fd = output_path_open_folder(rotation->options.path, NULL);
     for (size_t i = 0; i < names->len; i++) {
         g_autofree char *path =
             rotated_name_format(rotation->options.path, &g_array_index(names, struct rotated_name, i));
-        if (is_left_by_a_run(folder_fd, path, owner))
+        bool is_empty;
+        if (!is_left_by_a_run(folder_fd, path, owner, &is_empty))
+            continue;
+        if (is_empty)
+            g_ptr_array_add(empty, g_steal_pointer(&path));
+        else
             g_queue_push_tail(&rotation->earlier, g_steal_pointer(&path));
     }
+    for (size_t i = empty->len; i-- > 0;)
+        g_queue_push_head(&rotation->earlier, empty->pdata[i]);
 }
 
 /* `keep` complete files stay, beside the one that is being written. */
@@ -153,15 +187,16 @@ char *rotation_names(const struct event_sink *sink)
                               : g_strconcat(paths->head->data, " through ", paths->tail->data, NULL);
 }
 
-/* A run that starts in the same second as an earlier one goes on with its numbers. */
+/* The time tells the files of one run from another's, so a run that starts in the same second takes the next. */
 static struct rotated_name first_free_name(const GArray *names)
 {
-    struct rotated_name name = rotated_name_now();
+    struct rotated_name name = rotated_name_now(), limit = rotated_name_later(&name, MAX_SECONDS_AHEAD);
     for (size_t i = 0; i < names->len; i++) {
         const struct rotated_name *taken = &g_array_index(names, struct rotated_name, i);
-        if (g_str_equal(taken->time, name.time))
-            name.number = taken->number;
+        if (strcmp(taken->time, name.time) >= 0 && strcmp(taken->time, limit.time) < 0)
+            name = rotated_name_later(taken, 1);
     }
+    name.number = 0;
     return name;
 }
 
@@ -169,6 +204,11 @@ struct event_sink *rotation_open(const struct output_options *options, GError **
 {
     if (output_path_is_stdout(options->path)) {
         error_set(error, STATUS_USAGE, "--rotate writes a series of files, which stdout cannot hold; name one with -o");
+        return NULL;
+    }
+    struct stat status;
+    if (stat(options->path, &status) == 0 && !S_ISREG(status.st_mode)) {
+        error_set(error, STATUS_USAGE, "--rotate writes a series of files, and %s is not a file", options->path);
         return NULL;
     }
     g_autoptr(GArray) names = list_names(options->path, error);
