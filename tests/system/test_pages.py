@@ -178,6 +178,13 @@ def test_hostile_names_stay_text_and_an_empty_profile_opens(tab):
     assert (tab.text("#amount"), tab.rows(), tab.texts(".frame")) == ("0 samples", [], ["all"])
 
 
+def test_a_name_that_looks_like_a_pattern_finds_only_itself(tab):
+    write_recording([Sample(["main", "F::operator()"], 1), Sample(["main", "F::operator|"], 3)])
+    tab.open("out.html")
+    tab.type("/", "F::operator()")
+    assert tab.text("#matched") == "25.00% match"
+
+
 def test_the_svg_zooms_searches_and_unfolds(tab):
     trunk = ["_start", "boot", "setup", "main", "serve"]
     stacks = {("parse",): 30, ("parse", "lex"): 10, ("emit",): 60}

@@ -81,7 +81,7 @@ class Page {
     }
 
     search() {
-        const matches = matcher(this.searchBox.value);
+        const matches = matcher(this.searchBox.value, this.profile.labels.map(({ name }) => name));
         const byLabel = this.profile.labels.map(({ name, family }) => family !== "thread" && matches(name));
         this.matches = this.searchBox.value ? { byLabel, byFrame: framesUnderMatches(this.profile, byLabel) } : null;
         this.flame.mark(this.matches?.byLabel ?? null, this.selected);

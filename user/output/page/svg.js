@@ -85,7 +85,7 @@ function showGraph(target, unfolds) {
 }
 
 function markMatches() {
-    const matches = matcher(input.value);
+    const matches = matcher(input.value, boxes.map(box => box.name));
     let covered = 0, coveredUpTo = 0, lastFold = root;
     for (const box of boxes) {
         const isMatch = box !== root && !box.isFold && matches(box.name);
