@@ -112,6 +112,25 @@ def test_a_function_is_found_without_its_parameters_or_by_any_of_its_names():
         assert "did you mean add(int, int), adder?" in snag("report", view, "dd", status=1).stderr
 
 
+def test_an_operator_with_a_bar_is_one_name():
+    names = ["F::operator|(int)", "F::operator||(int)", "F::operator|=(int)", "G::operator||G::either", "G::operator||"]
+    write_recording([Sample(["main", name], 1 << i) for i, name in enumerate(names)])
+    expected = {"F::operator|": 1, "F::operator||": 2, "F::operator|=": 4, "G::operator|": 8, "G::either": 8,
+                "G::operator||": 16}
+    for name, weight in expected.items():
+        assert f"callers of {name}: {weight} of 31 samples" in report("top", "--callers", name)
+
+
+def test_files_with_one_name_stay_apart_and_show_as_much_of_their_paths_as_that_takes():
+    shown = {"/srv/a/views.py": "srv/a/views.py", "/opt/a/views.py": "opt/a/views.py", "/srv/b/views.py": "b/views.py",
+             "/srv/my-views.py": "my-views.py", "views.py": "views.py", "/x/lib/index.js": "x/lib/index.js",
+             "/y/lib/index.js": "y/lib/index.js"}
+    for number, source in enumerate(shown, 1):
+        write_recording([Sample(["python:handle@1"], number)], path=str(number), source=source)
+    rows = table(*range(1, len(shown) + 1))
+    assert {int(row[1]): row[4] for row in rows} == dict(enumerate(shown.values(), 1))
+
+
 def test_managed_namesakes_are_told_apart_by_their_files():
     for number, source in enumerate(["/srv/app.py", "/lib/json/__init__.py", "/lib/re/__init__.py"], 1):
         write_recording([Sample(["python:parse@1"], number)], path=str(number), source=source)

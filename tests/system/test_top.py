@@ -161,6 +161,24 @@ def test_ctrl_z_gives_the_terminal_back_and_stops_only_snag(terminal, callers):
         os.close(handle)
 
 
+def test_ctrl_z_under_a_wrapper_leaves_the_keys_working(terminal, target):
+    terminal.enter("sh", "-c", '"$@"; exit', "sh", SNAG, "top", *QUICK, "-p", target.pid)
+    terminal.wait_for(" hot$")
+    terminal.press("C-z", "s")
+    terminal.wait_for("sorted by total")
+    terminal.press("q")
+    terminal.wait_for("^status 0")
+
+
+def test_namesakes_have_their_own_rows_and_a_filter_ignores_any_case():
+    for folder in "ab":
+        Path(folder).mkdir()
+        Path(folder, "views.py").write_text("def größe():\n    for _ in range(10_000_000): pass\n")
+    script = "import a.views, b.views; a.views.größe(); b.views.größe()"
+    table = snag("top", "--batch", "--interval", 600, "--filter", "GRÖ", "--", "/usr/bin/python3", "-c", script).stdout
+    assert sorted(re.findall(r"(\S+) +größe$", table, re.M)) == ["a/views.py", "b/views.py"]
+
+
 def test_a_closed_terminal_ends_the_run_with_a_whole_capture(terminal, target):
     terminal.enter(SNAG, "top", *QUICK, "-w", "whole.data", "-p", target.pid)
     terminal.wait_for(" hot$")

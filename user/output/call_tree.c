@@ -4,6 +4,7 @@
 #include "output/append.h"
 #include "output/function_match.h"
 #include "output/pair_map.h"
+#include "output/source_names.h"
 
 struct call_tree {
     struct call_tree_options options;
@@ -14,7 +15,7 @@ struct call_tree {
     struct measure measure;
     const char *command_line;
     GPtrArray *labels_by_id;
-    struct pair_map labels;   /* name and traits, module */
+    struct pair_map labels;   /* name and traits, home */
     struct pair_map children; /* parent, the child's first label */
 
     /* These two go by the source's ids, and are forgotten with them. */
@@ -73,7 +74,7 @@ static const char *intern(struct call_tree *tree, const char *bytes)
 static const struct call_label *intern_label(struct call_tree *tree, struct call_label label)
 {
     unsigned traits = label.language << 4 | label.kind << 2 | label.inlined << 1 | label.is_thread;
-    void **slot = pair_map_slot(&tree->labels, (uintptr_t)label.name << 8 | traits, (uintptr_t)label.module);
+    void **slot = pair_map_slot(&tree->labels, (uintptr_t)label.name << 8 | traits, (uintptr_t)label.home);
     if (!*slot) {
         label.id = tree->labels_by_id->len;
         *slot = arena_copy(&tree->arena, &label, sizeof label);
@@ -83,15 +84,27 @@ static const struct call_label *intern_label(struct call_tree *tree, struct call
 }
 
 /* The runtime is the module of all managed code, so it takes the source file to tell one `parse` from another. */
-static const char *module_of_frame(const struct frame *frame)
+static void find_home(struct call_tree *tree, const struct frame *frame, struct call_label *label)
 {
-    if (!frame->language || !frame->file || !*frame->file)
-        return frame->module->name;
-    const char *slash = strrchr(frame->file, '/');
-    bool is_folder_entry = slash && (g_str_has_prefix(slash, "/__init__.") || g_str_has_prefix(slash, "/index."));
-    if (is_folder_entry)
-        slash = memrchr(frame->file, '/', slash - frame->file);
-    return slash ? slash + 1 : frame->file;
+    bool with_modules = tree->options.with_modules;
+    label->is_at_home_in_file = with_modules && frame->language && *label->file;
+    label->home = label->is_at_home_in_file ? label->file : intern(tree, with_modules ? frame->module->name : "");
+    label->module = label->home;
+}
+
+static void shorten_homes(struct call_tree *tree)
+{
+    struct call_label **labels = (struct call_label **)tree->labels_by_id->pdata;
+    g_autoptr(GHashTable) names = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < tree->labels_by_id->len; i++) {
+        if (labels[i]->is_at_home_in_file)
+            g_hash_table_add(names, (char *)labels[i]->home);
+    }
+    source_names_tell_apart(names);
+    for (size_t i = 0; i < tree->labels_by_id->len; i++) {
+        if (labels[i]->is_at_home_in_file)
+            labels[i]->module = g_hash_table_lookup(names, labels[i]->home);
+    }
 }
 
 static const struct call_label *label_of_frame(struct call_tree *tree, const struct frame *frame)
@@ -106,9 +119,9 @@ static const struct call_label *label_of_frame(struct call_tree *tree, const str
             /* A runtime inlines a function, or not, as it warms up. */
             .inlined = tree->options.with_inlining && frame->inlined && !frame->language,
             .name = intern(tree, *frame->function ? frame->function : "[unknown]"),
-            .module = intern(tree, tree->options.with_modules ? module_of_frame(frame) : ""),
             .file = intern(tree, frame->file),
         };
+        find_home(tree, frame, &label);
         *slot = (void *)intern_label(tree, label);
     }
     return *slot;
@@ -173,7 +186,8 @@ static const struct call_label *label_of_thread(struct call_tree *tree, const st
     g_autofree char *numbered =
         tree->options.by_thread ? g_strdup_printf("%s-%d/%d", name, thread->pid, thread->tid) : NULL;
     const char *shown = intern(tree, numbered ? numbered : name);
-    return intern_label(tree, (struct call_label){.is_thread = true, .name = shown, .module = "", .file = ""});
+    return intern_label(tree,
+                        (struct call_label){.is_thread = true, .name = shown, .home = "", .module = "", .file = ""});
 }
 
 static void reverse(uint32_t *ids, size_t count)
@@ -277,6 +291,7 @@ static struct call_node *first_leaf(struct call_node *node)
 
 const struct call_node *call_tree_finish(struct call_tree *tree)
 {
+    shorten_homes(tree);
     g_ptr_array_sort_with_data(tree->nodes, compare_nodes, tree->labels_by_id->pdata);
     for (size_t i = tree->nodes->len; i--;) {
         struct call_node *node = tree->nodes->pdata[i];

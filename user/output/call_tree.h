@@ -22,9 +22,11 @@ struct call_label {
     enum frame_kind kind;
     enum frame_language language;
     bool inlined;
+    bool is_at_home_in_file;
     bool is_thread; /* not a frame, but the command or thread that a stack belongs to */
     const char *name;
-    const char *module; /* for managed code, its source file's name; empty in a tree without modules */
+    const char *home;   /* its module, or for managed code its source file's path; empty in a tree without modules */
+    const char *module; /* what is shown of that; once the tree is finished, no two files have the same */
     const char *file;   /* the source file of the first frame that had this label; may be empty */
 };
 

@@ -6,15 +6,25 @@ enum {
     MOST_SUGGESTIONS = 5
 };
 
+/* Whether this character of `name` parts two names, and is not of C++'s operator|, operator|| or operator|=. */
+static bool parts_names(const char *name, const char *at)
+{
+    size_t word = strlen("operator"), before = at - name;
+    if (*at != '|' || (before >= word && g_str_has_prefix(at - word, "operator")))
+        return false;
+    return !(before > word && g_str_has_prefix(at - word - 1, "operator|") && strchr("(<[|", at[1]));
+}
+
 bool function_matches(const char *name, const char *wanted)
 {
     size_t length = strlen(wanted);
-    for (const char *alias = name; alias;) {
+    for (const char *alias = name; length && *alias; alias++) {
+        if ((alias > name && !parts_names(name, alias - 1)) || strncmp(alias, wanted, length) != 0)
+            continue;
+        const char *end = alias + length;
         /* In Go, a parenthesis after a dot begins a method's receiver. */
-        if (length && !strncmp(alias, wanted, length) && strchr(wanted[length - 1] == '.' ? "|" : "|(", alias[length]))
+        if (!*end || parts_names(name, end) || (*end == '(' && end[-1] != '.'))
             return true;
-        alias = strchr(alias, '|');
-        alias = alias ? alias + 1 : NULL;
     }
     return false;
 }

@@ -39,7 +39,7 @@ struct columns columns_fit(const struct ranking *ranking, size_t count, int wide
     for (size_t i = 0; i < MIN(count, ranking->rows->len); i++) {
         const struct ranked_row *row = ranking->rows->pdata[i];
         columns.group_width = widen(columns.group_width, row->subject.group, widest);
-        columns.module_width = widen(columns.module_width, row->subject.module, widest);
+        columns.module_width = widen(columns.module_width, row->module, widest);
     }
     return columns;
 }
@@ -87,5 +87,5 @@ void columns_append_row(GString *out, const struct columns *columns, const struc
     measure_append_share(out, ranking->measure, row->self, ranking->whole, columns->count_width);
     measure_append_share(out, ranking->measure, row->total, ranking->whole, columns->count_width);
     append_cell(out, row->subject.group, columns->group_width, ranking->grouping == GROUP_BY_CGROUP);
-    append_cell(out, *row->subject.module ? row->subject.module : "-", columns->module_width, false);
+    append_cell(out, *row->module ? row->module : "-", columns->module_width, false);
 }

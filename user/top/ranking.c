@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "output/pair_map.h"
+#include "output/source_names.h"
 
 const char *const grouping_names[] = {"function", "process", "cgroup", NULL};
 const char *const ordering_names[] = {"self", "total", "name", NULL};
@@ -10,6 +11,8 @@ const char *const ordering_names[] = {"self", "total", "name", NULL};
 struct step {
     const struct call_label *label;
     struct ranked_row *row; /* which the frame counts for; or NULL */
+    /* With a chain: the row of the innermost call of its first function, at this frame or further out; or NULL. */
+    struct ranked_row *caller;
 };
 
 /* A walk through the trees of a window. */
@@ -27,10 +30,10 @@ struct walk {
 struct subject *subject_copy(const struct subject *subject)
 {
     struct subject *copy =
-        g_malloc(sizeof *copy + strlen(subject->group) + strlen(subject->module) + strlen(subject->function) + 3);
+        g_malloc(sizeof *copy + strlen(subject->group) + strlen(subject->home) + strlen(subject->function) + 3);
     *copy = *subject;
     char *next = (char *)(copy + 1);
-    const char **strings[] = {&copy->group, &copy->module, &copy->function};
+    const char **strings[] = {&copy->group, &copy->home, &copy->function};
     for (size_t i = 0; i < G_N_ELEMENTS(strings); i++) {
         char *end = g_stpcpy(next, *strings[i]);
         *strings[i] = next;
@@ -41,7 +44,7 @@ struct subject *subject_copy(const struct subject *subject)
 
 static int compare_subjects(const struct subject *a, const struct subject *b)
 {
-    int order = strcmp(a->function, b->function) ?: strcmp(a->module, b->module);
+    int order = strcmp(a->function, b->function) ?: strcmp(a->home, b->home);
     order = order ?: strcmp(a->group, b->group);
     order = order ?: (int)a->kind - (int)b->kind;
     return order ?: (int)a->language - (int)b->language;
@@ -55,7 +58,7 @@ bool subject_equal(const struct subject *a, const struct subject *b)
 static guint hash_subject(const void *key)
 {
     const struct subject *subject = key;
-    return (g_str_hash(subject->function) * 31 + g_str_hash(subject->module)) * 31 + g_str_hash(subject->group);
+    return (g_str_hash(subject->function) * 31 + g_str_hash(subject->home)) * 31 + g_str_hash(subject->group);
 }
 
 static gboolean keys_equal(const void *a, const void *b)
@@ -67,7 +70,7 @@ static struct subject subject_of(const struct walk *walk, const struct call_labe
 {
     if (label->is_thread)
         return (struct subject){walk->group, "", "[no caller]", FRAME_TRUNCATED, LANGUAGE_NONE};
-    return (struct subject){walk->group, label->module, label->name, label->kind, label->language};
+    return (struct subject){walk->group, label->home, label->name, label->kind, label->language};
 }
 
 static struct ranked_row *row_of(struct walk *walk, const struct call_label *label)
@@ -75,7 +78,8 @@ static struct ranked_row *row_of(struct walk *walk, const struct call_label *lab
     void **slot = pair_map_slot(&walk->rows_by_label, (uintptr_t)walk->group, label->id);
     if (*slot)
         return *slot;
-    struct ranked_row row = {subject_of(walk, label), .is_root = label->is_thread};
+    struct ranked_row row = {subject_of(walk, label), label->module, .is_at_home_in_file = label->is_at_home_in_file,
+                             .is_root = label->is_thread};
     *slot = g_hash_table_lookup(walk->rows, &row.subject);
     if (!*slot)
         g_hash_table_add(walk->rows, *slot = g_memdup2(&row, sizeof row));
@@ -98,11 +102,12 @@ static struct step *step_at(const struct walk *walk, size_t outward)
     return &g_array_index(walk->path, struct step, walk->path->len - 1 - outward);
 }
 
-static bool path_ends_in_chain(const struct walk *walk)
+/* Whether the path ends in the first `length` functions of the chain, and has a caller for them. */
+static bool path_ends_in_chain(const struct walk *walk, size_t length)
 {
-    if (walk->path->len <= walk->chain_length)
+    if (walk->path->len <= length)
         return false;
-    for (size_t i = 0; i < walk->chain_length; i++) {
+    for (size_t i = 0; i < length; i++) {
         struct subject subject = subject_of(walk, step_at(walk, i)->label);
         if (!subject_equal(&subject, walk->chain->pdata[i]))
             return false;
@@ -111,18 +116,41 @@ static bool path_ends_in_chain(const struct walk *walk)
 }
 
 /* A row that is open further out on the path has the weight already, so recursion counts once. */
+static void count_function(struct walk *walk, const struct call_node *node)
+{
+    struct ranked_row *row = step_at(walk, 0)->row = row_of(walk, node->label);
+    row->self += node->charged[SIDE_NEW];
+    row->total += row->open ? 0 : node->total[SIDE_NEW];
+    row->open++;
+}
+
+/* As in `snag report --callers`, a sample belongs to the innermost call, so a recursive one takes it from the outer. */
+static void count_caller(struct walk *walk, const struct call_node *node)
+{
+    struct step *step = step_at(walk, 0);
+    step->caller = step_at(walk, 1)->caller;
+    if (!path_ends_in_chain(walk, 1))
+        return;
+    if (step->caller)
+        step->caller->total -= node->total[SIDE_NEW];
+    step->caller = NULL;
+    if (!path_ends_in_chain(walk, walk->chain_length))
+        return;
+    step->caller = row_of(walk, step_at(walk, walk->chain_length)->label);
+    step->caller->self += node->charged[SIDE_NEW];
+    step->caller->total += node->total[SIDE_NEW];
+}
+
 static void enter(const struct call_node *node, void *user)
 {
     struct walk *walk = user;
-    g_array_append_vals(walk->path, &(struct step){node->label, NULL}, 1);
-    if (node->label->is_thread) {
+    g_array_append_vals(walk->path, &(struct step){.label = node->label}, 1);
+    if (node->label->is_thread)
         walk->group = group_of(walk, slice_process_of(walk->slice, node->label));
-    } else if (path_ends_in_chain(walk)) {
-        struct ranked_row *row = step_at(walk, 0)->row = row_of(walk, step_at(walk, walk->chain_length)->label);
-        row->self += node->charged[SIDE_NEW];
-        row->total += row->open ? 0 : node->total[SIDE_NEW];
-        row->open++;
-    }
+    else if (walk->chain_length)
+        count_caller(walk, node);
+    else
+        count_function(walk, node);
 }
 
 static void leave(const struct call_node *node G_GNUC_UNUSED, void *user)
@@ -160,10 +188,31 @@ static int compare_rows(const void *left, const void *right, void *user)
     return order ?: compare_subjects(&a->subject, &b->subject);
 }
 
-static bool passes(const struct subject *subject, const char *filter)
+static bool passes(const struct ranked_row *row, const char *folded_filter)
 {
-    return !filter || strcasestr(subject->function, filter) || strcasestr(subject->module, filter) ||
-           strcasestr(subject->group, filter);
+    if (!folded_filter)
+        return true;
+    g_autofree char *texts = g_strjoin("\n", row->subject.function, row->module, row->subject.group, NULL);
+    g_autofree char *folded = g_utf8_casefold(texts, -1);
+    return strstr(folded, folded_filter);
+}
+
+/* Each slice has told its own files apart, but not from those of the others. */
+static void tell_files_apart(GHashTable *rows)
+{
+    g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GList) all = g_hash_table_get_keys(rows);
+    for (const GList *link = all; link; link = link->next) {
+        const struct ranked_row *row = link->data;
+        if (row->is_at_home_in_file)
+            g_hash_table_add(names, (char *)row->subject.home);
+    }
+    source_names_tell_apart(names);
+    for (const GList *link = all; link; link = link->next) {
+        struct ranked_row *row = link->data;
+        if (row->is_at_home_in_file)
+            row->module = g_hash_table_lookup(names, row->subject.home);
+    }
 }
 
 struct ranking *ranking_create(const GPtrArray *window, const struct ranking_query *query)
@@ -180,10 +229,14 @@ struct ranking *ranking_create(const GPtrArray *window, const struct ranking_que
     struct walk walk = {ranking, query->chain, query->chain ? query->chain->len : 0, rows, .path = path};
     for (size_t i = 0; i < window->len; i++)
         add_slice(&walk, window->pdata[i]);
+    tell_files_apart(rows);
+    g_autofree char *valid_filter = query->filter ? g_utf8_make_valid(query->filter, -1) : NULL;
+    g_autofree char *filter = valid_filter ? g_utf8_casefold(valid_filter, -1) : NULL;
     GHashTableIter each;
     g_hash_table_iter_init(&each, rows);
     for (struct ranked_row *row; g_hash_table_iter_next(&each, (void **)&row, NULL);) {
-        if (!passes(&row->subject, query->filter))
+        bool has_given_all_away = walk.chain_length && !row->total && !row->self;
+        if (has_given_all_away || !passes(row, filter))
             continue;
         g_hash_table_iter_steal(&each);
         g_ptr_array_add(ranking->rows, row);

@@ -22,8 +22,8 @@ extern const char *const grouping_names[], *const ordering_names[];
 
 /* What a row is about. The strings are printable. */
 struct subject {
-    const char *group; /* the process or the cgroup; empty with GROUP_BY_FUNCTION */
-    const char *module, *function;
+    const char *group;           /* the process or the cgroup; empty with GROUP_BY_FUNCTION */
+    const char *home, *function; /* as in struct call_label */
     enum frame_kind kind;
     enum frame_language language;
 };
@@ -35,17 +35,20 @@ bool subject_equal(const struct subject *a, const struct subject *b);
 struct ranking_query {
     enum grouping grouping;
     enum ordering ordering;
-    const char *filter; /* keeps the rows that have this text, in either case of ASCII; may be NULL */
+    const char *filter; /* keeps the rows that have this text, in either case; may be NULL */
     /*
      * NULL or empty for all functions. Otherwise struct subject: a function, one of its callers, one of that one's and
-     * so on. The rows are then the callers of the last, with what the first has spent when called in that way.
+     * so on. The rows are then the callers of the last, with what the first has spent when its innermost call was made
+     * in that way.
      */
     const GPtrArray *chain;
 };
 
 struct ranked_row {
     struct subject subject;
+    const char *module; /* what is shown of the subject's home */
     uint64_t self, total;
+    bool is_at_home_in_file;
     bool is_root;  /* it stands for the stacks that have no further caller */
     unsigned open; /* ranking.c's own */
 };

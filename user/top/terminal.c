@@ -165,7 +165,9 @@ static int key_of_character(wint_t character)
     case CONTROL('C'):
         return TERMINAL_END;
     case CONTROL('Z'):
-        must_stop = true;
+        /* A shell takes the terminal back only when its own child stops, and a wrapper of snag may be a target. */
+        if (getpgrp() == getpid())
+            must_stop = true;
         return TERMINAL_NO_KEY;
     case CONTROL('L'):
         must_redraw = true;

@@ -50,7 +50,7 @@ static void check_row(const struct view *view, const struct ranked_row *row, siz
     uint64_t self = 0, total = 0;
     for (size_t i = (intervals - MIN(intervals, IN_WINDOW)) * SAMPLES; i < intervals * SAMPLES; i++) {
         self += g_str_has_prefix(stacks[i], chain->str);
-        total += strstr(stacks[i], chain->str) != NULL;
+        total += g_str_has_prefix(strchr(stacks[i], *chain->str) ?: "", chain->str);
     }
     if (row->self != self || row->total != total)
         cr_assert_fail("the figures of %s", chain->str);
