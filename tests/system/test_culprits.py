@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import FIXTURES, PLAIN_SNAG, SNAG, counts, events, functions, line_with, run, snag, wait_until
+from harness import FIXTURES, PLAIN_SNAG, SNAG, counts, events, functions, line_with, run, snag
 from puppets import OWN_PID_NAMESPACE, stacks_of, total
 from servers import http_get, start_nginx
 from threads import wait_for_state, wait_in_system_call
