@@ -131,6 +131,14 @@ def test_files_with_one_name_stay_apart_and_show_as_much_of_their_paths_as_that_
     assert {int(row[1]): row[4] for row in rows} == dict(enumerate(shown.values(), 1))
 
 
+def test_a_row_of_two_native_namesakes_names_neither_file():
+    for source in ("a", "b"):
+        write_recording([Sample(["work@1"])], path=source, source=f"/src/{source}/util.c")
+    for captures, file in ((["a"], "/src/a/util.c"), (["a", "b"], "app")):
+        exported = json.loads(snag("report", "--format", "speedscope", *captures).stdout)
+        assert exported["shared"]["frames"] == [{"name": "work", "file": file}]
+
+
 def test_managed_namesakes_are_told_apart_by_their_files():
     for number, source in enumerate(["/srv/app.py", "/lib/json/__init__.py", "/lib/re/__init__.py"], 1):
         write_recording([Sample(["python:parse@1"], number)], path=str(number), source=source)

@@ -80,7 +80,11 @@ static const struct call_label *intern_label(struct call_tree *tree, struct call
         *slot = arena_copy(&tree->arena, &label, sizeof label);
         g_ptr_array_add(tree->labels_by_id, *slot);
     }
-    return *slot;
+    /* Two static functions can share a name and a module, and then neither's file may stand for both. */
+    struct call_label *known = *slot;
+    known->has_several_files |= *known->file && *label.file && known->file != label.file;
+    known->file = known->has_several_files ? "" : *known->file ? known->file : label.file;
+    return known;
 }
 
 /* The runtime is the module of all managed code, so it takes the source file to tell one `parse` from another. */

@@ -27,7 +27,8 @@ struct call_label {
     const char *name;
     const char *home;   /* its module, or for managed code its source file's path; empty in a tree without modules */
     const char *module; /* what is shown of that; once the tree is finished, no two files have the same */
-    const char *file;   /* the source file of the first frame that had this label; may be empty */
+    const char *file;   /* the source file; empty if unknown, or if its frames name several */
+    bool has_several_files;
 };
 
 struct call_node {
