@@ -241,17 +241,23 @@ int task_switch(struct bpf_raw_tracepoint_args *context)
     struct ids ids = current_ids();
     bool waits =
         (shared->takes_preemptions || (!context->args[0] && leaving->__state)) && !(leaving->flags & PF_EXITING);
+    __u64 now = 0;
     if (waits && is_target(shared, ids)) {
-        if (bpf_map_update_elem(&sleepers, &ids.tid, &ids.pid, BPF_ANY))
+        if (bpf_map_update_elem(&sleepers, &ids.tid, &ids.pid, BPF_ANY)) {
             count_trouble(COUNTER_NO_MEMORY);
-        else
+        } else {
             emit_sample(context, scratch, RECORD_SWITCH_OUT, ids);
+            /* One wait ends when the other begins, or the time to copy this stack would count for both threads. */
+            now = scratch->event.record.time_ns;
+        }
     }
     ids = ids_of((struct task_struct *)context->args[2]);
     if (ids.tid && bpf_map_lookup_elem(&sleepers, &ids.tid)) {
         bpf_map_delete_elem(&sleepers, &ids.tid);
-        scratch->event.record = (struct record){
-            .time_ns = bpf_ktime_get_ns(), .kind = RECORD_SWITCH_IN, .thread.pid = ids.pid, .thread.tid = ids.tid};
+        scratch->event.record = (struct record){.time_ns = now ?: bpf_ktime_get_ns(),
+                                                .kind = RECORD_SWITCH_IN,
+                                                .thread.pid = ids.pid,
+                                                .thread.tid = ids.tid};
         emit_without_stack(&scratch->event);
     }
     return 0;

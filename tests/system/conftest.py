@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from harness import FIXTURES, SNAG, Process, run, snag
-from puppets import Puppet
+from puppets import Cgroup, Puppet
 
 pytest_plugins = ["orders"]
 
@@ -137,3 +137,10 @@ def puppet(start, puppet_program):
 @pytest.fixture
 def burn(build):
     return build("engine/burn.c", "-O2", "-fno-builtin", "-fomit-frame-pointer")
+
+
+@pytest.fixture
+def cgroup():
+    made = Cgroup("job")
+    yield made
+    made.remove()

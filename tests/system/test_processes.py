@@ -9,17 +9,10 @@ import time
 
 import pytest
 from harness import SNAG, TIMEOUT, counts, events, functions, run, snag, wait_until
-from puppets import BOTH_WAYS_TO_ATTACH, OWN_PID_NAMESPACE, Cgroup, Puppet, children_of, descriptors_of, paused
+from puppets import BOTH_WAYS_TO_ATTACH, OWN_PID_NAMESPACE, Puppet, children_of, descriptors_of, paused
 from puppets import stacks_of, total, whole_share
 
 pytestmark = pytest.mark.usefixtures("bpf")
-
-
-@pytest.fixture
-def cgroup():
-    made = Cgroup("job")
-    yield made
-    made.remove()
 
 
 def in_own_namespace(script):

@@ -60,7 +60,7 @@ struct engine *sampling_options_open(struct sampling_options *options, const str
         .features = ENGINE_JIT | (start.period_ns ? ENGINE_TIMER : 0) |
                     (profile_weighs_time(start.profile) ? ENGINE_OFF_CPU : 0) |
                     (options->heap_period ? ENGINE_HEAP : 0),
-        .follow = target->command && !options->entries && !options->heap_period,
+        .follow = target->command && !target->cgroups && !options->entries && !options->heap_period,
         .heap_period = options->heap_period,
     };
     options->probes.request.action = BREAKPOINT_SAMPLE;
@@ -73,6 +73,8 @@ struct engine *sampling_options_open(struct sampling_options *options, const str
     auto_ptr(engine) engine =
         probe_options_open(&options->probes, target, engine_options, entries ? (char **)entries->pdata : NULL,
                            entries ? entries->len : 0, error);
+    if (engine && profile_weighs_time(start.profile))
+        engine_prepare_off_cpu(engine);
     if (!engine || (start.period_ns && !engine_start_timer(engine, NS_PER_SECOND / start.period_ns, error)))
         return NULL;
     return g_steal_pointer(&engine);

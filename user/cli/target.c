@@ -55,8 +55,11 @@ struct engine *target_open(const struct target *target, struct engine_options op
     options.follow |= target->follow;
     options.wide |= target->all || target->cgroups;
     auto_ptr(engine) engine = engine_create(&options, error);
-    struct launch_request launch = {
-        .argv = target->command, .user = target->user, .stdio = target->stdio, .own_session = target->own_session};
+    struct launch_request launch = {.argv = target->command,
+                                    .user = target->user,
+                                    .stdio = target->stdio,
+                                    .own_session = target->own_session,
+                                    .is_no_target = target->cgroups};
     if (!engine || (target->command && !engine_launch(engine, &launch, error)) ||
         !add_ids(engine, target->pids, targets_add_process, error) ||
         !add_ids(engine, target->tids, targets_add_thread, error) ||

@@ -38,6 +38,8 @@ enum flush_reason {
 struct collector {
     unsigned record_kinds; /* a bit for each enum record_kind that it takes */
     void (*begin)(struct collector *collector, uint64_t time_ns);
+    /* Before a run that samples waits: the time for slow work that would delay its start. */
+    void (*prepare_off_cpu)(struct collector *collector);
     /* Off-CPU sampling has begun in processes that were running already. */
     void (*begin_off_cpu)(struct collector *collector);
     /* `context` is NULL for a kernel thread, and for a process that has gone. */

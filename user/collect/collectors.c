@@ -50,6 +50,14 @@ void collectors_begin(struct collectors *collectors, uint64_t time_ns)
     }
 }
 
+void collectors_prepare_off_cpu(struct collectors *collectors)
+{
+    for (struct collector **each = collectors->all; *each; each++) {
+        if ((*each)->prepare_off_cpu)
+            (*each)->prepare_off_cpu(*each);
+    }
+}
+
 void collectors_begin_off_cpu(struct collectors *collectors)
 {
     for (struct collector **each = collectors->all; *each; each++) {

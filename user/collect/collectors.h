@@ -8,6 +8,7 @@ void collectors_destroy(struct collectors *collectors);
 subscriber collectors_hear;
 
 void collectors_begin(struct collectors *collectors, uint64_t time_ns);
+void collectors_prepare_off_cpu(struct collectors *collectors);
 void collectors_begin_off_cpu(struct collectors *collectors);
 void collectors_take(struct collectors *collectors, struct context *context, const struct record *record);
 void collectors_tick(struct collectors *collectors, uint64_t handled_ns);

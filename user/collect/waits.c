@@ -16,6 +16,7 @@ struct waits {
     struct collector collector;
     const struct collector_setup *setup;
     GHashTable *by_tid; /* owns each struct wait */
+    bool has_begun;
 };
 
 static void wait_destroy(void *pointer)
@@ -48,11 +49,15 @@ static void report(struct waits *waits, struct wait *wait, uint64_t until_ns)
     outlet_emit(waits->setup->outlet, &wait->sample);
 }
 
-static void take_in(struct waits *waits, const struct invocation *thread, const struct thread_look *look,
-                    uint64_t since_ns)
+static bool is_blocked(const struct thread_look *look)
+{
+    return look && look->is_still && look->state != 'R' && look->has_user_stack;
+}
+
+static struct recorded_stack stack_of_blocked(const struct collector_setup *setup, const struct invocation *thread,
+                                              const struct thread_look *look)
 {
     const struct context *context = thread->context;
-    const struct collector_setup *setup = waits->setup;
     struct registers registers = look_registers(look);
     struct process_memory memory = process_memory_of(thread->tid);
     g_autofree struct unwind_frame *frames = g_new(struct unwind_frame, UNWIND_MAX_FRAMES);
@@ -61,44 +66,95 @@ static void take_in(struct waits *waits, const struct invocation *thread, const 
     struct walked walked = {context, &registers, &memory.memory, frames, count, .is_whole = end == UNWIND_ROOT};
     auto_spots spots = stacks_find_spots(setup->stacks, walked);
     const struct stack *user = stacks_name(setup->stacks, context, frames, count, end, &spots);
-    const char *cgroup = jobs_observe(setup->jobs, NULL, context->job ? context->job->id : 0);
-    struct event sample = {.kind = EVENT_SAMPLE,
-                           .time_ns = since_ns,
-                           .thread = {context->pid, thread->tid, thread->comm, context->comm, cgroup}};
-    begin_wait(
-        waits, sample,
-        (struct recorded_stack){stacks_of_kernel(setup->stacks, user, look_kernel_frames(look), look->kernel_depth),
-                                stacks_shortfall(end)});
+    return (struct recorded_stack){stacks_of_kernel(setup->stacks, user, look_kernel_frames(look), look->kernel_depth),
+                                   stacks_shortfall(end)};
 }
 
-static void take_in_process(struct waits *waits, const struct context *context)
+/* Threads of one process, and where they were at one moment. */
+struct sighting {
+    GPtrArray *threads;  /* struct invocation */
+    struct looks *looks; /* NULL if there are none, or the process has gone */
+};
+
+static void sighting_deinit(void *pointer)
 {
-    const struct collector_setup *setup = waits->setup;
-    g_autoptr(GPtrArray) threads = context_invocations(context);
-    /* Marked first, so that a wake-up cannot come unseen between the look and the mark. */
-    uint64_t since_ns = clock_now_ns();
+    struct sighting *sighting = pointer;
+    g_ptr_array_unref(sighting->threads);
+    g_clear_pointer(&sighting->looks, looks_destroy);
+}
+
+/* With `marks`, BPF will report when they wake. It comes before the look, so that no wake-up can fall between them. */
+static struct sighting sight(const struct collector_setup *setup, const struct context *context, bool marks)
+{
+    GPtrArray *threads = context_invocations(context);
     for (size_t i = threads->len; i-- > 0;) {
         const struct invocation *thread = threads->pdata[i];
         if (!targets_cover_thread(setup->targets, thread) ||
-            !map_add(setup->maps.sleepers, &thread->tid, &context->pid))
+            (marks && !map_add(setup->maps.sleepers, &thread->tid, &context->pid)))
             g_ptr_array_remove_index_fast(threads, i);
     }
-    auto_ptr(looks) looks = threads->len ? looks_take(setup->kernel, context->pid, 0, NULL) : NULL;
-    for (size_t i = 0; looks && i < threads->len; i++) {
-        const struct invocation *thread = threads->pdata[i];
-        const struct thread_look *look = looks_find(looks, thread->tid);
-        if (look && look->is_still && look->state != 'R' && look->has_user_stack)
-            take_in(waits, thread, look, since_ns);
+    return (struct sighting){threads, threads->len ? looks_take(setup->kernel, context->pid, 0, NULL) : NULL};
+}
+
+static void take_in(struct waits *waits, const struct sighting *sighting, uint64_t since_ns)
+{
+    for (size_t i = 0; sighting->looks && i < sighting->threads->len; i++) {
+        const struct invocation *thread = sighting->threads->pdata[i];
+        const struct context *context = thread->context;
+        const struct thread_look *look = looks_find(sighting->looks, thread->tid);
+        if (!is_blocked(look))
+            continue;
+        struct recorded_stack stack = stack_of_blocked(waits->setup, thread, look);
+        const char *cgroup = jobs_observe(waits->setup->jobs, NULL, context->job ? context->job->id : 0);
+        struct event sample = {.kind = EVENT_SAMPLE,
+                               .time_ns = since_ns,
+                               .thread = {context->pid, thread->tid, thread->comm, context->comm, cgroup}};
+        begin_wait(waits, sample, stack);
     }
 }
 
-/* Threads that are blocked already will not be seen to block. */
+/* Reading symbols takes long, and a stack must be unwound before its thread moves on. So this unwinds them all once. */
+static void load_symbols_of_blocked(struct collector *collector)
+{
+    const struct collector_setup *setup = ((struct waits *)collector)->setup;
+    g_autoptr(GPtrArray) contexts = registry_contexts(setup->registry);
+    for (size_t i = 0; i < contexts->len; i++) {
+        struct sighting sighting = sight(setup, contexts->pdata[i], false);
+        for (size_t j = 0; sighting.looks && j < sighting.threads->len; j++) {
+            const struct invocation *thread = sighting.threads->pdata[j];
+            const struct thread_look *look = looks_find(sighting.looks, thread->tid);
+            if (is_blocked(look))
+                stack_of_blocked(setup, thread, look);
+        }
+        sighting_deinit(&sighting);
+    }
+}
+
+/* Threads that are blocked already will not be seen to block. All are sighted first, so that their waits begin at once.
+ */
 static void take_in_blocked(struct collector *collector)
 {
     struct waits *waits = (struct waits *)collector;
     g_autoptr(GPtrArray) contexts = registry_contexts(waits->setup->registry);
-    for (size_t i = 0; i < contexts->len; i++)
-        take_in_process(waits, contexts->pdata[i]);
+    g_autoptr(GArray) sightings = g_array_new(false, false, sizeof(struct sighting));
+    g_array_set_clear_func(sightings, sighting_deinit);
+    uint64_t since_ns = clock_now_ns();
+    for (size_t i = 0; i < contexts->len; i++) {
+        struct sighting sighting = sight(waits->setup, contexts->pdata[i], true);
+        g_array_append_val(sightings, sighting);
+    }
+    for (size_t i = 0; i < sightings->len; i++)
+        take_in(waits, &g_array_index(sightings, struct sighting, i), since_ns);
+    waits->has_begun = true;
+}
+
+/* A process can become a target in its sleep, by being moved into a cgroup. */
+static void take_in_newcomer(struct waits *waits, const struct context *context)
+{
+    uint64_t since_ns = clock_now_ns();
+    struct sighting sighting = sight(waits->setup, context, true);
+    take_in(waits, &sighting, since_ns);
+    sighting_deinit(&sighting);
 }
 
 static void take(struct collector *collector, struct context *context, const struct record *record)
@@ -118,6 +174,8 @@ static void take(struct collector *collector, struct context *context, const str
 static void hear(struct collector *collector, const struct announcement *news)
 {
     struct waits *waits = (struct waits *)collector;
+    if (news->kind == PROCESS_BEGAN && !news->parent && waits->has_begun)
+        take_in_newcomer(waits, news->context);
     if (news->kind == PROCESS_THREAD_ENDED)
         g_hash_table_remove(waits->by_tid, GINT_TO_POINTER(news->tid));
     /* A process whose threads have all been seen to end has no waits, and that is the usual case. */
@@ -168,6 +226,7 @@ struct collector *waits_create(const struct collector_setup *setup)
                       .hear = hear,
                       .flush = flush,
                       .carry_over = carry_over,
+                      .prepare_off_cpu = load_symbols_of_blocked,
                       .begin_off_cpu = take_in_blocked,
                       .destroy = destroy},
         .setup = setup,

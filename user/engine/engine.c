@@ -180,7 +180,7 @@ pid_t engine_launch(struct engine *engine, const struct launch_request *request,
     pid_t pid = launcher_spawn(engine->parts.launcher, request, error);
     if (!pid)
         return 0;
-    if (!targets_add_process(engine->parts.targets, pid, error)) {
+    if (!request->is_no_target && !targets_add_process(engine->parts.targets, pid, error)) {
         launcher_discard(engine->parts.launcher);
         return 0;
     }
@@ -300,6 +300,12 @@ bool engine_start_timer(struct engine *engine, unsigned hertz, GError **error)
     return engine->timer;
 }
 
+void engine_prepare_off_cpu(struct engine *engine)
+{
+    if (!launcher_pid(engine->parts.launcher) || engine->parts.options.wide)
+        collectors_prepare_off_cpu(engine->parts.collectors);
+}
+
 void engine_stop_timer(struct engine *engine)
 {
     g_clear_pointer(&engine->timer, sample_timer_stop);
@@ -320,7 +326,7 @@ bool engine_start(struct engine *engine, GError **error)
     if (is_first && (engine->parts.options.features & ENGINE_OFF_CPU)) {
         if (!kernel_attach_tracepoint(engine->parts.kernel, PROGRAM_TASK_SWITCH, error))
             return false;
-        if (!command)
+        if (!command || engine->parts.options.wide)
             collectors_begin_off_cpu(engine->parts.collectors);
     }
     return launcher_release(engine->parts.launcher,

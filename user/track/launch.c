@@ -259,7 +259,7 @@ pid_t launcher_spawn(struct launcher *launcher, const struct launch_request *req
 void launcher_confirm(struct launcher *launcher, const struct context *context)
 {
     struct launch *launch = launcher->launch;
-    launch->gates_left = gates_at_startup(context);
+    launch->gates_left = context ? gates_at_startup(context) : 0;
     launch->watch = g_unix_fd_add(launch->pidfd, G_IO_IN, on_ended, launcher);
 }
 

@@ -24,9 +24,10 @@ struct launch_request {
     const char *directory; /* or NULL */
     const int *stdio;      /* three descriptors for it; or NULL for snag's own */
     bool own_session;      /* so that the terminal's Ctrl-C does not reach it */
+    bool is_no_target;     /* it only sets the length of the run */
 };
 
-/* Returns its pid, or 0. Once it is a target, launcher_confirm() must follow; otherwise launcher_discard(). */
+/* Returns its pid, or 0. launcher_confirm() must follow, with its context if it is a target; or launcher_discard(). */
 pid_t launcher_spawn(struct launcher *launcher, const struct launch_request *request, GError **error);
 void launcher_confirm(struct launcher *launcher, const struct context *context);
 void launcher_discard(struct launcher *launcher);
