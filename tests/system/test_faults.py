@@ -41,7 +41,9 @@ def test_a_target_that_dies_during_attach(bpf, puppet, start):
         time.sleep(step * 0.015)  # Each round kills the target at a later moment of the attach.
         target.process.kill()
         result = tracer.finish(status=None)
-        assert result.returncode == 0 or (result.returncode == 1 and len(result.stderr.splitlines()) == 1), result
+        if result.returncode:
+            [error] = (line for line in result.stderr.splitlines() if not line.endswith("died of SIGKILL"))
+            assert result.returncode == 1 and "no function" not in error, result
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -1,5 +1,7 @@
 #include "cli/probe_options.h"
 
+#include "proc/proc.h"
+
 static unsigned features_of_question(const struct question *question)
 {
     if (!question)
@@ -54,6 +56,16 @@ static bool add_probes(struct engine *engine, const struct probe_options *option
     return true;
 }
 
+static bool have_all_ended(struct engine *engine)
+{
+    g_autoptr(GPtrArray) contexts = registry_contexts(engine_registry(engine));
+    for (size_t i = 0; i < contexts->len; i++) {
+        if (!proc_has_ended(context_live_thread(contexts->pdata[i])))
+            return false;
+    }
+    return true;
+}
+
 struct engine *probe_options_open(struct probe_options *options, const struct target *target,
                                   struct engine_options engine_options, char *const *probes, size_t count,
                                   GError **error)
@@ -69,5 +81,14 @@ struct engine *probe_options_open(struct probe_options *options, const struct ta
     /* The DWARF of a whole machine's binaries can take gigabytes. */
     engine_options.source_lines = !options->no_lines && (options->lines || !(target->all || target->cgroups));
     auto_ptr(engine) engine = target_open(target, engine_options, error);
-    return engine && add_probes(engine, options, probes, count, error) ? g_steal_pointer(&engine) : NULL;
+    if (!engine)
+        return NULL;
+    if (add_probes(engine, options, probes, count, error))
+        return g_steal_pointer(&engine);
+    /* A process that has ended has no functions, and that is not the probe's fault. */
+    if ((target->pids || target->tids) && have_all_ended(engine)) {
+        g_clear_error(error);
+        error_set(error, STATUS_NOT_FOUND, "the target ended before snag had attached");
+    }
+    return NULL;
 }
