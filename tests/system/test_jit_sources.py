@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import time
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,16 @@ def test_writers_that_run_flat_out(runtime, attach, mode, notifier, go_alone):
         whole = re.fullmatch(r"churn_(\d+)_(\d+)_\1", event["name"])
         assert whole and int(event["address"], 16) == target.code + int(whole[2]) * SLOT_BYTES, event
     assert replay("seen.json") == live
+
+
+def test_a_burst_of_events_waits_for_a_reader(runtime, attach):
+    target = runtime("perf-map")
+    watch = attach("jit", "--watch", "--json", "-p", target.pid)
+    # While snag is paused, so that one reading of the map makes all 20 MB of events.
+    with paused(watch):
+        target.do("fill 100000")
+    time.sleep(1)  # The slow reader.
+    assert len(events(watch.interrupt().stdout, "jit")) == 100000
 
 
 @pytest.mark.parametrize("mode", ["gdb", "ark", "perf-map", "jitdump"])

@@ -53,6 +53,7 @@ def test_a_process_that_joins_a_cgroup_in_its_sleep(sleeper, cgroup, attach):
 TAKING_TURNS = """
 import os, socket
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))  # So that no other process runs between the two.
 ends = socket.socketpair()
 own = ends[os.fork() == 0]
 for _ in range(300): own.send(b"x"), own.recv(1)

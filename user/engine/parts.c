@@ -14,7 +14,7 @@ enum {
     TICK_MS = 20,
     WIDE_TICK_MS = 50,
     LEAST_BACKLOG_BYTES = 4 << 20,
-    BACKLOG_BYTES_WITHOUT_RING = 64 << 20, /* one reading of a JIT list can make 100,000 events at once */
+    JIT_BACKLOG_BYTES = 64 << 20, /* one reading of a JIT list can make 100,000 events at once */
 };
 
 static void on_fork(void *gates, pid_t parent, pid_t child)
@@ -34,7 +34,8 @@ static bool wire_kernel(struct parts *parts, GError **error)
     parts->shared->takes_preemptions =
         (parts->options.features & ENGINE_TIMER) && (parts->options.features & ENGINE_OFF_CPU);
     /* As much may wait for a slow reader as may wait for the engine. */
-    parts->outlet.max_backlog = MAX(request.event_ring_size, LEAST_BACKLOG_BYTES);
+    bool reads_only_jit = parts->options.features == ENGINE_JIT;
+    parts->outlet.max_backlog = MAX(request.event_ring_size, reads_only_jit ? JIT_BACKLOG_BYTES : LEAST_BACKLOG_BYTES);
     log_spool();
     log_keep_warnings();
     parts->uprobes = uprobe_set_create(kernel);
@@ -193,7 +194,7 @@ bool parts_init(struct parts *parts, const struct parts_setup *setup, GError **e
     struct tallies *tallies = tallies_create();
     *parts = (struct parts){
         .options = *options,
-        .outlet = {.tallies = tallies, .max_backlog = BACKLOG_BYTES_WITHOUT_RING},
+        .outlet = {.tallies = tallies, .max_backlog = JIT_BACKLOG_BYTES},
         .tracking = {registry, files_create(), jobs_create(registry), tallies, announcer_create(),
                      .follows_forks = options_probe_everyone(options), .hears_changes = needs_bpf},
     };
