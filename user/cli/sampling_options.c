@@ -73,9 +73,9 @@ struct engine *sampling_options_open(struct sampling_options *options, const str
     auto_ptr(engine) engine =
         probe_options_open(&options->probes, target, engine_options, entries ? (char **)entries->pdata : NULL,
                            entries ? entries->len : 0, error);
-    if (engine && profile_weighs_time(start.profile))
-        engine_prepare_off_cpu(engine);
-    if (!engine || (start.period_ns && !engine_start_timer(engine, NS_PER_SECOND / start.period_ns, error)))
+    if (!engine || (profile_weighs_time(start.profile) && !engine_prepare_off_cpu(engine, error)))
+        return NULL;
+    if (start.period_ns && !engine_start_timer(engine, NS_PER_SECOND / start.period_ns, error))
         return NULL;
     return g_steal_pointer(&engine);
 }

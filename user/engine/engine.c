@@ -300,10 +300,16 @@ bool engine_start_timer(struct engine *engine, unsigned hertz, GError **error)
     return engine->timer;
 }
 
-void engine_prepare_off_cpu(struct engine *engine)
+static bool may_have_blocked_threads(const struct engine *engine)
 {
-    if (!launcher_pid(engine->parts.launcher) || engine->parts.options.wide)
+    return !launcher_pid(engine->parts.launcher) || engine->parts.options.wide;
+}
+
+bool engine_prepare_off_cpu(struct engine *engine, GError **error)
+{
+    if (may_have_blocked_threads(engine))
         collectors_prepare_off_cpu(engine->parts.collectors);
+    return kernel_attach_tracepoint(engine->parts.kernel, PROGRAM_TASK_SWITCH, error);
 }
 
 void engine_stop_timer(struct engine *engine)
@@ -323,12 +329,8 @@ bool engine_start(struct engine *engine, GError **error)
         engine->parts.tracking.observed_since_ns = clock_now_ns();
     if (is_first && engine->parts.collectors)
         collectors_begin(engine->parts.collectors, engine->parts.tracking.observed_since_ns);
-    if (is_first && (engine->parts.options.features & ENGINE_OFF_CPU)) {
-        if (!kernel_attach_tracepoint(engine->parts.kernel, PROGRAM_TASK_SWITCH, error))
-            return false;
-        if (!command || engine->parts.options.wide)
-            collectors_begin_off_cpu(engine->parts.collectors);
-    }
+    if (is_first && (engine->parts.options.features & ENGINE_OFF_CPU) && may_have_blocked_threads(engine))
+        collectors_begin_off_cpu(engine->parts.collectors);
     return launcher_release(engine->parts.launcher,
                             engine->parts.gates && loader_gates_is_attached(engine->parts.gates, command), error);
 }

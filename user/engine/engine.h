@@ -58,8 +58,8 @@ void engine_observe_jit(struct engine *engine, jit_observer *observer, void *use
 /* Warnings go to the sink as events, and also to this observer. The text is borrowed for the call. NULL removes it. */
 void engine_observe_warnings(struct engine *engine, void (*observer)(void *user, const char *text), void *user);
 
-/* With ENGINE_OFF_CPU, before the run begins: reads the symbols that the stacks of blocked threads will need. */
-void engine_prepare_off_cpu(struct engine *engine);
+/* A run with ENGINE_OFF_CPU needs this before it starts. It does the slow parts, whose time no wait would cover. */
+bool engine_prepare_off_cpu(struct engine *engine, GError **error);
 
 /* Starting catches up. */
 bool engine_start_timer(struct engine *engine, unsigned hertz, GError **error);
