@@ -64,6 +64,15 @@ def links_of(process):
     return descriptors_of(process, "bpf_link", "bpf-link")
 
 
+def perf_links_of(process):
+    """Without uprobe_multi there is one for each site and thread. snag's own sites count too, in no fixed order."""
+    count = 0
+    for description in Path(f"/proc/{process.pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):
+            count += "link_type:\tperf\n" in description.read_text()
+    return count
+
+
 @contextmanager
 def paused(process):
     process.popen.send_signal(signal.SIGSTOP)

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from harness import SNAG, TIMEOUT, counts, events, functions, is_supported, run, snag, wait_until
-from puppets import BOTH_WAYS_TO_ATTACH, WITHOUT_MULTI, Puppet, links_of, paused, summary
+from puppets import BOTH_WAYS_TO_ATTACH, WITHOUT_MULTI, Puppet, paused, perf_links_of, summary
 from threads import wait_for_state
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -76,10 +76,10 @@ def test_a_process_whose_main_thread_has_exited(puppet, attach, leaves, environm
     tracer = attach("trace", "--count", "--json", "work", "-p", target.pid, env=environment)
     # A perf event ends with its thread, and calls pass unseen until snag has opened one on each of the other four.
     has_gap = leaves == "after" and not is_supported("uprobe_multi", env=environment)
-    links = links_of(tracer)
+    sites = perf_links_of(tracer)
     if leaves == "after":
         leave(target)
-    wait_until(lambda: not has_gap or links_of(tracer) >= links + 4, "probes on the other threads")
+    wait_until(lambda: not has_gap or perf_links_of(tracer) == 5 * sites > 0, "probes on the other threads")
     target.order("thread")
     target.order("run", 1000)
     target.order("call", 10)
@@ -116,9 +116,9 @@ def test_probes_on_one_address_count_once_without_a_main_thread(puppet, puppet_p
     leave(target)
     probes = [f"{puppet_program}:work", f"{puppet_program}:work if arg0 < 3"]
     tracer = attach("trace", "--count", "--json", *probes, "-p", target.pid)
-    links = links_of(tracer)
+    sites = perf_links_of(tracer)
     target.order("thread")
-    wait_until(lambda: links_of(tracer) >= links + 2, "probes on the new thread")
+    wait_until(lambda: perf_links_of(tracer) == 2 * sites > 0, "probes on the new thread")
     target.order("call", 10)
     assert [line["count"] for line in events(tracer.interrupt().stdout, "count")] == [10, 3]
 
