@@ -276,7 +276,6 @@ def test_to_be_seized_at_all_lets_an_ignored_signal_wake_a_thread(start, program
              f"print('seized', flush=True); print(os.WSTOPSIG(os.waitpid({sleeper}, {WAIT_FOR_THREADS})[1]))")
     tracer = start(sys.executable, "-c", seize)
     assert tracer.read_line() == "seized"
-    target.begin_phase()
     assert tracer.read_line() == str(int(signal.SIGWINCH))
 
 

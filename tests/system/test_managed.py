@@ -210,6 +210,7 @@ def test_node_parked_equals_its_own_trace(start, node):
 def test_an_unknown_version_gets_one_line_and_native_stacks(runtime):
     command = ([*unknown_java(), *java_command("java", MANAGED / "Graph.java")[1:]] if runtime == "jvm" else
                [*unknown_node(), MANAGED / "graph.js"])
-    errors = snag("record", "--", *command, "spin", 0.5).stderr
+    # A JVM's version is read from its memory, so it must still run when a busy snag comes to its samples.
+    errors = snag("record", "--", *command, "spin", 2).stderr
     assert errors.count("native frames") == 1
     assert not any("language" in frame for stack in samples() for frame in stack)
