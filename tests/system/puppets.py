@@ -108,9 +108,10 @@ class Cgroup:
             folder.rmdir()
 
 
-def code_of(pid):
-    """The bytes of the program's own code, as they are in memory now."""
-    line = next(line for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if " r-xp " in line)
+def code_of(pid, path=""):
+    """The bytes of the program's own code, or of the first file with that in its path, as they are in memory now."""
+    mappings = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    line = next(line for line in mappings if " r-xp " in line and path in line)
     start, end = (int(address, 16) for address in line.split()[0].split("-"))
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         return os.pread(memory.fileno(), end - start, start)

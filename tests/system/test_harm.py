@@ -315,6 +315,14 @@ def test_launched(start, program, follow):
     assert "<- probed" in Path("out").read_text()
 
 
+@pytest.mark.parametrize("name", ["children", "libraries", "sandboxed", "checksum", "code_remapped"])
+def test_sampled_from_the_loader_gate(start, build, bpf, name):
+    """record holds a launched command there only if that needs LLVM."""
+    source, *flags = TARGETS[name]
+    path = build(f"harm/{source}", "-O2", *flags, "-Wl,--no-as-needed", "-l:libLLVM-14.so.1")
+    assert Target(start, SNAG, "record", "--", path).finish() == UNHARMED
+
+
 def test_probes_come_and_go_while_their_code_is_being_copied(start, build, bpf):
     target = Target(start, build("harm/busy_copier.c", "-O2"))
     for _ in range(PHASES):

@@ -9,8 +9,9 @@ import pytest
 from harness import SNAG, events, functions, line_with, run, snag, wait_until
 from jit_runtimes import WORK, compile_for_lli, perf_map_path, postgres
 from jit_workloads import WORKLOADS, Snag, leaving_its_pid, remove_perf_map
-from puppets import total, whole_share
+from puppets import children_of, code_of, paused, stacks_of, total, whole_share
 from runtimes import unknown_java, unknown_node
+from threads import wait_for_state
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -77,7 +78,40 @@ def test_stacks_pass_the_stubs_of_a_lazy_compiler(tmp_path, start):
 
 def test_a_flame_graph_of_lli(tmp_path):
     snag("record", "-o", "flame.svg", "--", "lli-14", "--jit-kind=orc", compile_for_lli(tmp_path), 50, 2000000)
-    assert "spin" in Path("flame.svg").read_text()
+    assert "<title>drive " in Path("flame.svg").read_text()
+
+
+def test_a_launched_program_has_names_however_short_its_life(tmp_path):
+    program = ["lli-14", "--jit-kind=orc", compile_for_lli(tmp_path), 10, 2000000]
+    for _ in range(5):
+        snag("record", "-F", 5000, "--", *program)
+        stacks = stacks_of()
+        assert total(stacks, "drive_[j]") and not total(stacks, "[unknown]_[j]")
+
+
+def test_sampling_takes_its_gate_out_of_the_loader(tmp_path, start_ready):
+    recorder = start_ready(SNAG, "record", "--", "lli-14", compile_for_lli(tmp_path), 1, 1, "wait")
+    [pid] = [pid for pid in children_of(recorder.pid) if Path(f"/proc/{pid}/comm").read_text() == "lli-14\n"]
+    untouched = code_of(recorder.pid, "/ld-linux")
+    wait_until(lambda: code_of(pid, "/ld-linux") == untouched, "the trap to go")
+    recorder.finish()
+
+
+def test_no_child_of_a_sampled_compiler_waits_at_a_gate():
+    snag("record", "--", "clang-14", "-O2", WORK / "work.c")
+    samples = events(snag("report", "--format", "json").stdout, "sample")
+    of_children = [sample for sample in samples if sample["pid"] != samples[0]["pid"]]
+    assert of_children and not any(name.endswith("await_answer") for each in of_children for name in functions(each))
+
+
+def test_a_runtime_that_ends_unwatched_is_counted(tmp_path, start):
+    program = ["lli-14", "--jit-kind=orc", compile_for_lli(tmp_path), 50, 2000000]
+    recorder = start(SNAG, "record", "--", "sh", "-c", 'echo $$; read _; exec "$@"', "sh", *program)
+    pid = int(recorder.read_line())
+    with paused(recorder):
+        recorder.send()
+        wait_for_state(pid, "Z")
+    assert "ended before snag could watch them, so their code lacks names: 1\n" in recorder.finish().stderr
 
 
 def test_lines_come_from_dwarf_and_from_a_jitdump(tmp_path):

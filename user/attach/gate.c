@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "probe/pattern.h"
+#include "runtime/modules.h"
 #include "track/mappings.h"
 
 struct gatekeeper {
@@ -111,6 +112,15 @@ static bool has_uprobes(const GPtrArray *probes)
     return false;
 }
 
+/* LLVM's JIT takes back its names as it ends, and a short program can be over before snag has probed its notifier. */
+static bool is_loading_llvm(const struct gatekeeper_setup *setup, const struct context *context)
+{
+    if (!launcher_is_loading(setup->launcher) || context->pid != launcher_pid(setup->launcher))
+        return false;
+    const struct module *program = module_of_program(context);
+    return program && binary_needs_library(program->backing, "libLLVM*");
+}
+
 static void review(const struct gatekeeper_setup *setup, const struct context *context)
 {
     if (setup->is_wide)
@@ -120,7 +130,9 @@ static void review(const struct gatekeeper_setup *setup, const struct context *c
     bool listing_waits = runtimes_are_listed(setup->runtimes) && launcher_pid(setup->launcher);
     /* The C library of a launched command is awaited by the guard against copied traps. */
     bool guard_waits = launcher_is_loading(setup->launcher) && has_uprobes(probes);
-    if ((may_any_await_modules(probes) || listing_waits || guard_waits) && !has_gated_loader(setup->gates, context))
+    bool sampling_waits = setup->only_samples_cpu && is_loading_llvm(setup, context);
+    if ((may_any_await_modules(probes) || listing_waits || guard_waits || sampling_waits) &&
+        !has_gated_loader(setup->gates, context))
         attach_gate(setup->gates, context);
     struct gate_anchors anchors = {0};
     bool is_idle = !listing_waits && !are_modules_awaited(setup, tracked_of(context), &anchors);
@@ -136,6 +148,13 @@ void gatekeeper_review(struct gatekeeper *keeper, bool unsettles)
         if (unsettles)
             loader_gates_unsettle(keeper->setup.gates, context->pid);
     }
+}
+
+/* Its children would inherit the gate and spin at it, and the timer would count that as their work. */
+void gatekeeper_note_passage(struct gatekeeper *keeper, pid_t pid)
+{
+    if (keeper->setup.only_samples_cpu && !launcher_is_loading(keeper->setup.launcher))
+        loader_gates_detach(keeper->setup.gates, pid);
 }
 
 void gatekeeper_hear(void *user, const struct announcement *news)

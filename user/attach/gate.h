@@ -15,7 +15,8 @@ struct gatekeeper_setup {
     struct launcher *launcher;
     struct runtimes *runtimes;
     bool has_multi;
-    bool is_wide; /* holding every exec on a machine would cost more than the first few calls are worth */
+    bool is_wide;          /* holding every exec on a machine would cost more than the first few calls are worth */
+    bool only_samples_cpu; /* so there are no probes, and a wait at the gate is in no profile */
 };
 
 struct gatekeeper *gatekeeper_create(const struct gatekeeper_setup *setup);
@@ -26,6 +27,9 @@ subscriber gatekeeper_hear;
 
 /* Decides anew for every process, once what is waited for has changed. With `unsettles`, known files count as new. */
 void gatekeeper_review(struct gatekeeper *keeper, bool unsettles);
+
+/* A thread is about to leave its gate, or could not be held there. Call it after the launcher has been told. */
+void gatekeeper_note_passage(struct gatekeeper *keeper, pid_t pid);
 
 /* Takes note of the libraries that the processes have unloaded. Call it now and then. */
 void gatekeeper_upkeep(struct gatekeeper *keeper);

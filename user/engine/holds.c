@@ -11,6 +11,7 @@ static void serve_gate(struct holds *holds, pid_t pid)
         return;
     bool was_loading = launcher_is_loading(holds->launcher);
     launcher_note_gate(holds->launcher, pid);
+    gatekeeper_note_passage(holds->gatekeeper, pid);
     GError *error = NULL;
     if (!probes_settle(holds->probes, &error))
         outlet_fail(holds->outlet, error);
@@ -111,6 +112,7 @@ static void miss_gate(struct holds *holds, pid_t pid, const GError *why)
     if (!registry_find_process(holds->tracking->registry, pid) || why->code == STATUS_CANCELLED)
         return;
     launcher_miss_gate(holds->launcher, pid);
+    gatekeeper_note_passage(holds->gatekeeper, pid);
     log_warning("code that %d is loading gets its probes late: %s", pid, why->message);
     /* Without ptrace, threads can still wait in BPF. */
     if (why->code == STATUS_PERMISSION_DENIED || why->code == STATUS_UNAVAILABLE)

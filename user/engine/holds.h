@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "attach/gate.h"
 #include "attach/probes.h"
 #include "engine/loop.h"
 #include "kernel/requests.h"
@@ -13,6 +14,7 @@ struct holds {
     struct shared_state *shared;
     struct tracer *tracer;
     struct launcher *launcher;
+    struct gatekeeper *gatekeeper;
     struct probes *probes;
     struct installations *installations;
     struct outlet *outlet;

@@ -143,9 +143,10 @@ static void wire_probes(struct parts *parts)
     probes_add_provider(parts->probes, watch_provider_create(&for_traps));
     probes_add_provider(parts->probes, python_provider_create(&for_traps));
     probes_add_provider(parts->probes, event_provider_create(&for_events));
+    bool only_samples_cpu = parts->options.features == (ENGINE_TIMER | ENGINE_JIT);
     parts->gatekeeper = gatekeeper_create(
         &(struct gatekeeper_setup){tracking, parts->shared, parts->gates, parts->probes, parts->installations,
-                                   parts->launcher, parts->runtimes, has_multi, parts->options.wide});
+                                   parts->launcher, parts->runtimes, has_multi, parts->options.wide, only_samples_cpu});
     announcer_subscribe(tracking->announcer, bindings_hear, parts->bindings);
     announcer_subscribe(tracking->announcer, probes_hear, parts->probes);
     announcer_subscribe(tracking->announcer, gatekeeper_hear, parts->gatekeeper);
@@ -179,9 +180,9 @@ static bool wire_loop(struct parts *parts, const struct parts_setup *setup, GErr
     struct requests *requests = parts->loop ? requests_open(kernel, WAITED_FOR_ENGINE, error) : NULL;
     if (!requests)
         return false;
-    parts->holds =
-        (struct holds){parts->loop,   &parts->tracking,     parts->shared,  parts->tracer, parts->launcher,
-                       parts->probes, parts->installations, &parts->outlet, requests,      parts->options.wide};
+    parts->holds = (struct holds){parts->loop,     &parts->tracking,  parts->shared,      parts->tracer,
+                                  parts->launcher, parts->gatekeeper, parts->probes,      parts->installations,
+                                  &parts->outlet,  requests,          parts->options.wide};
     parts->gate_watch = g_unix_fd_add(requests_fd(requests), G_IO_IN, holds_on_gate_requests, &parts->holds);
     return true;
 }

@@ -132,6 +132,7 @@ static void find_code(struct runtime *runtime, const struct context *context, ui
     const struct runtime_kind *kind = process ? process->kind : NULL;
     if (process) {
         process->has_unnamed_code |= module->kind == MODULE_ANONYMOUS;
+        process->had_unnamed_code |= process->has_unnamed_code;
         code->host_pc = process->host_pc;
         code->switches_stacks = kind && kind->has_own_stacks;
     }

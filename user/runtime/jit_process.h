@@ -33,7 +33,7 @@ struct jit_process {
     int perf_map_fd; /* the reader's */
     struct growth *perf_map_growth;
     bool looks_for_perf_map;
-    bool has_unnamed_code;
+    bool has_unnamed_code, had_unnamed_code; /* since the last poll; ever */
 
     uint64_t named_until_ns; /* how far a file that is written late has got */
     uint64_t perf_map_grew_ns;
@@ -49,6 +49,7 @@ struct descriptor_source {
     uint32_t cookie;
     struct uprobes *notices, *holds; /* or NULL */
     bool needs_scan;
+    bool has_blind_spot; /* it has a notifier, and no scan has yet succeeded with that probed */
     uint64_t scanned_ns, rest_ns;
 };
 

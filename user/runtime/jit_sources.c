@@ -60,6 +60,8 @@ static uint64_t last_within(void *user, uint64_t size)
 static void source_destroy(void *pointer)
 {
     struct descriptor_source *source = pointer;
+    if (source->has_blind_spot && source->process->had_unnamed_code)
+        on_trouble(source->process, "JIT runtimes that ended before snag could watch them, so their code lacks names");
     jit_notifiers_detach(source->process->watch->notifiers, source);
     jit_reader_destroy(source->reader);
     module_unref(source->module);
@@ -148,6 +150,7 @@ static void add_descriptors(struct jit_process *process, struct module *module)
             .notifier_address = offer->notifier[i],
             .interface = &JIT_INTERFACES[i],
             .needs_scan = true,
+            .has_blind_spot = offer->notifier[i],
         };
         source->reader = jit_descriptor_create(&process->memory.memory, source->address,
                                                source->interface->holds_bytecode, &process->listener);
@@ -258,6 +261,7 @@ static void scan(struct descriptor_source *source, bool is_last)
     source->process->memory = process_memory_of(context_live_thread(source->process->context));
     source->reader->poll(source->reader, start_ns, is_last);
     source->needs_scan = !jit_descriptor_is_current(source->reader);
+    source->has_blind_spot &= source->needs_scan || !source->notices;
     source->scanned_ns = clock_now_ns();
     source->rest_ns = (source->scanned_ns - start_ns) * REST_FACTOR;
 }

@@ -242,14 +242,14 @@ static char *read_path(struct binary *binary, uint64_t address)
     return memchr(text, 0, size) ? g_strdup(text) : NULL;
 }
 
-bool binary_needs_library(struct binary *binary, const char *soname)
+bool binary_needs_library(struct binary *binary, const char *glob)
 {
     uint64_t strings, offset;
     if (!binary_dynamic_value(binary, DT_STRTAB, &strings))
         return false;
     for (unsigned i = 0; find_dynamic_value(binary, DT_NEEDED, i, &offset); i++) {
         g_autofree char *name = read_path(binary, strings + offset);
-        if (g_strcmp0(name, soname) == 0)
+        if (name && g_pattern_match_simple(glob, name))
             return true;
     }
     return false;

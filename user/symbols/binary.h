@@ -38,7 +38,7 @@ const char *binary_name(const struct binary *binary);     /* the last part of th
 const char *binary_build_id(const struct binary *binary); /* hexadecimal, or empty */
 const char *binary_soname(struct binary *binary);         /* or NULL */
 const char *binary_interpreter(struct binary *binary);    /* or NULL */
-bool binary_needs_library(struct binary *binary, const char *soname);
+bool binary_needs_library(struct binary *binary, const char *glob);
 uint64_t binary_entry(const struct binary *binary);
 bool binary_is_program(struct binary *binary);
 bool binary_is_go(struct binary *binary);
