@@ -97,9 +97,13 @@ def test_stubs_of_mold_are_no_functions(build):
     program = build("truth/counts.cc", "-O2", "-fuse-ld=mold")
     assert "printf$plt" in run("nm", program).stdout
     assert sum(counts(snag("trace", "--count", "--json", "printf*", "--", program).stdout).values()) == 53
-    run("strip", "-o", "bare", build("unwind/places.c", "-O2", "-fuse-ld=mold"))
-    snag("record", "-F", 15000, "--", "./bare", "plt", input="\n")
-    assert any(frames[-1].endswith("@plt") for frames, _ in stacks_of())
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld", "mold"])
+def test_the_stubs_of_a_stripped_program_have_names(build, linker):
+    snag("record", "--", build("truth/stuck_in_stub.c", "-O2", "-fno-pic", "-no-pie", "-s", f"-fuse-ld={linker}"))
+    stacks = stacks_of()
+    assert total(stacks, "getppid@plt") > 0.9 * total(stacks) and whole_share(stacks) > 0.95
 
 
 def test_a_call_after_an_escape_is_not_inside_the_call_that_was_left(counted):
