@@ -52,6 +52,11 @@ def children_of(pid):
     return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
+def child_named(pid, name):
+    [child] = [child for child in children_of(pid) if Path(f"/proc/{child}/comm").read_text() == f"{name}\n"]
+    return child
+
+
 def descriptors_of(process, *kinds):
     count = 0
     for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():

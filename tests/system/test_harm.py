@@ -315,7 +315,7 @@ def test_launched(start, program, follow):
     assert "<- probed" in Path("out").read_text()
 
 
-@pytest.mark.parametrize("name", ["children", "libraries", "sandboxed", "checksum", "code_remapped"])
+@pytest.mark.parametrize("name", TARGETS)
 def test_sampled_from_the_loader_gate(start, build, bpf, name):
     """record holds a launched command there only if that needs LLVM."""
     source, *flags = TARGETS[name]

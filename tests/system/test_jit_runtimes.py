@@ -9,7 +9,7 @@ import pytest
 from harness import SNAG, events, functions, line_with, run, snag, wait_until
 from jit_runtimes import WORK, compile_for_lli, perf_map_path, postgres
 from jit_workloads import WORKLOADS, Snag, leaving_its_pid, remove_perf_map
-from puppets import children_of, code_of, paused, stacks_of, total, whole_share
+from puppets import child_named, code_of, paused, stacks_of, total, whole_share
 from runtimes import unknown_java, unknown_node
 from threads import wait_for_state
 
@@ -78,7 +78,7 @@ def test_stacks_pass_the_stubs_of_a_lazy_compiler(tmp_path, start):
 
 def test_a_flame_graph_of_lli(tmp_path):
     snag("record", "-o", "flame.svg", "--", "lli-14", "--jit-kind=orc", compile_for_lli(tmp_path), 50, 2000000)
-    assert "<title>drive " in Path("flame.svg").read_text()
+    assert {"drive", "spin"} <= set(re.findall(r"<title>(\w+) ", Path("flame.svg").read_text()))
 
 
 def test_a_launched_program_has_names_however_short_its_life(tmp_path):
@@ -91,7 +91,7 @@ def test_a_launched_program_has_names_however_short_its_life(tmp_path):
 
 def test_sampling_takes_its_gate_out_of_the_loader(tmp_path, start_ready):
     recorder = start_ready(SNAG, "record", "--", "lli-14", compile_for_lli(tmp_path), 1, 1, "wait")
-    [pid] = [pid for pid in children_of(recorder.pid) if Path(f"/proc/{pid}/comm").read_text() == "lli-14\n"]
+    pid = child_named(recorder.pid, "lli-14")
     untouched = code_of(recorder.pid, "/ld-linux")
     wait_until(lambda: code_of(pid, "/ld-linux") == untouched, "the trap to go")
     recorder.finish()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import SNAG, TIMEOUT, run, snag, wait_until
-from puppets import Cgroup, children_of, stacks_of, total
+from puppets import Cgroup, child_named, children_of, stacks_of, total
 from terminal import Terminal
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -144,7 +144,7 @@ def test_ctrl_z_gives_the_terminal_back_and_stops_only_snag(terminal, callers):
     before = terminal.state()
     terminal.enter(SNAG, "top", *QUICK, "--", callers)
     assert "ready" not in terminal.wait_for(" hot$")
-    [command] = [pid for pid in children_of(snag_in(terminal)) if Path(f"/proc/{pid}/comm").read_text() == "callers\n"]
+    command = child_named(snag_in(terminal), "callers")
     handle = os.pidfd_open(command)
     try:
         terminal.press("C-z")

@@ -100,8 +100,9 @@ def test_stubs_of_mold_are_no_functions(build):
 
 
 @pytest.mark.parametrize("linker", ["bfd", "lld", "mold"])
-def test_the_stubs_of_a_stripped_program_have_names(build, linker):
-    snag("record", "--", build("truth/stuck_in_stub.c", "-O2", "-fno-pic", "-no-pie", "-s", f"-fuse-ld={linker}"))
+@pytest.mark.parametrize("kind", ["-pie", "-no-pie"])
+def test_the_stubs_of_a_stripped_program_have_names(build, linker, kind):
+    snag("record", "--", build("truth/stuck_in_stub.c", "-O2", kind, "-s", f"-fuse-ld={linker}"))
     stacks = stacks_of()
     assert total(stacks, "getppid@plt") > 0.9 * total(stacks) and whole_share(stacks) > 0.95
 

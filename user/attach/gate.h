@@ -16,7 +16,7 @@ struct gatekeeper_setup {
     struct runtimes *runtimes;
     bool has_multi;
     bool is_wide;          /* holding every exec on a machine would cost more than the first few calls are worth */
-    bool only_samples_cpu; /* so there are no probes, and a wait at the gate is in no profile */
+    bool only_samples_cpu; /* so there are no probes, and no profile of waits that a stop at the gate would distort */
 };
 
 struct gatekeeper *gatekeeper_create(const struct gatekeeper_setup *setup);

@@ -296,6 +296,7 @@ bool engine_start_timer(struct engine *engine, unsigned hertz, GError **error)
     if (engine->timer)
         return fail(error, STATUS_FAILED_PRECONDITION, "the timer is running already");
     engine_catch_up(engine);
+    /* A launched command may need a gate, and was not yet known to be loading when it became a target. */
     gatekeeper_review(engine->parts.gatekeeper, false);
     engine->timer = sample_timer_start(engine->parts.kernel, engine->parts.targets, hertz, error);
     return engine->timer;
