@@ -160,6 +160,14 @@ INLINE bool has_all_anchors(const struct gate_anchors *anchors)
     return anchors->count <= MAX_GATE_ANCHORS;
 }
 
+/* snag may have put a new anchor into a library of whose unloading it has yet to learn. */
+INLINE void doubt_new_anchors(const struct gate_setting *setting, struct gate_passage *passage)
+{
+    if (passage->anchors_version != setting->anchors_version)
+        passage->anchor_lost_ns = passage->unloaded_ns;
+    passage->anchors_version = setting->anchors_version;
+}
+
 INLINE bool is_idle(const struct gate_setting *setting, const struct gate_passage *passage)
 {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -175,6 +183,7 @@ INLINE void pass_loader_gate(struct shared_state *shared, struct ids ids)
     struct loader_walk *walk = bpf_task_storage_get(&loader_walks, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (!setting || !passage || !walk)
         return;
+    doubt_new_anchors(setting, passage);
     __u64 list = setting->list_distance ? user_registers()->ip + setting->list_distance : 0;
     if (setting->list_is_indirect)
         list = peek_user(list);

@@ -373,12 +373,14 @@ struct gate_setting {
      */
     __u64 is_idle, exec_count, scanned_ns;
     struct gate_anchors anchors;
+    __u64 anchors_version; /* grows with each change of them */
 };
 
 /* By pid in the `gate_passages` map, which BPF writes. */
 struct gate_passage {
     __u64 unheld_ns; /* when libraries were last let run without a wait */
     __u64 unloaded_ns, anchor_lost_ns;
+    __u64 anchors_version; /* of those against which the last unload was checked */
     __u64 is_deleting;
 };
 

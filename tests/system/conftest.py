@@ -42,6 +42,11 @@ def go_alone(tmp_path_factory):
         fcntl.flock(room, fcntl.LOCK_UN)
 
 
+@pytest.fixture
+def alone(go_alone):
+    go_alone()
+
+
 def pytest_addoption(parser):
     parser.addoption("--one-in", type=int, default=1, metavar="N", help="run every Nth test only")
 

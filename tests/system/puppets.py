@@ -13,6 +13,8 @@ from threads import wait_for_state
 OWN_PID_NAMESPACE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 WITHOUT_MULTI = {"SNAG_NO_UPROBE_MULTI": "1"}
 BOTH_WAYS_TO_ATTACH = pytest.mark.parametrize("environment", [{}, WITHOUT_MULTI], ids=["multi", "perf"])
+# A running target waits 200 ms for the probes of a new library. Beside other tests, attaching them can take longer.
+ATTACHES_IN_TIME = pytest.mark.usefixtures("alone")
 
 
 class Puppet:

@@ -1,6 +1,7 @@
 """What a dlopen() in an attached process costs it: when it is held, and how much snag reads for it."""
 
 import json
+import mmap
 import re
 import shutil
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 import threads
 from harness import counts, run, wait_until
-from puppets import paused
+from puppets import ATTACHES_IN_TIME, links_of, paused
 
 
 @pytest.fixture
@@ -38,7 +39,9 @@ def bytes_read_by(tracer):
 
 
 @pytest.mark.parametrize("probe, holds", [("work", 0), ("puppet:wor*", 0), ("libc:creat", 0), ("*work", 10)])
-def test_a_thread_is_held_only_where_a_probe_could_match(puppet, attach, plugins, probe, holds):
+def test_a_thread_is_held_only_where_a_probe_could_match(puppet, attach, plugins, probe, holds, go_alone):
+    if holds:
+        go_alone()  # See ATTACHES_IN_TIME.
     target = puppet()
     tracer = attach("trace", "--count", probe, "-p", target.pid)
     for plugin in plugins:
@@ -46,16 +49,57 @@ def test_a_thread_is_held_only_where_a_probe_could_match(puppet, attach, plugins
     assert holds <= holds_by(tracer) <= 2 * holds
 
 
-def test_a_probed_library_that_comes_back_is_awaited(puppet, attach, plugins):
+@ATTACHES_IN_TIME
+@pytest.mark.parametrize("in_child", [False, True])
+def test_a_probed_library_that_comes_back_is_awaited(puppet, attach, plugins, in_child):
     target = puppet()
     target.order("keep", plugins[0])
-    tracer = attach("trace", "--count", "--json", "plugin_work", "-p", target.pid)
+    tracer = attach("trace", "--count", "--json", "plugin_work", *["-f"] * in_child, "-p", target.pid)
     target.order("drop", 0)
+    if in_child:
+        links = links_of(tracer)
+        target.order("fork", 0)
+        wait_until(lambda: links_of(tracer) > links, "the child's gate")
     target.order("open", plugins[1])
     result = tracer.interrupt()
-    assert counts(result.stdout) == {"plugin_work": 11} and "late" not in result.stderr
+    assert counts(result.stdout) == {"plugin_work": 11} and "late" not in result.stderr, result.stderr
 
 
+@ATTACHES_IN_TIME
+def test_a_library_that_went_while_another_was_awaited_is_awaited_too(puppet, attach, build, plugins):
+    other = build("engine/plugin.c", "-shared", "-fPIC", "-Dplugin_work=other_work", name="libother.so")
+    target = puppet()
+    target.order("keep", plugins[0])
+    tracer = attach("trace", "--count", "--json", "plugin_work", "libother:other_work", "-p", target.pid)
+    time.sleep(0.05)  # Past snag's first upkeep, which would find out about the unloading.
+    target.order("drop", 0)
+    assert target.order("cover", mmap.PROT_READ)  # Another library in its place would tell snag that it has gone.
+    target.order("keep", other)
+    target.order("open", plugins[1])
+    result = tracer.interrupt()
+    assert counts(result.stdout) == {"plugin_work": 11, "other_work": 1} and "late" not in result.stderr, result.stderr
+
+
+def test_code_in_the_place_of_an_unloaded_library_does_not_pass_for_it(puppet, attach, start, plugins):
+    target = puppet()
+    target.order("keep", plugins[0])
+    tracer = attach("trace", "--count", "plugin_work", "-p", target.pid)
+    debugger = start("gdb", "-nx", "-q", "-p", tracer.pid)
+
+    def run_snag_until(function):
+        debugger.send(f"tbreak {function}\ncontinue\necho \\nstopped\\n")
+        wait_until(lambda: debugger.read_line() == "stopped", f"snag to reach {function}")
+
+    # The new code comes after snag has read the kernel's news, and before it looks at the mappings.
+    run_snag_until("gatekeeper_upkeep")
+    target.order("drop", 0)
+    assert target.order("cover", mmap.PROT_READ | mmap.PROT_EXEC)
+    run_snag_until("targets_upkeep")
+    target.order("open", plugins[1])
+    assert holds_by(tracer) == 1
+
+
+@ATTACHES_IN_TIME
 def test_a_paused_snag_is_waited_for_once(puppet, attach, plugins):
     target = puppet()
     tracer = attach("trace", "--count", "--json", "*work", "-p", target.pid)

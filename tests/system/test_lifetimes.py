@@ -10,7 +10,7 @@ import pytest
 from harness import PLAIN_SNAG, SNAG, TIMEOUT, counts, events, folded, run, snag, wait_until
 from jit_runtimes import WORK, runtime_fixture
 from jit_workloads import leaving_its_pid, remove_perf_map
-from puppets import Puppet, links_of, stacks_of, summary, total
+from puppets import ATTACHES_IN_TIME, Puppet, links_of, stacks_of, summary, total
 from runtimes import unknown_java
 from service_client import serve
 from stop_client import Debugger
@@ -199,6 +199,7 @@ def test_overlay_files_with_equal_inode_size_and_time_have_their_own_symbols(bui
     assert total(stacks_of(), "aaaa") > 100 and total(stacks_of(), "bbbb") > 100
 
 
+@ATTACHES_IN_TIME
 def test_a_library_that_is_rewritten_in_place_loses_its_probes(puppet, attach, build):
     library = os.path.abspath(shutil.copy(build("engine/plugin.c", "-shared", "-fPIC"), "libplugin.so"))
     other = build("engine/plugin.c", "-shared", "-fPIC", "-O2", "-fpatchable-function-entry=3")

@@ -9,8 +9,8 @@ import time
 
 import pytest
 from harness import SNAG, TIMEOUT, counts, events, functions, run, snag, wait_until
-from puppets import BOTH_WAYS_TO_ATTACH, OWN_PID_NAMESPACE, Puppet, children_of, descriptors_of, paused
-from puppets import stacks_of, total, whole_share
+from puppets import ATTACHES_IN_TIME, BOTH_WAYS_TO_ATTACH, OWN_PID_NAMESPACE, Puppet, children_of, descriptors_of
+from puppets import paused, stacks_of, total, whole_share
 
 pytestmark = pytest.mark.usefixtures("bpf")
 
@@ -107,6 +107,7 @@ def test_children_that_were_all_missed_are_no_proof_that_a_name_is_wrong(brief_c
     assert seen_or_late(tracer.finish()) >= 30
 
 
+@ATTACHES_IN_TIME
 def test_exec_gives_a_new_context(puppet, attach, build):
     other = build("engine/puppet.c", "-O2", "-no-pie", "-DSPINNER=twirl", name="other")
     target = puppet(build("engine/puppet.c", "-O2", "-no-pie"))

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from harness import SNAG, TIMEOUT, counts, events, functions, is_supported, run, snag, wait_until
-from puppets import BOTH_WAYS_TO_ATTACH, WITHOUT_MULTI, Puppet, paused, perf_links_of, summary
+from puppets import ATTACHES_IN_TIME, BOTH_WAYS_TO_ATTACH, WITHOUT_MULTI, Puppet, paused, perf_links_of, summary
 from threads import wait_for_state
 
 pytestmark = pytest.mark.usefixtures("bpf")
@@ -175,6 +175,7 @@ def test_a_library_that_musl_opens(build):
     assert counts(result.stdout) == {"plugin_work": 11} and "late" not in result.stderr
 
 
+@ATTACHES_IN_TIME
 def test_a_pending_probe_on_a_running_process(puppet, attach, plugin):
     target = puppet()
     tracer = attach("trace", "--count", "--json", "libplugin:plugin_work", "-p", target.pid)

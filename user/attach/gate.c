@@ -167,14 +167,16 @@ void gatekeeper_hear(void *user, const struct announcement *news)
         review(setup, news->context);
 }
 
-static void find_unloaded(const struct gatekeeper_setup *setup, struct context *context)
+static void find_unloaded(const struct gatekeeper_setup *setup, struct context *context, mappings_check *are_known,
+                          void *user)
 {
     uint64_t start_ns = clock_now_ns();
     /* What snag knew of an unloaded library has gone with it. */
     if (mappings_prune(setup->tracking, context, start_ns))
         loader_gates_unsettle(setup->gates, context->pid);
     review(setup, context);
-    loader_gates_note_scan(setup->gates, context->pid, start_ns);
+    /* Code that has just taken the place of an unloaded library passes for it, until snag hears of that mapping. */
+    loader_gates_note_scan(setup->gates, context->pid, start_ns, are_known(user, context->pid));
 }
 
 static bool is_target(void *registry, pid_t pid)
@@ -182,14 +184,14 @@ static bool is_target(void *registry, pid_t pid)
     return registry_find_process(registry, pid);
 }
 
-void gatekeeper_upkeep(struct gatekeeper *keeper)
+void gatekeeper_upkeep(struct gatekeeper *keeper, mappings_check *are_known, void *user)
 {
     const struct gatekeeper_setup *setup = &keeper->setup;
     g_autoptr(GPtrArray) contexts = registry_contexts(setup->tracking->registry);
     for (size_t i = 0; i < contexts->len; i++) {
         struct context *context = contexts->pdata[i];
         if (loader_gates_scan_is_due(setup->gates, context->pid))
-            find_unloaded(setup, context);
+            find_unloaded(setup, context, are_known, user);
     }
     loader_gates_sweep(setup->gates, is_target, setup->tracking->registry);
 }

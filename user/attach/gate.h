@@ -31,5 +31,8 @@ void gatekeeper_review(struct gatekeeper *keeper, bool unsettles);
 /* A thread is about to leave its gate, or could not be held there. Call it after the launcher has been told. */
 void gatekeeper_note_passage(struct gatekeeper *keeper, pid_t pid);
 
+/* Whether the registry has every mapping that the process has made up to now. */
+typedef bool mappings_check(void *user, pid_t pid);
+
 /* Takes note of the libraries that the processes have unloaded. Call it now and then. */
-void gatekeeper_upkeep(struct gatekeeper *keeper);
+void gatekeeper_upkeep(struct gatekeeper *keeper, mappings_check *are_known, void *user);

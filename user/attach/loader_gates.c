@@ -135,6 +135,10 @@ void loader_gates_inherit(struct loader_gates *gates, pid_t parent, pid_t child)
     const struct gate *model = find(gates, parent);
     if (!model || !model->uprobes || find(gates, child))
         return;
+    /* The child lacks the libraries that its parent has unloaded, though snag may not know of that yet. */
+    struct gate_passage past = passage_of(gates, parent);
+    map_put(gates->passages_fd, &child,
+            &(struct gate_passage){.unloaded_ns = past.unloaded_ns, .anchor_lost_ns = past.unloaded_ns});
     struct gate *gate = add_gate(gates, child, model->loader, model->setting);
     gate->uprobes = uprobes_attach_like(model->uprobes, child);
     gate->since_ns = clock_now_ns();
@@ -184,6 +188,7 @@ void loader_gates_set_idle(struct loader_gates *gates, pid_t pid, pid_t live_tid
                   (!is_idle || memcmp(anchors, &gate->setting.anchors, sizeof *anchors) == 0)))
         return;
     gate->setting.anchors = is_idle ? *anchors : (struct gate_anchors){0};
+    gate->setting.anchors_version++;
     auto_ptr(looks) looks = is_idle ? looks_take(gates->kernel, pid, live_tid, NULL) : NULL;
     const struct thread_look *look = looks ? looks_find(looks, live_tid) : NULL;
     gate->setting.is_idle = look != NULL;
@@ -226,13 +231,15 @@ bool loader_gates_scan_is_due(struct loader_gates *gates, pid_t pid)
            passage_of(gates, pid).unloaded_ns >= gate->setting.scanned_ns;
 }
 
-void loader_gates_note_scan(struct loader_gates *gates, pid_t pid, uint64_t began_ns)
+void loader_gates_note_scan(struct loader_gates *gates, pid_t pid, uint64_t began_ns, bool is_conclusive)
 {
     LOCK_SCOPE(&gates->lock);
     struct gate *gate = find(gates, pid);
     if (!gate)
         return;
     gate->next_scan_ns = began_ns + (clock_now_ns() - began_ns) * REST_FACTOR;
+    if (!is_conclusive)
+        return;
     gate->setting.scanned_ns = began_ns;
     publish(gates, pid, gate);
 }

@@ -37,4 +37,6 @@ bool loader_gates_come_late(struct loader_gates *gates, const struct announcemen
 
 /* Whether the process has unloaded a library since its mappings were last read, and that was long enough ago. */
 bool loader_gates_scan_is_due(struct loader_gates *gates, pid_t pid);
-void loader_gates_note_scan(struct loader_gates *gates, pid_t pid, uint64_t began_ns);
+
+/* A scan that is not conclusive leaves lost anchors lost, and falls due again. */
+void loader_gates_note_scan(struct loader_gates *gates, pid_t pid, uint64_t began_ns, bool is_conclusive);

@@ -32,11 +32,16 @@ void engine_catch_up(struct engine *engine)
         loop_catch_up(engine->parts.loop);
 }
 
+static bool are_mappings_known(void *loop, pid_t pid)
+{
+    return loop_knows_mappings_of(loop, pid);
+}
+
 static void keep_up(struct engine *engine, uint64_t handled_ns)
 {
     uint64_t now_ns = clock_now_ns();
     loop_follow_cpus(engine->parts.loop);
-    gatekeeper_upkeep(engine->parts.gatekeeper);
+    gatekeeper_upkeep(engine->parts.gatekeeper, are_mappings_known, engine->parts.loop);
     targets_upkeep(engine->parts.targets);
     probes_upkeep(engine->parts.probes);
     GError *error = NULL;
