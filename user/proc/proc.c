@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
@@ -17,6 +18,7 @@ enum {
     FIELDS_FROM_STATE_TO_FLAGS = 6,
     FIELDS_FROM_FLAGS_TO_START = 13,
     FIELDS_FROM_START_TO_CODE_END = 5,
+    TRACER_CONFIRMATIONS = 4,
 };
 
 static bool fail_for_process(pid_t tid, const char *path, GError **error)
@@ -129,10 +131,25 @@ bool proc_has_ended(pid_t tid)
     return !proc_read_status(tid, &status, NULL) || status.is_exiting;
 }
 
-pid_t proc_tracer_of(pid_t tid)
+static pid_t read_tracer(pid_t tid)
 {
     g_autofree char *text = read_thread_file(tid, "status", NULL);
     return text ? (pid_t)status_number(text, "\nTracerPid:", 0, 10) : 0;
+}
+
+/*
+ * Halfway through an attach or a detach, the kernel shows the thread's parent as its tracer. So a tracer counts only if
+ * several readings agree. getpriority() is here only to wait for tasklist_lock, which is held during such a change.
+ */
+pid_t proc_tracer_of(pid_t tid)
+{
+    pid_t tracer = read_tracer(tid);
+    for (int i = 0; tracer && i < TRACER_CONFIRMATIONS; i++) {
+        getpriority(PRIO_PGRP, 0);
+        if (read_tracer(tid) != tracer)
+            return 0;
+    }
+    return tracer;
 }
 
 bool proc_read_status(pid_t tid, struct proc_status *status, GError **error)
@@ -142,7 +159,6 @@ bool proc_read_status(pid_t tid, struct proc_status *status, GError **error)
         return false;
     *status = (struct proc_status){.pid = status_number(text, "\nTgid:", 0, 10),
                                    .parent = status_number(text, "\nPPid:", 0, 10),
-                                   .tracer = status_number(text, "\nTracerPid:", 0, 10),
                                    .inner_pid = status_number(text, "\nNStgid:", UINT_MAX, 10),
                                    .uid = status_number(text, "\nUid:", 1, 10),
                                    .blocked_signals = status_number(text, "\nSigBlk:", 0, 16),

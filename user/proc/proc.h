@@ -13,7 +13,6 @@
 struct proc_status {
     pid_t pid; /* of the process */
     pid_t parent;
-    pid_t tracer;                   /* 0 if none */
     pid_t inner_pid;                /* the process's id in its own PID namespace */
     uid_t uid;                      /* effective */
     uint64_t started_ns;            /* of the thread, on CLOCK_BOOTTIME, to a hundredth of a second */
@@ -35,7 +34,7 @@ GStrv proc_command_line(pid_t tid, bool *is_cut);
 /* Whether the thread is gone, or on its way out. */
 bool proc_has_ended(pid_t tid);
 
-/* The id of the thread that traces it; 0 if there is none, or if it has gone. */
+/* The id of the thread that traces it; 0 if there is none, if that is just coming or going, or if it has gone. */
 pid_t proc_tracer_of(pid_t tid);
 
 /* Whether a line of a thread's status has that word. `label` starts with a newline. */

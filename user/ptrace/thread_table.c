@@ -137,9 +137,10 @@ static struct seized_thread *remember(struct thread_table *table, pid_t pid, pid
 void thread_explain_refusal(pid_t tid, GError **error)
 {
     struct proc_status status, other;
+    pid_t tracer = proc_tracer_of(tid);
     if (!proc_read_status(tid, &status, NULL) || status.state == 'Z' || status.state == 'X')
         error_set(error, STATUS_NOT_FOUND, "cannot stop thread %d: it has ended", tid);
-    else if (status.tracer && proc_read_status(status.tracer, &other, NULL))
+    else if (tracer && proc_read_status(tracer, &other, NULL))
         error_set(error, STATUS_UNAVAILABLE, "cannot stop thread %d: %s (pid %d) is tracing it; detach that first", tid,
                   other.comm, other.pid);
     else
@@ -170,14 +171,13 @@ static bool seize_unknown_threads(struct thread_table *table, pid_t pid, bool *f
     for (guint i = 0; i < tids->len; i++) {
         pid_t tid = g_array_index(tids, pid_t, i);
         g_autoptr(GError) why = NULL;
-        struct proc_status status;
         if (thread_table_find(table, tid))
             continue;
         if (thread_table_seize(table, pid, tid, &why)) {
             *found_any = true;
             continue;
         }
-        bool came_by_clone = proc_read_status(tid, &status, NULL) && status.tracer == gettid();
+        bool came_by_clone = proc_tracer_of(tid) == gettid();
         if (why->code != STATUS_NOT_FOUND && !came_by_clone) {
             g_propagate_error(error, g_steal_pointer(&why));
             return false;

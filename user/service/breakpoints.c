@@ -107,16 +107,17 @@ static void on_resolved(void *user, struct breakpoint *breakpoint, struct contex
 static bool check_stoppable(struct service *service, GError **error)
 {
     g_autoptr(GPtrArray) contexts = registry_contexts(service->registry);
-    struct proc_status target, tracer;
+    struct proc_status tracer;
+    pid_t pid = 0;
     for (guint i = 0; i < contexts->len; i++) {
-        const struct context *context = contexts->pdata[i];
-        if (!proc_read_status(context->pid, &target, NULL) || !target.tracer ||
-            !proc_read_status(target.tracer, &tracer, NULL) || tracer.pid == getpid())
+        pid = ((const struct context *)contexts->pdata[i])->pid;
+        pid_t tracer_tid = proc_tracer_of(pid);
+        if (!tracer_tid || !proc_read_status(tracer_tid, &tracer, NULL) || tracer.pid == getpid())
             return true;
     }
     return contexts->len == 0 ||
-           fail(error, STATUS_UNAVAILABLE, "cannot stop process %d: %s (pid %d) is tracing it; detach that first",
-                target.pid, tracer.comm, tracer.pid);
+           fail(error, STATUS_UNAVAILABLE, "cannot stop process %d: %s (pid %d) is tracing it; detach that first", pid,
+                tracer.comm, tracer.pid);
 }
 
 static bool put_in(struct service_breakpoint *breakpoint, struct probe_request probe, GError **error)

@@ -6,7 +6,9 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "base/cleanup.h"
 #include "base/registers.h"
@@ -38,6 +40,41 @@ Test(proc, a_missing_process_is_not_found)
     cr_assert_null(proc_read_mappings(INT_MAX, &error));
     cr_assert_eq(error->code, STATUS_NOT_FOUND);
     cr_assert(strstr(error->message, "no process 2147483647"));
+}
+
+static void attach_and_detach(pid_t target)
+{
+    for (int i = 0; i < 30000; i++) {
+        if (ptrace(PTRACE_SEIZE, target, NULL, NULL) || ptrace(PTRACE_INTERRUPT, target, NULL, NULL) ||
+            waitpid(target, NULL, 0) != target || ptrace(PTRACE_DETACH, target, NULL, NULL))
+            _exit(1);
+    }
+    _exit(0);
+}
+
+Test(proc, a_parent_is_named_as_the_tracer_only_when_it_is_one)
+{
+    pid_t target = fork();
+    if (!target) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        raise(SIGSTOP);
+        for (;;)
+            pause();
+    }
+    cr_assert(waitpid(target, NULL, WUNTRACED) == target && kill(target, SIGCONT) == 0);
+    pid_t sibling = fork();
+    if (!sibling)
+        attach_and_detach(target);
+    int status, mistakes = 0;
+    while (!waitpid(sibling, &status, WNOHANG))
+        mistakes += proc_tracer_of(target) == gettid();
+    cr_expect_eq(status, 0);
+    cr_expect_eq(mistakes, 0, "the parent was named %d times", mistakes);
+    cr_expect_eq(proc_tracer_of(target), 0);
+    cr_expect(ptrace(PTRACE_SEIZE, target, NULL, NULL) == 0 && proc_tracer_of(target) == gettid());
+    kill(target, SIGKILL);
+    waitpid(target, NULL, 0);
 }
 
 static const struct proc_mapping *mapping_at(const GArray *mappings, const void *address)
