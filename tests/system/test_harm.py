@@ -79,7 +79,8 @@ def observing(*arguments, saw):
         observer = target.attach(*arguments, "-o", "out")
         target.phase()
         target.phase()
-        assert saw(observer.interrupt().stderr.splitlines()[-1])
+        messages = observer.interrupt().stderr
+        assert saw(messages.splitlines()[-1]), messages
 
     return mode
 
