@@ -224,7 +224,7 @@ int timer(void *context)
     __u64 period_ns = shared->timer_period_ns;
     if (period_ns)
         take_tick(context, shared, scratch, period_ns);
-    else if (is_target(shared, current_ids()))
+    else if (is_sampled(shared, current_ids()))
         emit_sample(context, scratch, RECORD_TIMER, current_ids());
     return 0;
 }

@@ -32,6 +32,15 @@ INLINE __u64 absence_of_cpu(void *context, const struct shared_state *shared, __
     return shared->takes_preemptions || due_ns > now ? 0 : now - due_ns;
 }
 
+/*
+ * An ending thread runs on for a moment after it has given up its id in a PID namespace. By then the kernel has closed
+ * its account, so that moment is no part of the process's CPU time.
+ */
+INLINE bool is_sampled(const struct shared_state *shared, struct ids ids)
+{
+    return ids.tid && is_target(shared, ids);
+}
+
 INLINE void take_tick(void *context, struct shared_state *shared, struct scratch *scratch, __u64 period_ns)
 {
     __u32 zero = 0;
@@ -43,7 +52,7 @@ INLINE void take_tick(void *context, struct shared_state *shared, struct scratch
     struct ids ids = current_ids();
     __u64 now = bpf_ktime_get_ns();
     __u64 ticks = count_ticks(&cpu->last_ns, now, absence_of_cpu(context, shared, now), period_ns);
-    if (!is_target(shared, ids))
+    if (!is_sampled(shared, ids))
         return;
     __u32 tid = ids.tid;
     const __u64 *owed = bpf_map_lookup_elem(&owed_ticks, &tid);

@@ -231,6 +231,13 @@ def test_short_lived_processes_come_out_named(burn):
     assert whole_share(stacks) >= 0.99
 
 
+def test_in_a_container_no_sample_of_an_ending_thread_lacks_its_id(build):
+    run(*OWN_PID_NAMESPACE, SNAG, "record", "-F", 4999, "--", build("engine/brief_threads.c", "-O2"), 10000)
+    samples = events(snag("report", "--format", "json").stdout, "sample")
+    ending = [sample["tid"] for sample in samples if "do_exit" in functions(sample)]
+    assert ending and all(sample["tid"] >= sample["pid"] for sample in samples)
+
+
 def test_lost_process_changes_are_made_up_for(start, puppet_program, burn):
     # While snag is stopped, far more processes come and go than its ring can tell of.
     script = f"""
