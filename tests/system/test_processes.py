@@ -231,7 +231,7 @@ def test_short_lived_processes_come_out_named(burn):
     assert whole_share(stacks) >= 0.99
 
 
-def test_in_a_container_no_sample_of_an_ending_thread_lacks_its_id(build):
+def test_in_a_container_no_sample_of_an_ending_thread_lacks_its_id(build, alone):
     run(*OWN_PID_NAMESPACE, SNAG, "record", "-F", 4999, "--", build("engine/brief_threads.c", "-O2"), 10000)
     samples = events(snag("report", "--format", "json").stdout, "sample")
     ending = [sample["tid"] for sample in samples if "do_exit" in functions(sample)]

@@ -42,7 +42,10 @@ def test_every_link_leads_somewhere():
 
 
 @pytest.mark.parametrize("commands", [commands for _, commands in RECIPES], ids=[title for title, _ in RECIPES])
-def test_a_recipe(demo, commands):
+def test_a_recipe(demo, go_alone, commands):
+    # With -a the kernel tells of threads in every namespace, and other tests start enough of them to fill the ring.
+    if "-a" in commands.split():
+        go_alone()
     folder, _ = demo
     environment = {**os.environ, "PATH": f"{Path(SNAG).parent}:{os.environ['PATH']}"}
     result = run(
