@@ -252,7 +252,8 @@ def test_a_launched_command_runs_on_after_a_signal_to_snag(start, puppet_program
 
 
 def test_a_launched_command_inherits_nothing_of_snag():
-    script = "ls /proc/$$/fd; grep -E 'SigIgn|SigBlk|TracerPid' /proc/$$/status; ulimit -n"
+    # bash blocks SIGCHLD around a fork, so grep takes its place rather than look at it from a child.
+    script = "ls /proc/$$/fd; ulimit -n; exec grep -E 'SigIgn|SigBlk|TracerPid' /proc/$$/status"
     command = ["bash", "-c", script]
     limited = ["prlimit", "--nofile=500:5000"]
     traced = run(*limited, SNAG, "trace", "--count", "-o", "/dev/null", "push_context", "--", *command)
