@@ -263,6 +263,9 @@ def test_a_launched_command_inherits_nothing_of_snag():
         return re.sub(r"(?<=SigIgn:\t)\w+", lambda mask: hex(int(mask[0], 16) & ~(3 << 31)), text)
 
     assert without_private_signals(traced.stdout) == without_private_signals(run(*limited, *command).stdout)
+    # A shell would hide a blocked SIGCHLD, by unblocking it.
+    own_mask = ["grep", "SigBlk", "/proc/self/status"]
+    assert snag("trace", "--count", "-o", "/dev/null", "libc:read", "--", *own_mask).stdout == run(*own_mask).stdout
 
 
 def test_user():
