@@ -444,13 +444,13 @@ struct shared_state {
     __u32 mender_pid;
     __u32 usual_target; /* one of the whole processes in the map `targets`, to spare its hits the lookup; or 0 */
     __u16 has_go_targets;
-    __u16 has_foreign_stacks; /* a target's generated code has stacks of its own, and calls C on the thread's */
-    __u64 timer_period_ns, timer_began_ns; /* of the sampling timer; without a period, each tick is one plain sample */
-    __u64 heap_period;                     /* a smaller block is taken by chance, and stands for this many bytes */
-    __u64 takes_preemptions;               /* a thread that waits for a CPU is off it too */
-    __u64 gap_ended_ns;                    /* when lifted uprobes were last put back */
-    __u64 calls_since_ns;                  /* since when both ends of system calls are seen, made even; or 0 */
-    __u64 cgroups[MAX_CGROUPS];            /* ids; 0 for none */
+    __u16 has_foreign_stacks;   /* a target's generated code has stacks of its own, and calls C on the thread's */
+    __u64 timer_period_ns;      /* of the sampling timer; without a period, each tick is one plain sample */
+    __u64 heap_period;          /* a smaller block is taken by chance, and stands for this many bytes */
+    __u64 takes_preemptions;    /* a thread that waits for a CPU is off it too */
+    __u64 gap_ended_ns;         /* when lifted uprobes were last put back */
+    __u64 calls_since_ns;       /* since when both ends of system calls are seen, made even; or 0 */
+    __u64 cgroups[MAX_CGROUPS]; /* ids; 0 for none */
     __u64 counters[COUNTER_COUNT];
     struct group_control groups;
     struct hold_table holds;

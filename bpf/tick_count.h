@@ -1,24 +1,37 @@
-/* How many periods of CPU time one tick of the sampling timer stands for. User space includes this only to test it. */
+/* How many periods one tick of the sampling timer stands for. User space includes this only to test it. */
 #pragma once
 
 #include "bpf/bytecode.h"
 
-/* Over a longer time, one stack says too little about what the thread did. */
 enum {
-    MAX_OWED_NS = 100 * 1000 * 1000
+    /* Over a longer time, one stack says too little about what the thread did. */
+    MAX_OWED_NS = 100 * 1000 * 1000,
+    /* The longest time between two ticks of the scheduler. Each ends a throttle, and adds up the CPU time of a thread.
+     */
+    MAX_JIFFY_NS = 10 * 1000 * 1000,
 };
 
-/*
- * Moves `last_ns` on to this tick. The periods since the last one count, because the kernel throttles the timer while
- * threads go on running. Those within `absent_ns` do not, since the CPU ran nothing then.
- */
-VM_INLINE __u64 count_ticks(__u64 *last_ns, __u64 now, __u64 absent_ns, __u64 period_ns)
+/* For wall time: a timer that fires late has passed over whole periods. Much later, the machine was paused. */
+VM_INLINE __u64 ticks_with_lateness(__u64 late_ns, __u64 period_ns)
 {
-    __u64 from_ns = *last_ns + (absent_ns + period_ns / 4) / period_ns * period_ns;
-    /* Keeping to the grid of the ticks keeps one that comes late from being counted twice. */
-    __u64 passed = (now - from_ns + period_ns / 4) / period_ns;
-    __u64 due_ns = from_ns + passed * period_ns;
-    _Bool is_plausible = passed && now - from_ns <= MAX_OWED_NS + period_ns;
-    *last_ns = is_plausible && due_ns < now ? due_ns : now;
-    return is_plausible ? passed : 1;
+    return late_ns <= MAX_OWED_NS ? 1 + late_ns / period_ns : 1;
+}
+
+/*
+ * For the tick that ends a throttle of `gap_ns`. The CPU may have been idle for much of that, so the thread is billed
+ * no more than the part of its CPU time that its ticks do not yet cover.
+ */
+VM_INLINE __u64 ticks_after_throttle(__u64 gap_ns, __u64 cpu_time_ns, __u64 covered_ns, __u64 period_ns)
+{
+    __u64 uncovered_ns = cpu_time_ns > covered_ns ? cpu_time_ns - covered_ns : 0;
+    __u64 most_ns = gap_ns < MAX_OWED_NS ? gap_ns : MAX_OWED_NS;
+    __u64 billed_ns = uncovered_ns < most_ns ? uncovered_ns : most_ns;
+    return billed_ns ? (billed_ns + period_ns - 1) / period_ns : 1;
+}
+
+/* The periods of a throttle that no tick stands for. A long one had an idle CPU, since a busy one ends it in a jiffy.
+ */
+VM_INLINE __u64 ticks_lost_to_throttle(__u64 gap_ns, __u64 ticks, __u64 period_ns)
+{
+    return gap_ns <= MAX_JIFFY_NS + period_ns && gap_ns / period_ns > ticks ? gap_ns / period_ns - ticks : 0;
 }

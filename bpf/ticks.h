@@ -8,6 +8,9 @@
 #include "bpf/emit.h"
 #include "bpf/tick_count.h"
 
+/* What the kernel sets a perf event's count of interrupts to, to mark it as throttled. */
+#define THROTTLED_INTERRUPTS (~0ULL)
+
 enum {
     /* After a sample, its thread is not sampled for this many times as long as the sample took. */
     SAMPLING_REST_FACTOR = 15,
@@ -16,20 +19,40 @@ enum {
 };
 
 struct cpu_ticks {
-    __u64 last_ns;
+    __u64 throttled_ns; /* when the last tick was, if the kernel throttled the timer at it; or 0 */
     __u64 rest_until_ns, resting_tid;
 };
 
 MAP(cpu_ticks, PERCPU_ARRAY, 1, __u32, struct cpu_ticks, 0);
 /* The skipped ticks, by tid. They count as lost until a later sample stands for them. */
 MAP(owed_ticks, LRU_HASH, MAX_OWING_THREADS, __u32, __u64, 0);
+/* The CPU time that a thread's ticks cover, by tid. Only threads that have met a throttle are here. */
+MAP(covered_times, LRU_HASH, MAX_OWING_THREADS, __u32, __u64, 0);
+
+/* `gap_ns` is the length of the throttle that this tick ends, or 0. */
+INLINE __u64 count_cpu_ticks(struct shared_state *shared, __u32 tid, __u64 gap_ns, __u64 period_ns)
+{
+    __u64 *covered_ns = bpf_map_lookup_elem(&covered_times, &tid);
+    if (!covered_ns && !gap_ns)
+        return 1;
+    __u64 cpu_time_ns = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), se.sum_exec_runtime);
+    __u64 ticks = 1;
+    if (covered_ns) {
+        ticks = ticks_after_throttle(gap_ns, cpu_time_ns, *covered_ns, period_ns);
+        /* The bound forgets an earlier thread that had this id. */
+        *covered_ns = at_most(*covered_ns + ticks * period_ns, cpu_time_ns + MAX_JIFFY_NS + period_ns);
+    } else {
+        bpf_map_update_elem(&covered_times, &tid, &cpu_time_ns, BPF_ANY);
+    }
+    __sync_fetch_and_add(&shared->counters[COUNTER_TICKS_LOST], ticks_lost_to_throttle(gap_ns, ticks, period_ns));
+    return ticks;
+}
 
 /* A timer fires late when a hypervisor has taken the CPU away. That is no thread's CPU time, but it is wall time. */
-INLINE __u64 absence_of_cpu(void *context, const struct shared_state *shared, __u64 now)
+INLINE __u64 count_wall_ticks(const struct perf_event *timer, __u64 now, __u64 period_ns)
 {
-    const struct bpf_perf_event_data_kern *data = context;
-    __u64 due_ns = BPF_CORE_READ(data, event, hw.hrtimer._softexpires);
-    return shared->takes_preemptions || due_ns > now ? 0 : now - due_ns;
+    __u64 due_ns = BPF_CORE_READ(timer, hw.hrtimer._softexpires);
+    return ticks_with_lateness(now > due_ns ? now - due_ns : 0, period_ns);
 }
 
 /*
@@ -47,14 +70,18 @@ INLINE void take_tick(void *context, struct shared_state *shared, struct scratch
     struct cpu_ticks *cpu = bpf_map_lookup_elem(&cpu_ticks, &zero);
     if (!cpu)
         return;
-    if (cpu->last_ns < shared->timer_began_ns)
-        cpu->last_ns = 0;
-    struct ids ids = current_ids();
+    const struct perf_event *timer = BPF_CORE_READ((struct bpf_perf_event_data_kern *)context, event);
     __u64 now = bpf_ktime_get_ns();
-    __u64 ticks = count_ticks(&cpu->last_ns, now, absence_of_cpu(context, shared, now), period_ns);
+    __u64 gap_ns = cpu->throttled_ns ? now - cpu->throttled_ns : 0;
+    cpu->throttled_ns = BPF_CORE_READ(timer, hw.interrupts) == THROTTLED_INTERRUPTS ? now : 0;
+    struct ids ids = current_ids();
     if (!is_sampled(shared, ids))
         return;
     __u32 tid = ids.tid;
+    __u64 ticks = count_cpu_ticks(shared, tid, gap_ns, period_ns);
+    __u64 wall_ticks = shared->takes_preemptions ? count_wall_ticks(timer, now, period_ns) : 0;
+    if (wall_ticks > ticks)
+        ticks = wall_ticks;
     const __u64 *owed = bpf_map_lookup_elem(&owed_ticks, &tid);
     __u64 earlier = owed ? *owed : 0, all = ticks + earlier;
     if (cpu->resting_tid != tid || now >= cpu->rest_until_ns) {

@@ -172,11 +172,16 @@ struct seccomp {
     int mode;
 };
 
+struct sched_entity {
+    __u64 sum_exec_runtime;
+};
+
 struct task_struct {
     struct thread_info thread_info;
     unsigned int __state, flags, ptrace;
     struct bpf_run_ctx *bpf_ctx;
     int on_cpu, pid, tgid;
+    struct sched_entity se;
     unsigned long nvcsw, nivcsw;
     __u64 start_time, self_exec_id;
     struct sighand_struct *sighand;
@@ -196,6 +201,7 @@ struct hrtimer {
 
 struct hw_perf_event {
     struct hrtimer hrtimer;
+    __u64 interrupts;
 };
 
 struct perf_event {

@@ -28,6 +28,12 @@ def test_throttled_ticks_are_made_up_for(setting):
     assert total(stacks_of(), "spin") == pytest.approx(3000, rel=0.25) and "throttled" in result.stderr
 
 
+def test_a_throttle_that_outlasts_a_sleep_is_not_billed_for_it(setting):
+    setting("/proc/sys/kernel/perf_event_max_sample_rate", 250)
+    snag("record", "-F", 1000, "--no-lines", "--", "./puppet", input="nap 80\nspin 30\n" * 50)
+    assert total(stacks_of(), "spin") == pytest.approx(1500, rel=0.25)
+
+
 def test_a_cpu_that_comes_online_is_sampled(setting):
     setting("/sys/devices/system/cpu/cpu1/online", 0)
     recorder = Process(SNAG, "record", "-a").wait_for_error_text("attached")

@@ -32,6 +32,13 @@ def test_shares_of_samples_are_those_of_the_time(build, way, hertz):
     assert whole_share(stacks) >= 0.99
 
 
+@pytest.mark.parametrize("hertz, nap_ms", [(4999, 120), (9999, 70)])
+def test_a_sleep_is_no_cpu_time_of_what_follows(alone, puppet_program, hertz, nap_ms):
+    # Alone, so that the CPU is idle for the 400 ticks after which the kernel would throttle the timer.
+    snag("record", "-F", hertz, "--", puppet_program, input=f"nap {nap_ms}\nspin 10\n" * 20)
+    assert total(stacks_of(), "spin") == pytest.approx(0.2 * hertz, rel=0.15)
+
+
 @pytest.mark.parametrize("flags", [[], ["-static"]], ids=["dynamic", "static"])
 def test_stacks_through_musl_are_whole(build, flags):
     snag("record", "--", build("truth/time_shares.c", "-O2", *flags, compiler="musl-gcc"), "allocating")

@@ -19,14 +19,15 @@ struct sample_timer *sample_timer_start(struct kernel *kernel, struct targets *t
         .purpose = "the timer",
         .attributes = {.type = PERF_TYPE_SOFTWARE,
                        .config = PERF_COUNT_SW_CPU_CLOCK,
-                       .sample_period = NS_PER_SECOND / hertz},
+                       .sample_period = NS_PER_SECOND / hertz,
+                       /* An idle CPU has no scheduler ticks, so its samples would add up to a throttle. */
+                       .exclude_idle = true},
         .program_fd = kernel_program(kernel, PROGRAM_TIMER, false, error),
     };
     if (setup.program_fd < 0)
         return NULL;
     struct sample_timer *timer = g_new(struct sample_timer, 1);
     *timer = (struct sample_timer){targets, kernel_state(kernel), perf_group_create(&setup)};
-    timer->shared->timer_began_ns = clock_now_ns();
     timer->shared->timer_period_ns = setup.attributes.sample_period;
     /* On every CPU, whatever the targets: see bpf/ticks.h. */
     if (!perf_group_add_all(timer->events, error) || !targets_add_group(targets, timer->events, error))
