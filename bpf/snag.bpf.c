@@ -224,7 +224,7 @@ int timer(void *context)
     __u64 period_ns = shared->timer_period_ns;
     if (period_ns)
         take_tick(context, shared, scratch, period_ns);
-    else if (is_sampled(shared, current_ids()))
+    else if (is_target(shared, current_ids()))
         emit_sample(context, scratch, RECORD_TIMER, current_ids());
     return 0;
 }
@@ -335,6 +335,9 @@ int task_exit(void *context __attribute__((unused)))
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct ids ids = current_ids();
+    struct shared_state *shared = get_state();
+    if (pid_namespace_inode != PROC_PID_INIT_INO && shared && is_target(shared, ids))
+        keep_ids_of_ending_thread(ids);
     __u32 thread_key = ids.tid | TARGET_THREAD_KEY;
     if (!bpf_map_lookup_elem(&targets, &ids.pid))
         return 0;
@@ -344,7 +347,6 @@ int task_exit(void *context __attribute__((unused)))
         report_exit(task, ids);
         return 0;
     }
-    struct shared_state *shared = get_state();
     if (shared)
         __sync_val_compare_and_swap(&shared->usual_target, ids.pid, 0);
     if (bpf_map_delete_elem(&targets, &ids.pid) == 0 && signal)

@@ -7,6 +7,17 @@ struct ids {
     __u32 pid, tid;
 };
 
+enum {
+    MAX_ENDING_THREADS = 4096
+};
+
+struct task_key {
+    __u64 address, start_time;
+};
+
+/* An ending thread runs on for a moment after it has given up its ids in a PID namespace, so they are kept here. */
+MAP(ending_threads, LRU_HASH, MAX_ENDING_THREADS, struct task_key, struct ids, 0);
+
 /* A task has a number in its own PID namespace and in each one above it. 0 if snag's is none of those. */
 GLOBAL __u32 number_in_own_namespace(__u64 pid_address)
 {
@@ -33,11 +44,35 @@ INLINE struct ids ids_of(struct task_struct *task)
                         number_in_own_namespace((__u64)BPF_CORE_READ(task, thread_pid))};
 }
 
+INLINE struct task_key key_of_current_task(void)
+{
+    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+    return (struct task_key){(__u64)task, BPF_CORE_READ(task, start_time)};
+}
+
+INLINE void keep_ids_of_ending_thread(struct ids ids)
+{
+    struct task_key key = key_of_current_task();
+    bpf_map_update_elem(&ending_threads, &key, &ids, BPF_ANY);
+}
+
+/* Packed as by bpf_get_current_pid_tgid(). 0 for a thread outside snag's namespace. */
+GLOBAL __u64 current_ids_in_own_namespace(void)
+{
+    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+    struct ids ids = ids_of(task);
+    if (ids.tid)
+        return (__u64)ids.pid << 32 | ids.tid;
+    if (!(BPF_CORE_READ(task, flags) & PF_EXITING))
+        return 0;
+    struct task_key key = key_of_current_task();
+    const struct ids *kept = bpf_map_lookup_elem(&ending_threads, &key);
+    return kept ? (__u64)kept->pid << 32 | kept->tid : 0;
+}
+
 INLINE struct ids current_ids(void)
 {
-    if (pid_namespace_inode != PROC_PID_INIT_INO)
-        return ids_of((struct task_struct *)bpf_get_current_task());
-    __u64 both = bpf_get_current_pid_tgid();
+    __u64 both = pid_namespace_inode == PROC_PID_INIT_INO ? bpf_get_current_pid_tgid() : current_ids_in_own_namespace();
     return (struct ids){both >> 32, both};
 }
 

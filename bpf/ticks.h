@@ -55,15 +55,6 @@ INLINE __u64 count_wall_ticks(const struct perf_event *timer, __u64 now, __u64 p
     return ticks_with_lateness(now > due_ns ? now - due_ns : 0, period_ns);
 }
 
-/*
- * An ending thread runs on for a moment after it has given up its id in a PID namespace. By then the kernel has closed
- * its account, so that moment is no part of the process's CPU time.
- */
-INLINE bool is_sampled(const struct shared_state *shared, struct ids ids)
-{
-    return ids.tid && is_target(shared, ids);
-}
-
 INLINE void take_tick(void *context, struct shared_state *shared, struct scratch *scratch, __u64 period_ns)
 {
     __u32 zero = 0;
@@ -75,7 +66,7 @@ INLINE void take_tick(void *context, struct shared_state *shared, struct scratch
     __u64 gap_ns = cpu->throttled_ns ? now - cpu->throttled_ns : 0;
     cpu->throttled_ns = BPF_CORE_READ(timer, hw.interrupts) == THROTTLED_INTERRUPTS ? now : 0;
     struct ids ids = current_ids();
-    if (!is_sampled(shared, ids))
+    if (!is_target(shared, ids))
         return;
     __u32 tid = ids.tid;
     __u64 ticks = count_cpu_ticks(shared, tid, gap_ns, period_ns);

@@ -25,7 +25,8 @@ static size_t event_ring_size(const struct engine_options *options)
 
 bool options_watch_exits(const struct engine_options *options)
 {
-    return options->follow || !options->wide;
+    /* A tracepoint can fire after a thread has given up its ids, which BPF therefore keeps at its exit. */
+    return options->follow || !options->wide || (options->features & ENGINE_EVENTS);
 }
 
 bool options_watch_execs(const struct engine_options *options)
