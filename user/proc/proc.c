@@ -152,6 +152,12 @@ pid_t proc_tracer_of(pid_t tid)
     return tracer;
 }
 
+bool proc_read_tracer_status(pid_t tid, struct proc_status *tracer)
+{
+    pid_t tracer_tid = proc_tracer_of(tid);
+    return tracer_tid && proc_read_status(tracer_tid, tracer, NULL);
+}
+
 bool proc_read_status(pid_t tid, struct proc_status *status, GError **error)
 {
     g_autofree char *text = read_thread_file(tid, "status", error);

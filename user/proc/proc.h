@@ -36,6 +36,8 @@ bool proc_has_ended(pid_t tid);
 
 /* The id of the thread that traces it; 0 if there is none, if that is just coming or going, or if it has gone. */
 pid_t proc_tracer_of(pid_t tid);
+/* The status of that thread; false if there is none. */
+bool proc_read_tracer_status(pid_t tid, struct proc_status *tracer);
 
 /* Whether a line of a thread's status has that word. `label` starts with a newline. */
 bool proc_status_has_word(pid_t tid, const char *label, const char *word);

@@ -137,10 +137,10 @@ static struct seized_thread *remember(struct thread_table *table, pid_t pid, pid
 void thread_explain_refusal(pid_t tid, GError **error)
 {
     struct proc_status status, other;
-    pid_t tracer = proc_tracer_of(tid);
+    bool is_traced = proc_read_tracer_status(tid, &other);
     if (!proc_read_status(tid, &status, NULL) || status.state == 'Z' || status.state == 'X')
         error_set(error, STATUS_NOT_FOUND, "cannot stop thread %d: it has ended", tid);
-    else if (tracer && proc_read_status(tracer, &other, NULL))
+    else if (is_traced)
         error_set(error, STATUS_UNAVAILABLE, "cannot stop thread %d: %s (pid %d) is tracing it; detach that first", tid,
                   other.comm, other.pid);
     else

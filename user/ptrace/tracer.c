@@ -407,8 +407,7 @@ void tracer_release(struct tracer *tracer, pid_t tid)
 bool tracer_check_stoppable(pid_t tid, bool *may_be_held, GError **error)
 {
     struct proc_status tracer;
-    pid_t tracer_tid = proc_tracer_of(tid);
-    bool is_traced = tracer_tid && proc_read_status(tracer_tid, &tracer, NULL);
+    bool is_traced = proc_read_tracer_status(tid, &tracer);
     *may_be_held = is_traced && tracer.pid == getpid();
     /* This asks for the same permission as seizing does, and only then finds that there is nothing at the address. */
     char byte;

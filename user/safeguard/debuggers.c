@@ -67,8 +67,7 @@ void debuggers_forget(struct debuggers *debuggers, pid_t pid)
 static bool find_debugger(pid_t pid, struct proc_status *debugger)
 {
     static const char *const never_write_code[] = {"snag-tracer", "strace", "eu-stack", "py-spy", NULL};
-    pid_t tracer = proc_tracer_of(pid);
-    return tracer && proc_read_status(tracer, debugger, NULL) && !g_strv_contains(never_write_code, debugger->comm);
+    return proc_read_tracer_status(pid, debugger) && !g_strv_contains(never_write_code, debugger->comm);
 }
 
 static bool find_translator(pid_t pid, struct proc_status *translator)

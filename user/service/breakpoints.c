@@ -111,8 +111,7 @@ static bool check_stoppable(struct service *service, GError **error)
     pid_t pid = 0;
     for (guint i = 0; i < contexts->len; i++) {
         pid = ((const struct context *)contexts->pdata[i])->pid;
-        pid_t tracer_tid = proc_tracer_of(pid);
-        if (!tracer_tid || !proc_read_status(tracer_tid, &tracer, NULL) || tracer.pid == getpid())
+        if (!proc_read_tracer_status(pid, &tracer) || tracer.pid == getpid())
             return true;
     }
     return contexts->len == 0 ||
