@@ -6,8 +6,7 @@
 enum {
     /* Over a longer time, one stack says too little about what the thread did. */
     MAX_OWED_NS = 100 * 1000 * 1000,
-    /* The longest time between two ticks of the scheduler. Each ends a throttle, and adds up the CPU time of a thread.
-     */
+    /* The longest time between two scheduler ticks. Each ends a throttle, and adds up a thread's CPU time. */
     MAX_JIFFY_NS = 10 * 1000 * 1000,
 };
 
@@ -29,8 +28,7 @@ VM_INLINE __u64 ticks_after_throttle(__u64 gap_ns, __u64 cpu_time_ns, __u64 cove
     return billed_ns ? (billed_ns + period_ns - 1) / period_ns : 1;
 }
 
-/* The periods of a throttle that no tick stands for. A long one had an idle CPU, since a busy one ends it in a jiffy.
- */
+/* The periods of a throttle that no tick stands for. In a long one the CPU was idle, or a jiffy would end it. */
 VM_INLINE __u64 ticks_lost_to_throttle(__u64 gap_ns, __u64 ticks, __u64 period_ns)
 {
     return gap_ns <= MAX_JIFFY_NS + period_ns && gap_ns / period_ns > ticks ? gap_ns / period_ns - ticks : 0;
