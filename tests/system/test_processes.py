@@ -241,7 +241,8 @@ def test_in_a_container_no_sample_of_an_ending_thread_lacks_its_id(build, alone)
 @pytest.mark.parametrize("scope", [[], ["-a"]], ids=["launched", "all"])
 def test_in_a_container_the_last_tracepoint_of_a_thread_has_its_id(build, scope):
     program = build("engine/brief_threads.c", "-O2")
-    result = run(*OWN_PID_NAMESPACE, SNAG, "trace", *scope, "--json", "tracepoint:sched:sched_switch", "--", program, 50)
+    trace = [SNAG, "trace", *scope, "--json", "tracepoint:sched:sched_switch"]
+    result = run(*OWN_PID_NAMESPACE, *trace, "--", program, 50)
     tids = {call["tid"] for call in events(result.stdout, "call") if call["tid"] != call["pid"]}
     # The process can end, and so cease to be a target, before its last threads have left their CPU.
     assert 40 < len(tids) <= 50 and 0 not in tids
