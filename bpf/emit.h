@@ -67,7 +67,7 @@ static long restore_return_address(__u32 turn __attribute__((unused)), struct em
     struct return_instance *pending = (struct return_instance *)scratch->cursor;
     if (!pending)
         return 1;
-    const struct stack_piece *piece = &scratch->event.record.stack[0];
+    const struct stack_piece *piece = &scratch->event.record.stack[PIECE_PRESENT];
     __u64 slot = BPF_CORE_READ(pending, stack), original = BPF_CORE_READ(pending, orig_ret_vaddr);
     if (slot - piece->address < piece->size && peek_user(slot) == scratch->limit)
         bpf_dynptr_write(&emission->reservation, scratch->offset + slot - piece->address, &original, sizeof(original),
@@ -87,7 +87,7 @@ GLOBAL int emit_with_trail(struct scratch *scratch, __u32 slot)
     __u64 head_size = size_with_fetched(&scratch->event);
     __u64 kernel_size = at_most(record->kernel_depth, MAX_KERNEL_FRAMES) * sizeof(__u64);
     __u64 trail_size = at_most(record->trail_length, MAX_TRAIL_STEPS) * sizeof(struct trail_step);
-    __u64 size = head_size + kernel_size + record->stack[0].size + record->stack[1].size + trail_size;
+    __u64 size = head_size + kernel_size + size_of_pieces(record) + trail_size;
     struct trail *trail = may_have_trails ? trail_at(slot) : NULL;
     __u64 wake = wake_flag(size);
 
@@ -103,8 +103,9 @@ GLOBAL int emit_with_trail(struct scratch *scratch, __u32 slot)
         bpf_dynptr_write(&emission.reservation, size - trail_size, trail->steps, trail_size, 0);
     if (record->flags & RECORD_HAS_USER_STACK) {
         scratch->offset = head_size + kernel_size;
-        copy_piece(&emission, &record->stack[0]);
-        copy_piece(&emission, &record->stack[1]);
+        copy_piece(&emission, &record->stack[PIECE_PRESENT]);
+        copy_piece(&emission, &record->stack[PIECE_INTERRUPTED]);
+        copy_piece(&emission, &record->stack[PIECE_OTHER]);
         scratch->offset = head_size + kernel_size;
         scratch->cursor = (__u64)BPF_CORE_READ(task, utask, return_instances);
         scratch->limit = task->mm->uprobes_state.xol_area->vaddr;

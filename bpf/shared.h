@@ -245,6 +245,13 @@ enum record_flags {
     RECORD_UNCHECKED = 1 << 8, /* the tracer has made it, and so its site's condition has not been tried */
 };
 
+enum {
+    PIECE_PRESENT,
+    PIECE_INTERRUPTED, /* under a handler that runs on an alternate stack */
+    PIECE_OTHER,       /* the stack that a thread of Go or of generated code has left for the one that it is on */
+    STACK_PIECES,
+};
+
 struct stack_piece {
     __u64 address;
     __u64 size;
@@ -272,8 +279,7 @@ struct record {
     __u32 entry_site; /* at an end */
     __u32 fetched_size;
     __u16 kernel_depth, trail_length;
-    /* The second is the interrupted stack, under a handler on an alternate one; or the other one of a Go thread. */
-    struct stack_piece stack[2];
+    struct stack_piece stack[STACK_PIECES];
 };
 
 enum counter {

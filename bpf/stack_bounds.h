@@ -60,12 +60,16 @@ INLINE bool is_surely_on_own_stack(struct scratch *scratch, __u64 sp)
 }
 
 /* A goroutine's descriptor starts with the bounds of its stack. */
-INLINE __u64 goroutine_stack_top(const struct record *record, __u64 sp)
+INLINE __u64 goroutine_stack_top(__u64 descriptor, __u64 sp)
 {
-    __u64 descriptor = record->thread.registers[REGISTER_GOROUTINE];
     __u64 low = peek_user(descriptor), high = peek_user(descriptor + sizeof(__u64));
     __u64 size = high - low;
     return low && sp - low < size && !(size & (size - 1)) ? high : 0;
+}
+
+INLINE __u64 size_of_pieces(const struct record *record)
+{
+    return record->stack[PIECE_PRESENT].size + record->stack[PIECE_INTERRUPTED].size + record->stack[PIECE_OTHER].size;
 }
 
 INLINE void set_piece(struct record *record, struct stack_piece *piece, __u64 sp, __u64 top, __u64 most)
@@ -86,6 +90,7 @@ static long find_signal_frame(__u32 turn __attribute__((unused)), struct scratch
     if (peek_user(at) != task->sas_ss_sp || peek_user(at + SIGNAL_FRAME_STACK_SIZE) != task->sas_ss_size)
         return 0;
     scratch->word[0] = peek_user(at + SIGNAL_FRAME_SAVED_SP);
+    scratch->word[1] = peek_user(at + SIGNAL_FRAME_SAVED_GOROUTINE);
     return 1;
 }
 
@@ -104,22 +109,25 @@ INLINE void add_callback_piece(struct scratch *scratch)
     __u64 sp = record->switches.thread_sp;
     __u64 top = peek_user(sp) - sp + USUAL_STACK_LIMIT < 2 * USUAL_STACK_LIMIT ? own_stack_top(scratch, sp) : 0;
     if (top && top - sp <= FOREIGN_STACK_BYTES)
-        set_piece(record, &record->stack[1], sp, top, MAX_STACK_BYTES);
+        set_piece(record, &record->stack[PIECE_OTHER], sp, top, MAX_STACK_BYTES);
 }
 
-/* Adds the stack that a thread of a Go program is not on. */
-GLOBAL int add_goroutine_piece(struct scratch *scratch)
+/* Adds the stack of a Go program's thread that `own_sp` is not on. Under a signal, that is the interrupted pointer. */
+GLOBAL int add_goroutine_piece(struct scratch *scratch, __u64 own_sp)
 {
     if (!scratch)
         return 0;
     struct record *record = &scratch->event.record;
     __u64 present = peek_user(record->thread.thread_pointer + PRESENT_GOROUTINE);
+    /* A handler has a goroutine of its own. The one that it interrupted is found as from the thread's stack. */
+    if (record->stack[PIECE_INTERRUPTED].size)
+        present = peek_user(peek_user(present + GOROUTINE_THREAD) + THREAD_OWN_GOROUTINE);
     __u64 goroutine = running_goroutine(peek_own, NULL, present);
     if (!goroutine)
         return 0;
     find_stack_switches(peek_own, NULL, present, goroutine, &record->switches);
     __u64 low = peek_user(goroutine + GOROUTINE_STACK_LOW), size = peek_user(goroutine + GOROUTINE_STACK_HIGH) - low;
-    if (record->thread.registers[REGISTER_SP] - low < size) {
+    if (own_sp - low < size) {
         record->switches.goroutine_sp = 0;
         add_callback_piece(scratch);
         return 0;
@@ -133,10 +141,10 @@ GLOBAL int add_goroutine_piece(struct scratch *scratch)
         sp = peek_user(sp);
     if (goroutine != present)
         sp = record->switches.goroutine_sp;
-    else if (sp - low >= size && size <= SMALL_STACK_BYTES)
+    if (sp - low >= size && size <= SMALL_STACK_BYTES)
         sp = low + STACK_RED_ZONE;
     if (sp - low < size)
-        set_piece(record, &record->stack[1], sp, low + size, MAX_STACK_BYTES);
+        set_piece(record, &record->stack[PIECE_OTHER], sp, low + size, MAX_STACK_BYTES);
     return 0;
 }
 
@@ -165,7 +173,7 @@ static long find_foreign_frame(__u32 turn, struct scratch **pointer)
     const struct record *record = &scratch->event.record;
     __u64 frame = turn ? peek_user(record->thread.registers[REGISTER_SP] + (turn - 1) * sizeof(__u64))
                        : record->thread.registers[REGISTER_FP];
-    if (frame - record->stack[0].address < record->stack[0].size ||
+    if (frame - record->stack[PIECE_PRESENT].address < record->stack[PIECE_PRESENT].size ||
         !looks_like_frame(frame, record->thread.registers[REGISTER_SP]))
         return 0;
     scratch->word[0] = scratch->word[1] = frame;
@@ -198,7 +206,8 @@ GLOBAL int add_foreign_piece(struct scratch *scratch)
     if (!scratch->word[0])
         return 0;
     bpf_loop(FOREIGN_STACK_BYTES / (2 * sizeof(__u64)), follow_frame_pointer, &pointer, 0);
-    set_piece(record, &record->stack[1], scratch->word[0], scratch->word[1] + 2 * sizeof(__u64), MAX_STACK_BYTES);
+    set_piece(record, &record->stack[PIECE_OTHER], scratch->word[0], scratch->word[1] + 2 * sizeof(__u64),
+              MAX_STACK_BYTES);
     return 0;
 }
 
@@ -209,8 +218,8 @@ GLOBAL int measure_stack(struct scratch *scratch)
     if (!scratch)
         return 0;
     struct record *record = &scratch->event.record;
-    struct stack_piece *piece = &record->stack[0];
-    __u64 sp = record->thread.registers[REGISTER_SP];
+    struct stack_piece *piece = &record->stack[PIECE_PRESENT];
+    __u64 sp = record->thread.registers[REGISTER_SP], goroutine = record->thread.registers[REGISTER_GOROUTINE];
     record->flags |= RECORD_HAS_USER_STACK;
     if (sp - task->sas_ss_sp < task->sas_ss_size) {
         __u64 signal_top = task->sas_ss_sp + task->sas_ss_size;
@@ -220,19 +229,20 @@ GLOBAL int measure_stack(struct scratch *scratch)
         struct scratch *pointer = scratch;
         bpf_loop(SIGNAL_FRAME_SEARCH_BYTES / SIGNAL_FRAME_ALIGNMENT, find_signal_frame, &pointer, 0);
         sp = scratch->word[0];
+        goroutine = scratch->word[1];
         if (!sp)
             return 0;
     }
     __u64 top = own_stack_top(scratch, sp);
     /* Go keeps its thread pointer in the heap, and all that lies between would be copied. */
     if (!top || top - sp > SMALL_STACK_BYTES)
-        top = goroutine_stack_top(record, sp) ?: top;
+        top = goroutine_stack_top(goroutine, sp) ?: top;
     __u64 bound = scratch->limit ?: sp + USUAL_STACK_LIMIT;
     set_piece(record, piece, sp, top ?: bound, top ? MAX_STACK_BYTES : FOREIGN_STACK_BYTES);
     const struct shared_state *shared = get_state();
-    if (shared && shared->has_go_targets && !record->stack[1].size && piece->size <= FOREIGN_STACK_BYTES)
-        add_goroutine_piece(scratch);
-    if (shared && shared->has_foreign_stacks && top && !record->stack[1].size)
+    if (shared && shared->has_go_targets && size_of_pieces(record) <= FOREIGN_STACK_BYTES)
+        add_goroutine_piece(scratch, sp);
+    if (shared && shared->has_foreign_stacks && top && size_of_pieces(record) == piece->size)
         add_foreign_piece(scratch);
     return 0;
 }

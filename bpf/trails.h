@@ -211,7 +211,8 @@ GLOBAL int walk_v8(struct scratch *scratch, __u32 slot)
     const __u64 *registers = record->thread.registers;
     trail_begin(walker.trail, record->thread.pid, record->thread.thread_pointer);
     v8_begin_frames(read_own, NULL, &walker.recipe->v8, walker.trail, registers[REGISTER_SP], registers[REGISTER_FP],
-                    registers[REGISTER_ARGUMENT], record->stack[0].address + record->stack[0].size);
+                    registers[REGISTER_ARGUMENT],
+                    record->stack[PIECE_PRESENT].address + record->stack[PIECE_PRESENT].size);
     bpf_loop(V8_MAX_TURNS, take_v8_frame, &walker, 0);
     return 0;
 }

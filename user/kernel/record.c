@@ -6,11 +6,13 @@
 
 struct memory_piece record_section(const struct record *record, enum record_section section)
 {
+    const struct stack_piece *stack = record->stack;
     struct memory_piece sections[] = {
         [SECTION_COPIES] = {.size = record->fetched_size},
         [SECTION_KERNEL_FRAMES] = {.size = record->kernel_depth * sizeof(uint64_t)},
-        [SECTION_STACK] = {record->stack[0].address, record->stack[0].size, NULL},
-        [SECTION_INTERRUPTED_STACK] = {record->stack[1].address, record->stack[1].size, NULL},
+        [SECTION_STACK] = {stack[PIECE_PRESENT].address, stack[PIECE_PRESENT].size, NULL},
+        [SECTION_INTERRUPTED_STACK] = {stack[PIECE_INTERRUPTED].address, stack[PIECE_INTERRUPTED].size, NULL},
+        [SECTION_OTHER_STACK] = {stack[PIECE_OTHER].address, stack[PIECE_OTHER].size, NULL},
         [SECTION_TRAIL] = {.size = record->trail_length * sizeof(struct trail_step)},
     };
     struct memory_piece found = sections[section];

@@ -9,7 +9,8 @@ enum record_section {
     SECTION_COPIES,        /* the memory that a site's `fetch` read, as a series of struct vm_copy */
     SECTION_KERNEL_FRAMES, /* addresses, innermost first */
     SECTION_STACK,
-    SECTION_INTERRUPTED_STACK, /* under a handler that runs on an alternate one */
+    SECTION_INTERRUPTED_STACK,
+    SECTION_OTHER_STACK,
     SECTION_TRAIL,
 };
 

@@ -354,7 +354,8 @@ struct recorded_stack stacks_user_part(struct stacks *stacks, const struct conte
     if (!(record->flags & RECORD_HAS_USER_STACK))
         return (struct recorded_stack){0};
     const struct memory_piece pieces[] = {record_section(record, SECTION_STACK),
-                                          record_section(record, SECTION_INTERRUPTED_STACK)};
+                                          record_section(record, SECTION_INTERRUPTED_STACK),
+                                          record_section(record, SECTION_OTHER_STACK)};
     struct memory_snapshot snapshot = memory_snapshot_of(pieces, G_N_ELEMENTS(pieces));
     struct registers registers = record_registers(record);
     struct unwind_request request = {.registers = &registers,

@@ -6,6 +6,7 @@
 enum {
     /* In the ucontext_t that the kernel puts on a signal stack, counted from uc_stack.ss_sp. */
     SIGNAL_FRAME_STACK_SIZE = 16,
+    SIGNAL_FRAME_SAVED_GOROUTINE = 72, /* r14 */
     SIGNAL_FRAME_SAVED_SP = 144,
     SIGNAL_FRAME_ALIGNMENT = 16,
     /* What the uretprobe trampoline may have pushed. */

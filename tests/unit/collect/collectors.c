@@ -70,7 +70,7 @@ static void sample(enum record_kind kind, pid_t tid, uint64_t time_ns)
         uint64_t stack;
     } taken = {.record = {time_ns, kind, RECORD_HAS_USER_STACK, .thread = {.pid = PID, .tid = tid}}};
     taken.record.thread.registers[REGISTER_PC] = 0x1000;
-    taken.record.stack[0] = (struct stack_piece){0x8000, sizeof taken.stack};
+    taken.record.stack[PIECE_PRESENT] = (struct stack_piece){0x8000, sizeof taken.stack};
     collectors_take(collectors, NULL, &taken.record);
 }
 
