@@ -98,10 +98,10 @@ def test_a_call_back_from_c_has_the_frames_of_both(go, build):
     assert total(right) >= 0.99 * total(stacks, "main.spin") > 100
 
 
-@pytest.mark.parametrize("place", ["signalsInGo", "signalsInC"])
-def test_a_signal_handler_has_the_frames_of_both_stacks_under_it(go, place):
+@pytest.mark.parametrize("place, sender", [("signalsInGo", "syscall.Tgkill"), ("signalsInC", "raise")])
+def test_a_signal_handler_has_the_frames_of_both_stacks_under_it(go, place, sender):
     snag("record", "-F", 4000, "--no-lines", "--", go("callbacks.go"), place)
-    stacks = [(frames, weight) for frames, weight in stacks_of() if "runtime.sigtrampgo" in frames]
+    stacks = [(frames, weight) for frames, weight in stacks_of() if {sender, "runtime.sigtrampgo"} <= set(frames)]
     path = ["runtime.goexit", *CALLBACK_PATH, "main.signalOften", "runtime.sigtrampgo"]
     right = [(frames, weight) for frames, weight in stacks if is_in_order(path, frames)]
     assert total(right) >= 0.98 * total(stacks) > 20
