@@ -47,6 +47,13 @@ def test_stacks_through_musl_are_whole(build, flags):
     assert total(stacks, "allocating") + total(stacks, "steady") >= 0.99 * total(stacks)
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
+def test_stacks_are_whole_on_the_way_back_from_a_signal(build, compiler):
+    snag("record", "-F", 3000, "--", build("truth/time_shares.c", "-O2", compiler=compiler), "signalled")
+    stacks = [(frames, weight) for frames, weight in stacks_of() if "sys_rt_sigreturn" in ";".join(frames)]
+    assert total(stacks, "signalled") >= 0.95 * total(stacks) > 50
+
+
 @pytest.mark.parametrize("offset", [-20, 500])
 def test_in_a_time_namespace(puppet_program, offset):
     trace = [SNAG, "trace", "-r", "--json", "work", "--", puppet_program]

@@ -53,5 +53,8 @@ bool code_is_thread_entry(const struct memory *code, uint64_t return_address);
 bool code_is_goroutine_exit(const struct memory *code, uint64_t return_address);
 bool code_is_signal_return(const struct memory *code, uint64_t pc);
 
+/* Whether the thread is in the system call of a signal's trampoline. Its pc is then past the trampoline's end. */
+bool code_is_leaving_signal(const struct memory *code, uint64_t pc, const struct registers *registers);
+
 /* The interrupted registers, from the signal frame at `sp`. */
 bool signal_frame_read(const struct memory *stack, uint64_t sp, struct registers *registers);

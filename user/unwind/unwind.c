@@ -323,6 +323,12 @@ static bool step(struct walk *walk, const struct code *found, struct unwind_fram
     walk->may_guess =
         code->is.is_generated || code->is.has_frame_pointers || (code->is.binary && binary_is_go(code->is.binary));
     walk->may_switch = code->is.switches_stacks;
+    if (!walk->is_return && code->rules &&
+        code_is_leaving_signal(rule_cache_code(code->rules), frame->pc - code->is.bias, &walk->registers)) {
+        bool has_stepped = step_out_of_signal(walk, frame);
+        frame->is_return = true; /* so that it is named by the byte before its pc */
+        return has_stepped;
+    }
     struct rule from_code;
     const struct rule *rule =
         code->rules ? rule_cache_find(code->rules, frame->pc - code->is.bias, walk->is_return, origin_of(code)) : NULL;

@@ -20,6 +20,9 @@ enum {
     TRAMPOLINE_SIZE = 11,
     TRAMPOLINE_CALL = 4,
     TRAMPOLINE_RETURN = 6,
+    /* The two forms that code_is_signal_return() knows. */
+    LONG_SIGNAL_RETURN_SIZE = 9,
+    SHORT_SIGNAL_RETURN_SIZE = 7,
 };
 
 #define NO_SLOT INT64_MIN
@@ -530,6 +533,14 @@ bool code_is_signal_return(const struct memory *code, uint64_t pc)
 {
     return HAS_BYTES(code, pc, "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05") ||
            HAS_BYTES(code, pc, "\xb8\x0f\x00\x00\x00\x0f\x05");
+}
+
+/* Another function can begin at the same pc, so the return address that a system call leaves in %rcx must be there. */
+bool code_is_leaving_signal(const struct memory *code, uint64_t pc, const struct registers *registers)
+{
+    return registers_know(registers, REGISTER_RCX) && registers->value[REGISTER_RCX] == registers->value[REGISTER_PC] &&
+           (code_is_signal_return(code, pc - LONG_SIGNAL_RETURN_SIZE) ||
+            code_is_signal_return(code, pc - SHORT_SIGNAL_RETURN_SIZE));
 }
 
 bool signal_frame_read(const struct memory *stack, uint64_t sp, struct registers *registers)
