@@ -10,10 +10,14 @@ enum {
     MAX_JIFFY_NS = 10 * 1000 * 1000,
 };
 
-/* For wall time: a timer that fires late has passed over whole periods. Much later, the machine was paused. */
-VM_INLINE __u64 ticks_with_lateness(__u64 late_ns, __u64 period_ns)
+/*
+ * A timer fires late when a hypervisor has taken the CPU away. That is no thread's CPU time, but it is wall time,
+ * unless it is so long that the machine was paused.
+ */
+VM_INLINE __u64 ticks_with_lateness(__u64 ticks, __u64 late_ns, _Bool is_wall_time, __u64 period_ns)
 {
-    return late_ns <= MAX_OWED_NS ? 1 + late_ns / period_ns : 1;
+    __u64 wall_ticks = is_wall_time && late_ns <= MAX_OWED_NS ? 1 + late_ns / period_ns : 1;
+    return wall_ticks > ticks ? wall_ticks : ticks;
 }
 
 /*

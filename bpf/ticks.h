@@ -48,13 +48,6 @@ INLINE __u64 count_cpu_ticks(struct shared_state *shared, __u32 tid, __u64 gap_n
     return ticks;
 }
 
-/* A timer fires late when a hypervisor has taken the CPU away. That is no thread's CPU time, but it is wall time. */
-INLINE __u64 count_wall_ticks(const struct perf_event *timer, __u64 now, __u64 period_ns)
-{
-    __u64 due_ns = BPF_CORE_READ(timer, hw.hrtimer._softexpires);
-    return ticks_with_lateness(now > due_ns ? now - due_ns : 0, period_ns);
-}
-
 INLINE void take_tick(void *context, struct shared_state *shared, struct scratch *scratch, __u64 period_ns)
 {
     __u32 zero = 0;
@@ -69,10 +62,9 @@ INLINE void take_tick(void *context, struct shared_state *shared, struct scratch
     if (!is_target(shared, ids))
         return;
     __u32 tid = ids.tid;
-    __u64 ticks = count_cpu_ticks(shared, tid, gap_ns, period_ns);
-    __u64 wall_ticks = shared->takes_preemptions ? count_wall_ticks(timer, now, period_ns) : 0;
-    if (wall_ticks > ticks)
-        ticks = wall_ticks;
+    __u64 due_ns = BPF_CORE_READ(timer, hw.hrtimer._softexpires);
+    __u64 ticks = ticks_with_lateness(count_cpu_ticks(shared, tid, gap_ns, period_ns), now > due_ns ? now - due_ns : 0,
+                                      shared->takes_preemptions, period_ns);
     const __u64 *owed = bpf_map_lookup_elem(&owed_ticks, &tid);
     __u64 earlier = owed ? *owed : 0, all = ticks + earlier;
     if (cpu->resting_tid != tid || now >= cpu->rest_until_ns) {

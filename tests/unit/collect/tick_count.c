@@ -38,9 +38,19 @@ Test(tick_count, throttles_of_any_length_add_up_to_the_cpu_time)
     }
 }
 
+Test(tick_count, a_tick_is_one_however_late_it_comes)
+{
+    for (__u64 late = 0; late < 200 * PERIOD; late += PERIOD / 20 + 1) {
+        cr_assert_eq(ticks_with_lateness(1, late, false, PERIOD), 1, "%llu ns late", late);
+        /* A guest's kernel may count the absence as CPU time. Without a throttle, the next tick does not claim it. */
+        cr_assert_eq(ticks_after_throttle(0, late + PERIOD, 0, PERIOD), 1, "after one %llu ns late", late);
+    }
+}
+
 Test(tick_count, lateness_is_wall_time_unless_the_machine_was_paused)
 {
-    cr_assert_eq(ticks_with_lateness(5000, PERIOD), 1);
-    cr_assert_eq(ticks_with_lateness(29 * PERIOD + 5000, PERIOD), 30);
-    cr_assert_eq(ticks_with_lateness(2ULL * MAX_OWED_NS, PERIOD), 1);
+    cr_assert_eq(ticks_with_lateness(1, 5000, true, PERIOD), 1);
+    cr_assert_eq(ticks_with_lateness(1, 29 * PERIOD + 5000, true, PERIOD), 30);
+    cr_assert_eq(ticks_with_lateness(1, 2ULL * MAX_OWED_NS, true, PERIOD), 1);
+    cr_assert_eq(ticks_with_lateness(4, 5000, true, PERIOD), 4, "a throttle still counts");
 }
