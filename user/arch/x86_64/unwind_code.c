@@ -505,12 +505,17 @@ bool code_is_process_entry(const struct memory *code, uint64_t entry, uint64_t a
     return false;
 }
 
+/* A system call leaves its return address in %rcx. That spares most samples a look at the code. */
+static bool is_just_after_system_call(const struct registers *registers)
+{
+    return registers_know(registers, REGISTER_RCX) && registers->value[REGISTER_RCX] == registers->value[REGISTER_PC];
+}
+
 /* The system call has given 0. glibc goes on with test, jl, jz; and musl with test, jnz, xor %ebp,%ebp. */
 bool code_begins_thread(const struct memory *code, uint64_t pc, const struct registers *registers)
 {
-    /* A system call leaves its return address in %rcx, which spares most samples a look at the code. */
     if (!registers_know(registers, REGISTER_RAX) || registers->value[REGISTER_RAX] ||
-        registers->value[REGISTER_RCX] != registers->value[REGISTER_PC])
+        !is_just_after_system_call(registers))
         return false;
     return (HAS_BYTES(code, pc - 2, "\x0f\x05\x48\x85\xc0\x7c") && HAS_BYTES(code, pc + 5, "\x74\x01\xc3\x31\xed")) ||
            (HAS_BYTES(code, pc - 2, "\x0f\x05\x85\xc0\x75") && HAS_BYTES(code, pc + 4, "\x31\xed"));
@@ -535,12 +540,11 @@ bool code_is_signal_return(const struct memory *code, uint64_t pc)
            HAS_BYTES(code, pc, "\xb8\x0f\x00\x00\x00\x0f\x05");
 }
 
-/* Another function can begin at the same pc, so the return address that a system call leaves in %rcx must be there. */
+/* Another function can begin at the same pc, so the code alone does not tell. */
 bool code_is_leaving_signal(const struct memory *code, uint64_t pc, const struct registers *registers)
 {
-    return registers_know(registers, REGISTER_RCX) && registers->value[REGISTER_RCX] == registers->value[REGISTER_PC] &&
-           (code_is_signal_return(code, pc - LONG_SIGNAL_RETURN_SIZE) ||
-            code_is_signal_return(code, pc - SHORT_SIGNAL_RETURN_SIZE));
+    return is_just_after_system_call(registers) && (code_is_signal_return(code, pc - LONG_SIGNAL_RETURN_SIZE) ||
+                                                    code_is_signal_return(code, pc - SHORT_SIGNAL_RETURN_SIZE));
 }
 
 bool signal_frame_read(const struct memory *stack, uint64_t sp, struct registers *registers)
