@@ -336,7 +336,7 @@ int task_exit(void *context __attribute__((unused)))
     struct task_struct *task = bpf_get_current_task_btf();
     struct ids ids = current_ids();
     struct shared_state *shared = get_state();
-    if (pid_namespace_inode != PROC_PID_INIT_INO && shared && is_target(shared, ids))
+    if (shared && is_target(shared, ids))
         keep_ids_of_ending_thread(ids);
     __u32 thread_key = ids.tid | TARGET_THREAD_KEY;
     if (!bpf_map_lookup_elem(&targets, &ids.pid))

@@ -15,7 +15,10 @@ struct task_key {
     __u64 address, start_time;
 };
 
-/* An ending thread runs on for a moment after it has given up its ids in a PID namespace, so they are kept here. */
+/*
+ * The ids of the targets' threads that are ending. Such a thread runs on after its process has left the map `targets`,
+ * and after it has given up its ids in a PID namespace.
+ */
 MAP(ending_threads, LRU_HASH, MAX_ENDING_THREADS, struct task_key, struct ids, 0);
 
 /* A task has a number in its own PID namespace and in each one above it. 0 if snag's is none of those. */
@@ -56,17 +59,22 @@ INLINE void keep_ids_of_ending_thread(struct ids ids)
     bpf_map_update_elem(&ending_threads, &key, &ids, BPF_ANY);
 }
 
+/* NULL unless the current thread is an ending one of a target. */
+INLINE const struct ids *ids_of_ending_thread(void)
+{
+    if (!(BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), flags) & PF_EXITING))
+        return NULL;
+    struct task_key key = key_of_current_task();
+    return bpf_map_lookup_elem(&ending_threads, &key);
+}
+
 /* Packed as by bpf_get_current_pid_tgid(). 0 for a thread outside snag's namespace. */
 GLOBAL __u64 current_ids_in_own_namespace(void)
 {
-    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
-    struct ids ids = ids_of(task);
+    struct ids ids = ids_of((struct task_struct *)bpf_get_current_task());
     if (ids.tid)
         return (__u64)ids.pid << 32 | ids.tid;
-    if (!(BPF_CORE_READ(task, flags) & PF_EXITING))
-        return 0;
-    struct task_key key = key_of_current_task();
-    const struct ids *kept = bpf_map_lookup_elem(&ending_threads, &key);
+    const struct ids *kept = ids_of_ending_thread();
     return kept ? (__u64)kept->pid << 32 | kept->tid : 0;
 }
 

@@ -59,7 +59,8 @@ INLINE void take_tick(void *context, struct shared_state *shared, struct scratch
     __u64 gap_ns = cpu->throttled_ns ? now - cpu->throttled_ns : 0;
     cpu->throttled_ns = BPF_CORE_READ(timer, hw.interrupts) == THROTTLED_INTERRUPTS ? now : 0;
     struct ids ids = current_ids();
-    if (!is_target(shared, ids))
+    /* Freeing a process's memory is CPU time of its own, and can come after it has ceased to be a target. */
+    if (!is_target(shared, ids) && !(shared->active && ids_of_ending_thread()))
         return;
     __u32 tid = ids.tid;
     __u64 due_ns = BPF_CORE_READ(timer, hw.hrtimer._softexpires);

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import struct
+import sys
 import zipfile
 
 import pytest
@@ -37,6 +38,15 @@ def test_a_sleep_is_no_cpu_time_of_what_follows(alone, puppet_program, hertz, na
     # Alone, so that the CPU is idle for the 400 ticks after which the kernel would throttle the timer.
     snag("record", "-F", hertz, "--", puppet_program, input=f"nap {nap_ms}\nspin 10\n" * 20)
     assert total(stacks_of(), "spin") == pytest.approx(0.2 * hertz, rel=0.15)
+
+
+def test_the_end_of_a_process_is_sampled():
+    # Small pages, which take the kernel a while to free.
+    script = "import mmap, os; held = mmap.mmap(-1, 300 << 20, mmap.MAP_SHARED | mmap.MAP_POPULATE); os._exit(0)"
+    snag("record", "-F", 4000, "--", sys.executable, "-c", script)
+    samples = events(snag("report", "--format", "json").stdout, "sample")
+    ending = [sample for sample in samples if "do_exit" in functions(sample)]
+    assert len(ending) > 20 and {sample["pid"] for sample in ending} == {samples[0]["pid"]}
 
 
 @pytest.mark.parametrize("flags", [[], ["-static"]], ids=["dynamic", "static"])
